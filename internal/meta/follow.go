@@ -1,0 +1,224 @@
+package meta
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/rs/zerolog"
+)
+
+const (
+	// nudgeInterval is how often a waiting Sync asks again for the watch's progress, which a
+	// member of etcd that is still catching up does not report.
+	nudgeInterval = 20 * time.Millisecond
+	// A follower that keeps failing waits between these bounds before it lists again.
+	minRelistDelay = 10 * time.Millisecond
+	maxRelistDelay = 5 * time.Second
+	// emptyPrefix has no keys, so listing it is a cheap way to learn the store's revision.
+	emptyPrefix = "revision-probe/"
+)
+
+// ErrClosed means that the follower or the store has been closed.
+var ErrClosed = errors.New("metadata access is closed")
+
+// ProgressWatcher is a Store whose watches can tell how far they have got when nothing changes
+// under their prefix. With any other Store, Follower.Sync costs a List.
+type ProgressWatcher interface {
+	// WatchProgress is Watch, but also passes the revision through which all changes have been
+	// handed over. After a receive from nudge it tries to report that, with no events if need be.
+	WatchProgress(ctx context.Context, prefix string, after Revision, nudge <-chan struct{},
+		apply func(events []Event, through Revision)) error
+}
+
+// Sink is a cache that a Follower keeps. Its methods are never called concurrently. After an
+// error the Follower lists again.
+type Sink interface {
+	// Reset replaces the cache's contents.
+	Reset(all []KV) error
+	// Apply takes the changes of one or more whole transactions, in order.
+	Apply(events []Event) error
+}
+
+// Follower keeps a Sink in step with the keys under a prefix.
+type Follower struct {
+	store  Store
+	prefix string
+	sink   Sink
+	log    zerolog.Logger
+	nudge  chan struct{}
+	stop   context.CancelFunc
+	done   chan struct{}
+
+	mu       sync.Mutex
+	applied  Revision      // The sink has every change up to here. It never decreases.
+	advanced chan struct{} // Closed and replaced when applied rises.
+}
+
+// Follow loads the sink and keeps it in step until Close. The context bounds the first load only.
+func Follow(ctx context.Context, store Store, prefix string, sink Sink, log zerolog.Logger) (*Follower, error) {
+	f := &Follower{
+		store: store, prefix: prefix, sink: sink, log: log,
+		nudge: make(chan struct{}, 1), done: make(chan struct{}), advanced: make(chan struct{}),
+	}
+	if err := f.load(ctx); err != nil {
+		return nil, err
+	}
+	ctx, f.stop = context.WithCancel(context.WithoutCancel(ctx))
+	go f.run(ctx)
+	return f, nil
+}
+
+// Await returns once the sink has the commit of that revision.
+func (f *Follower) Await(ctx context.Context, revision Revision) error {
+	var again <-chan time.Time
+	for {
+		applied, advanced := f.position()
+		if applied >= revision {
+			return nil
+		}
+		// A commit that changed nothing under the prefix brings no event.
+		if again == nil {
+			again = time.After(nudgeInterval)
+		}
+		select {
+		case <-advanced:
+		case <-again:
+			again = nil
+			f.askProgress()
+		case <-f.done:
+			return ErrClosed
+		case <-ctx.Done():
+			return fmt.Errorf("waiting for metadata under %s: %w", f.prefix, ctx.Err())
+		}
+	}
+}
+
+// Sync returns once the sink has all that was committed before the call.
+func (f *Follower) Sync(ctx context.Context) error {
+	_, revision, err := f.store.List(ctx, emptyPrefix)
+	if err != nil {
+		return err
+	}
+	if applied, _ := f.position(); applied < revision {
+		f.askProgress()
+	}
+	return f.Await(ctx, revision)
+}
+
+// Close returns once the sink has had its last call.
+func (f *Follower) Close() {
+	f.stop()
+	<-f.done
+}
+
+func (f *Follower) run(ctx context.Context) {
+	defer close(f.done)
+	delays := backoff.NewExponentialBackOff()
+	delays.InitialInterval, delays.MaxInterval = minRelistDelay, maxRelistDelay
+	for ctx.Err() == nil {
+		err := f.watch(ctx)
+		if err == nil || errors.Is(err, ErrCompacted) {
+			delays.Reset()
+			err = f.load(ctx)
+		}
+		for err != nil {
+			if ctx.Err() != nil || errors.Is(err, ErrClosed) {
+				return
+			}
+			f.log.Error().Err(err).Str("prefix", f.prefix).Msg("cached metadata is stale; listing it again")
+			select {
+			case <-time.After(delays.NextBackOff()):
+				err = f.load(ctx)
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+func (f *Follower) load(ctx context.Context) error {
+	all, revision, err := f.store.List(ctx, f.prefix)
+	if err == nil {
+		err = f.sink.Reset(all)
+	}
+	if err != nil {
+		return fmt.Errorf("loading metadata under %s: %w", f.prefix, err)
+	}
+	f.advance(revision)
+	return nil
+}
+
+// watch feeds the sink until the keys must be listed again.
+func (f *Follower) watch(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var sinkErr error
+	apply := func(events []Event, through Revision) {
+		if sinkErr == nil && len(events) > 0 {
+			sinkErr = f.sink.Apply(events)
+		}
+		if sinkErr != nil {
+			cancel()
+			return
+		}
+		f.advance(through)
+	}
+	watch := f.watchUntilNudged
+	if store, ok := f.store.(ProgressWatcher); ok {
+		watch = store.WatchProgress
+	}
+	after, _ := f.position()
+	err := watch(ctx, f.prefix, after, f.nudge, apply)
+	if sinkErr != nil {
+		return sinkErr
+	}
+	return err
+}
+
+// watchUntilNudged answers a nudge by returning nil, which leads to a List and so to progress.
+func (f *Follower) watchUntilNudged(ctx context.Context, prefix string, after Revision, nudge <-chan struct{},
+	apply func([]Event, Revision),
+) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	ended := make(chan error)
+	go func() {
+		ended <- f.store.Watch(ctx, prefix, after, func(events []Event) {
+			apply(events, events[len(events)-1].Revision)
+		})
+	}()
+	select {
+	case err := <-ended:
+		return err
+	case <-nudge:
+		cancel()
+		<-ended
+		return nil
+	}
+}
+
+func (f *Follower) askProgress() {
+	select {
+	case f.nudge <- struct{}{}:
+	default:
+	}
+}
+
+func (f *Follower) position() (Revision, <-chan struct{}) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.applied, f.advanced
+}
+
+func (f *Follower) advance(revision Revision) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if revision > f.applied {
+		f.applied = revision
+		close(f.advanced)
+		f.advanced = make(chan struct{})
+	}
+}
