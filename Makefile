@@ -1,0 +1,56 @@
+GO ?= go
+TOOLS := $(CURDIR)/.tools
+
+# Extra arguments: `make run ARGS='--data-dir /srv/terrace'`, `make compat ARGS='-run Kcat'`, `make bench ARGS=-quick`.
+ARGS ?=
+
+.PHONY: build run test lint lint-go lint-python lint-shell lint-java compat bench clean
+
+# One static binary.
+build:
+	CGO_ENABLED=0 $(GO) build -o bin/terrace ./cmd/terrace
+
+# A single node on 127.0.0.1:9092, with its data in ./data.
+run: build
+	bin/terrace serve $(ARGS)
+
+test:
+	$(GO) test -race $(ARGS) ./...
+
+lint: lint-shell lint-python lint-java lint-go
+
+lint-go:
+	.ci/install lint
+	$(GO) vet ./...
+	cd compat-tests && $(GO) vet ./...
+	$(TOOLS)/lint/bin/golangci-lint run ./...
+	cd compat-tests && $(TOOLS)/lint/bin/golangci-lint run ./...
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) build ./...
+
+lint-python:
+	.ci/install python
+	cd compat-tests/clients/python && $(TOOLS)/python/bin/ruff check --no-cache
+	cd compat-tests/clients/python && $(TOOLS)/python/bin/ruff format --no-cache --check
+	cd compat-tests/clients/python && $(TOOLS)/python/bin/mypy --cache-dir $(TOOLS)/mypy-cache .
+
+lint-shell:
+	.ci/install lint
+	$(TOOLS)/lint/bin/shellcheck .ci/run .ci/install
+
+lint-java:
+	.ci/install java-clients
+	javac -Xlint:all -Werror -cp '$(TOOLS)/kafka-clients-4.4.0/lib/*' -d $(TOOLS)/lint-classes compat-tests/clients/java/*.java
+
+# Real clients and servers against the built binary. Packages run one at a time, since each starts clusters.
+compat: build
+	.ci/install python java-clients kafka minio etcd kcat
+	cd compat-tests && $(GO) test -count=1 -p 1 -timeout 20m $(ARGS) ./clients ./cluster ./bench/...
+
+# Terrace beside Apache Kafka. `make bench ARGS=-help` lists the options.
+bench: build
+	.ci/install kafka
+	cd compat-tests && $(GO) run ./bench $(ARGS)
+
+# Keeps ./data, which holds records, and the installed tools.
+clean:
+	rm -rf bin dist
