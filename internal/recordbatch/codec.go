@@ -1,0 +1,251 @@
+package recordbatch
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"slices"
+	"sync"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/snappy"
+	"github.com/klauspost/compress/snappy/xerial"
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+)
+
+// Codec is a compression, by its number on the wire.
+type Codec uint8
+
+// The codecs that Kafka defines.
+const (
+	None Codec = iota
+	Gzip
+	Snappy
+	LZ4
+	Zstd
+)
+
+const (
+	// MaxDecompressedBytes bounds what the records of one batch may expand to.
+	MaxDecompressedBytes = 128 << 20
+	// maxPooledBytes keeps a rare large batch from pinning its buffer.
+	maxPooledBytes = 4 << 20
+	// maxZstdWindowBytes is what libzstd takes by default, and its highest level asks for.
+	maxZstdWindowBytes = 128 << 20
+	// xerialHeaderBytes counts the magic and two version numbers.
+	xerialHeaderBytes = 16
+	xerialMagic       = "\x82SNAPPY\x00"
+)
+
+var codecNames = [...]string{"uncompressed", "gzip", "snappy", "lz4", "zstd"}
+
+// String returns the codec's name in a topic's compression.type.
+func (c Codec) String() string {
+	if c > Zstd {
+		return fmt.Sprintf("codec %d", uint8(c))
+	}
+	return codecNames[c]
+}
+
+// CodecFor turns a topic's compression.type into Rules.Codec: nil for "producer", or for any
+// other word that names no codec.
+func CodecFor(compressionType string) *Codec {
+	if i := slices.Index(codecNames[:], compressionType); i >= 0 {
+		return new(Codec(i))
+	}
+	return nil
+}
+
+var errExpandsTooFar = fmt.Errorf("%w: its records expand to more than %d MiB", ErrTooLarge, MaxDecompressedBytes>>20)
+
+// decoder holds what decompression would otherwise allocate for each batch.
+type decoder struct {
+	source  bytes.Reader
+	gzip    gzip.Reader
+	lz4     *lz4.Reader
+	zstd    *zstd.Decoder
+	scratch []byte
+}
+
+var (
+	decoders = sync.Pool{New: func() any { return new(decoder) }}
+	// decoding bounds the decoders at work, and so their memory. More would only share the CPUs.
+	decoding = make(chan struct{}, 2*runtime.GOMAXPROCS(0))
+)
+
+// withRecords calls use with the uncompressed records, which last only until it returns.
+// It holds one of the few places in decoding, so use must not block or call it again.
+func (b Batch) withRecords(use func(records []byte) error) error {
+	if b.Codec() == None {
+		return use(b[HeaderBytes:])
+	}
+	decoding <- struct{}{}
+	d := decoders.Get().(*decoder)
+	defer func() {
+		d.source.Reset(nil)
+		if cap(d.scratch) <= maxPooledBytes {
+			decoders.Put(d)
+		}
+		<-decoding
+	}()
+
+	switch err := d.decompress(b.Codec(), b[HeaderBytes:]); {
+	case err == nil:
+		return use(d.scratch)
+	case errors.Is(err, ErrTooLarge), errors.Is(err, ErrUnsupportedCodec):
+		return err
+	default:
+		return fmt.Errorf("%w: the records are not valid %s: %w", ErrInvalidRecord, b.Codec(), err)
+	}
+}
+
+func (d *decoder) decompress(codec Codec, data []byte) (err error) {
+	d.scratch = d.scratch[:0]
+	d.source.Reset(data)
+	switch codec {
+	case Gzip:
+		if err := d.gzip.Reset(&d.source); err != nil {
+			return err
+		}
+		return d.drain(&d.gzip)
+	case Snappy:
+		return d.unsnappy(data)
+	case LZ4:
+		if d.lz4 == nil {
+			d.lz4 = lz4.NewReader(nil)
+		}
+		d.lz4.Reset(&d.source)
+		return d.drain(d.lz4)
+	case Zstd:
+		return d.unzstd(data)
+	default:
+		return fmt.Errorf("%w: %s", ErrUnsupportedCodec, codec)
+	}
+}
+
+func (d *decoder) drain(r io.Reader) error {
+	for {
+		if len(d.scratch) == cap(d.scratch) {
+			size := min(max(2*len(d.scratch), 64<<10), MaxDecompressedBytes+1)
+			d.scratch = append(make([]byte, 0, size), d.scratch...)
+		}
+		n, err := r.Read(d.scratch[len(d.scratch):cap(d.scratch)])
+		d.scratch = d.scratch[:len(d.scratch)+n]
+		switch {
+		case len(d.scratch) > MaxDecompressedBytes:
+			return errExpandsTooFar
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		}
+	}
+}
+
+func (d *decoder) unzstd(data []byte) (err error) {
+	if d.zstd == nil {
+		d.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1),
+			zstd.WithDecoderMaxMemory(MaxDecompressedBytes), zstd.WithDecoderMaxWindow(maxZstdWindowBytes))
+		if err != nil {
+			return err
+		}
+	}
+	d.scratch, err = d.zstd.DecodeAll(data, d.scratch)
+	if errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+		return errExpandsTooFar
+	}
+	return err
+}
+
+// unsnappy takes one raw block, as librdkafka sends it, or Java's xerial framing. The library's
+// own reader of that framing accepts S2's extensions, on which every Kafka consumer would fail.
+func (d *decoder) unsnappy(data []byte) error {
+	if len(data) < xerialHeaderBytes || string(data[:len(xerialMagic)]) != xerialMagic {
+		return d.unsnappyBlock(data)
+	}
+	for data = data[xerialHeaderBytes:]; len(data) > 0; {
+		if len(data) < 4 || int64(be.Uint32(data)) > int64(len(data)-4) {
+			return io.ErrUnexpectedEOF
+		}
+		end := 4 + int(be.Uint32(data))
+		if err := d.unsnappyBlock(data[4:end]); err != nil {
+			return err
+		}
+		data = data[end:]
+	}
+	return nil
+}
+
+func (d *decoder) unsnappyBlock(block []byte) error {
+	// Three bytes of snappy give at most 64, so a greater claim needs no buffer to be refuted.
+	const maxRatio = 22
+	size, err := snappy.DecodedLen(block)
+	switch {
+	case err != nil:
+		return err
+	case size/maxRatio > len(block):
+		return snappy.ErrCorrupt
+	case size > MaxDecompressedBytes-len(d.scratch):
+		return errExpandsTooFar
+	}
+	start := len(d.scratch)
+	d.scratch = slices.Grow(d.scratch, size)[:start+size]
+	_, err = snappy.DecodeStrict(d.scratch[start:], block)
+	return err
+}
+
+// streamWriter is what the gzip and LZ4 writers share.
+type streamWriter interface {
+	io.WriteCloser
+	Reset(io.Writer)
+}
+
+var (
+	gzipWriters = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
+	lz4Writers  = sync.Pool{New: func() any {
+		w := lz4.NewWriter(nil)
+		must(w.Apply(lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false)))
+		return w
+	}}
+	zstdEncoder = sync.OnceValue(func() *zstd.Encoder {
+		encoder, err := zstd.NewWriter(nil, zstd.WithWindowSize(1<<20), zstd.WithZeroFrames(true))
+		must(err)
+		return encoder
+	})
+)
+
+// appendCompressed appends records to dst in a form that every Kafka client reads.
+func appendCompressed(dst []byte, codec Codec, records []byte) []byte {
+	switch codec {
+	case Gzip:
+		return appendStream(dst, &gzipWriters, records)
+	case Snappy:
+		return append(dst, xerial.Encode(nil, records)...)
+	case LZ4:
+		return appendStream(dst, &lz4Writers, records)
+	case Zstd:
+		return zstdEncoder().EncodeAll(records, dst)
+	default:
+		return append(dst, records...)
+	}
+}
+
+func appendStream(dst []byte, writers *sync.Pool, records []byte) []byte {
+	w := writers.Get().(streamWriter)
+	defer writers.Put(w)
+	out := bytes.NewBuffer(dst)
+	w.Reset(out)
+	_, err := w.Write(records)
+	must(errors.Join(err, w.Close()))
+	return out.Bytes()
+}
+
+// must is for calls that only a bug can fail: constant options, and writes to memory.
+func must(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
