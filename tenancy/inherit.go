@@ -1,0 +1,148 @@
+package tenancy
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Source says where the value of a policy comes from.
+type Source string
+
+// The levels of inheritance. A value that a floor, a cap or routing overrides has that as its source.
+const (
+	SourceDefault   Source = "default"
+	SourceCluster   Source = "cluster"
+	SourceTenant    Source = "tenant"
+	SourceNamespace Source = "namespace"
+	SourceRouting   Source = "default route"
+)
+
+// Setting is the value that a policy has in some scope.
+type Setting struct {
+	Key, Value string
+	Source     Source
+	Operator   bool
+}
+
+// layer is the policies that one scope sets. It is immutable, so equal pointers are equal layers.
+type layer struct{ values map[string]value }
+
+// parseLayer passes over keys of other releases. It refuses a value that it cannot read, since
+// falling back to the default retention could delete data.
+func parseLayer(stored map[string]string) (*layer, error) {
+	l := &layer{values: make(map[string]value, len(stored))}
+	for name, text := range stored {
+		if key, known := table().byName[name]; known {
+			v, err := key.kind.parse(text)
+			if err != nil {
+				return nil, fmt.Errorf("policy %s is %s: %w", name, quote(text), err)
+			}
+			l.values[name] = v
+		}
+	}
+	return l, nil
+}
+
+func (l *layer) get(key string) (value, bool) {
+	if l == nil {
+		return value{}, false
+	}
+	v, set := l.values[key]
+	return v, set
+}
+
+// inheritance is all that a scope's policies depend on. Levels below the scope are nil.
+type inheritance struct {
+	cluster, tenant, namespace *layer
+	catchesStrays              bool // It is the default namespace, and another tenant exists.
+}
+
+type level struct {
+	layer  *layer
+	source Source
+}
+
+func (in inheritance) nearestFirst() [3]level {
+	return [3]level{{in.namespace, SourceNamespace}, {in.tenant, SourceTenant}, {in.cluster, SourceCluster}}
+}
+
+// nearest returns the value of the nearest level that sets the key.
+func (in inheritance) nearest(key string) (value, Source) {
+	for _, l := range in.nearestFirst() {
+		if v, set := l.layer.get(key); set {
+			return v, l.source
+		}
+	}
+	return table().defaults[key], SourceDefault
+}
+
+// floorOf names the operator's floor under each roll setting.
+var floorOf = map[string]string{keyMaxSize: keySizeFloor, keyMaxAge: keyAgeFloor}
+
+// resolve returns the value that holds: the nearest, unless something overrides it.
+func (in inheritance) resolve(key string) (value, Source) {
+	v, source := in.nearest(key)
+	switch key {
+	case keyMaxSize, keyMaxAge:
+		if floor, _ := in.nearest(floorOf[key]); v.number < floor.number {
+			return floor, Source(floorOf[key])
+		}
+	case keyRetentionTime:
+		if limit, _ := in.resolve(keyMaxTime); v.number > limit.number {
+			return limit, keyMaxTime
+		}
+	case keyMaxTime:
+		for _, l := range in.nearestFirst() {
+			if above, set := l.layer.get(key); set && above.number < v.number {
+				v, source = above, l.source
+			}
+		}
+	case keyPartitions:
+		if sum, set := in.tenant.get(key); set && sum.number < v.number {
+			return sum, SourceTenant
+		}
+	case keyAutoCreate:
+		if in.catchesStrays && source != SourceNamespace && v.number == 1 {
+			return value{text: "off"}, SourceRouting
+		}
+	}
+	return v, source
+}
+
+func (in inheritance) policy() Policy {
+	p := Policy{TenantMaxPartitions: Unlimited}
+	for i := range table().rows {
+		if key := &table().rows[i]; key.apply != nil {
+			v, _ := in.resolve(key.Name)
+			key.apply(&p, v)
+		}
+	}
+	if sum, set := in.tenant.get(keyPartitions); set {
+		p.TenantMaxPartitions = sum.number
+	}
+	return p
+}
+
+func (in inheritance) topicDefaults() map[string]string {
+	defaults := map[string]string{}
+	for _, l := range []*layer{in.cluster, in.tenant, in.namespace} {
+		if l == nil {
+			continue
+		}
+		for key, v := range l.values {
+			if config, found := strings.CutPrefix(key, topicKeyPrefix); found {
+				defaults[config] = v.text
+			}
+		}
+	}
+	return defaults
+}
+
+func (in inheritance) settings() []Setting {
+	settings := make([]Setting, len(table().rows))
+	for i, key := range table().rows {
+		v, source := in.resolve(key.Name)
+		settings[i] = Setting{Key: key.Name, Value: v.text, Source: source, Operator: key.Operator}
+	}
+	return settings
+}

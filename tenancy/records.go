@@ -1,0 +1,139 @@
+package tenancy
+
+import (
+	"fmt"
+	"net/url"
+	"regexp"
+	"strings"
+
+	"github.com/terrace/terrace/internal/meta"
+)
+
+// The records in the metadata store, each a version byte and JSON:
+//
+//	tenancy/head                   written by every change, which makes changes serial
+//	tenancy/cluster                the cluster's policies and default namespace
+//	tenancy/tenants/<name>         stays, marked deleted, so that its clients are still refused
+//	tenancy/namespaces/<id>        stays, marked deleted, which is what allows deleting its data
+//	tenancy/rules/<kind>/<match>   a routing rule; the match is path-escaped
+const (
+	recordVersion   = 1
+	keyPrefix       = "tenancy/"
+	headKey         = keyPrefix + "head"
+	clusterKey      = keyPrefix + "cluster"
+	tenantPrefix    = keyPrefix + "tenants/"
+	namespacePrefix = keyPrefix + "namespaces/"
+	rulePrefix      = keyPrefix + "rules/"
+)
+
+type headRecord struct {
+	LastNamespace NamespaceID `json:"last_namespace"`
+	Changes       uint64      `json:"changes"`
+}
+
+type clusterRecord struct {
+	Default  string            `json:"default_namespace"` // Empty when switched off.
+	Policies map[string]string `json:"policies,omitempty"`
+	layer    *layer
+}
+
+type tenantRecord struct {
+	Name     string            `json:"name"`
+	Deleted  bool              `json:"deleted,omitempty"`
+	Policies map[string]string `json:"policies,omitempty"`
+	layer    *layer
+}
+
+type namespaceRecord struct {
+	ID        NamespaceID       `json:"id"`
+	Tenant    string            `json:"tenant"`
+	Name      string            `json:"name"`
+	ClusterID string            `json:"cluster_id"`
+	Deleted   bool              `json:"deleted,omitempty"`
+	Policies  map[string]string `json:"policies,omitempty"`
+	layer     *layer
+}
+
+type ruleRecord struct {
+	Kind      RuleKind `json:"kind"`
+	Match     string   `json:"match"`
+	Namespace string   `json:"namespace"`
+	Order     uint64   `json:"order"` // Patterns are tried in the order in which they were added.
+	target    Scope
+	pattern   *regexp.Regexp
+}
+
+func (r clusterRecord) put() meta.Op { return meta.Put(clusterKey, recordVersion, r) }
+func (r tenantRecord) put() meta.Op  { return meta.Put(tenantPrefix+r.Name, recordVersion, r) }
+func (r ruleRecord) put() meta.Op    { return meta.Put(ruleKey(r.Kind, r.Match), recordVersion, r) }
+
+func (r namespaceRecord) put() meta.Op {
+	return meta.Put(fmt.Sprintf("%s%d", namespacePrefix, r.ID), recordVersion, r)
+}
+
+func (r namespaceRecord) scope() Scope { return Scope{r.Tenant, r.Name} }
+
+func ruleKey(kind RuleKind, match string) string {
+	return rulePrefix + string(kind) + "/" + url.PathEscape(match)
+}
+
+// records is the decoded content of the store. The records themselves are immutable.
+type records struct {
+	head         headRecord
+	headRevision meta.Revision // Zero before the founding.
+	cluster      *clusterRecord
+	tenants      map[string]*tenantRecord
+	namespaces   map[NamespaceID]*namespaceRecord
+	rules        map[string]*ruleRecord // By key.
+}
+
+func emptyRecords() records {
+	return records{
+		cluster:    &clusterRecord{},
+		tenants:    map[string]*tenantRecord{},
+		namespaces: map[NamespaceID]*namespaceRecord{},
+		rules:      map[string]*ruleRecord{},
+	}
+}
+
+// apply takes in one change. Only rules are ever removed.
+func (r *records) apply(event meta.Event) error {
+	if event.Deleted {
+		delete(r.rules, event.Key)
+		return nil
+	}
+	var invalid error
+	decode := func(record any) bool {
+		invalid = meta.Decode(event.KV, recordVersion, record)
+		return invalid == nil
+	}
+	switch key := event.Key; {
+	case key == headKey:
+		if decode(&r.head) {
+			r.headRevision = event.Revision
+		}
+	case key == clusterKey:
+		if r.cluster = new(clusterRecord); decode(r.cluster) {
+			r.cluster.layer, invalid = parseLayer(r.cluster.Policies)
+		}
+	case strings.HasPrefix(key, tenantPrefix):
+		if tenant := new(tenantRecord); decode(tenant) {
+			tenant.layer, invalid = parseLayer(tenant.Policies)
+			r.tenants[tenant.Name] = tenant
+		}
+	case strings.HasPrefix(key, namespacePrefix):
+		if namespace := new(namespaceRecord); decode(namespace) {
+			namespace.layer, invalid = parseLayer(namespace.Policies)
+			r.namespaces[namespace.ID] = namespace
+		}
+	case strings.HasPrefix(key, rulePrefix):
+		if rule := new(ruleRecord); decode(rule) {
+			invalid = rule.compile()
+			r.rules[key] = rule
+		}
+	}
+	if invalid != nil {
+		return fmt.Errorf("reading %s: %w", event.Key, invalid)
+	}
+	return nil
+}
