@@ -1,0 +1,173 @@
+package offload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/terrace/terrace/internal/meta"
+	"github.com/terrace/terrace/offload/objectstore"
+)
+
+const (
+	// storesPrefix is followed by a store's name. The record is its StoreConfig.
+	storesPrefix       = "stores/"
+	storeRecordVersion = 1
+
+	// Each store has limits of its own, so that one which hangs holds up no other.
+	maxDownloads = 16
+	maxParts     = 6
+)
+
+// store is one store as this node uses it. A change of its description makes a new one.
+type store struct {
+	config    StoreConfig
+	open      func(context.Context, StoreConfig) (objectstore.Driver, error)
+	downloads chan struct{} // Holds a token for each download under way.
+	parts     chan struct{} // Holds a token for each part in memory.
+
+	mu     sync.Mutex
+	driver objectstore.Driver // Nil until it is needed.
+}
+
+// use runs an operation on the store's driver. After a refusal the driver is opened anew, which
+// picks up credentials that were rotated.
+func (st *store) use(ctx context.Context, operation func(objectstore.Driver) error) error {
+	driver, err := st.connect(ctx)
+	if err == nil {
+		err = operation(driver)
+	}
+	if errors.Is(err, fs.ErrPermission) {
+		st.disconnect()
+	}
+	if err != nil {
+		return fmt.Errorf("store %s: %w", st.config.Name, err)
+	}
+	return nil
+}
+
+func (st *store) connect(ctx context.Context) (objectstore.Driver, error) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if st.driver == nil {
+		driver, err := st.open(ctx, st.config)
+		if err != nil {
+			return nil, err
+		}
+		st.driver = driver
+	}
+	return st.driver, nil
+}
+
+func (st *store) disconnect() {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if st.driver != nil {
+		st.driver.Close()
+		st.driver = nil
+	}
+}
+
+// catalogue is this node's copy of the stores in etcd, with the local one. It is a meta.Sink.
+type catalogue struct {
+	open func(context.Context, StoreConfig) (objectstore.Driver, error)
+
+	mu     sync.RWMutex
+	stores map[string]*store
+}
+
+func newCatalogue(open func(context.Context, StoreConfig) (objectstore.Driver, error)) *catalogue {
+	return &catalogue{open: open, stores: map[string]*store{}}
+}
+
+func (c *catalogue) Reset(all []meta.KV) error {
+	events := make([]meta.Event, 0, len(all))
+	for _, kv := range all {
+		events = append(events, meta.Event{KV: kv})
+	}
+	for _, config := range c.list() {
+		key := storesPrefix + config.Name
+		if config.Name != LocalStore && !slices.ContainsFunc(all, func(kv meta.KV) bool { return kv.Key == key }) {
+			events = append(events, meta.Event{KV: meta.KV{Key: key}, Deleted: true})
+		}
+	}
+	return c.Apply(events)
+}
+
+func (c *catalogue) Apply(events []meta.Event) error {
+	for _, event := range events {
+		if event.Deleted {
+			c.remove(strings.TrimPrefix(event.Key, storesPrefix))
+			continue
+		}
+		var config StoreConfig
+		if err := meta.Decode(event.KV, storeRecordVersion, &config); err != nil {
+			return err
+		}
+		c.set(config)
+	}
+	return nil
+}
+
+func (c *catalogue) set(config StoreConfig) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if old, ok := c.stores[config.Name]; ok {
+		if old.config == config {
+			return
+		}
+		old.disconnect()
+	}
+	c.stores[config.Name] = &store{
+		config: config, open: c.open,
+		downloads: make(chan struct{}, maxDownloads), parts: make(chan struct{}, maxParts),
+	}
+}
+
+func (c *catalogue) remove(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if old, ok := c.stores[name]; ok {
+		old.disconnect()
+		delete(c.stores, name)
+	}
+}
+
+func (c *catalogue) get(name string) (*store, error) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if st, ok := c.stores[name]; ok {
+		return st, nil
+	}
+	return nil, unknownStore(name)
+}
+
+func unknownStore(name string) error {
+	if name == LocalStore {
+		return fmt.Errorf("%w %q: only a single node has it; `terrace store create` defines one that every node can reach", ErrUnknownStore, name)
+	}
+	return fmt.Errorf("%w %q: `terrace store list` shows the stores, and `terrace store create` defines one", ErrUnknownStore, name)
+}
+
+func (c *catalogue) list() []StoreConfig {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	configs := make([]StoreConfig, 0, len(c.stores))
+	for _, st := range c.stores {
+		configs = append(configs, st.config)
+	}
+	slices.SortFunc(configs, func(a, b StoreConfig) int { return strings.Compare(a.Name, b.Name) })
+	return configs
+}
+
+func (c *catalogue) close() {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, st := range c.stores {
+		st.disconnect()
+	}
+}

@@ -1,0 +1,59 @@
+// Package objectstore is what offload asks of a store, and how a store is described.
+//
+// When a driver's write or delete returns nil, it is durable and visible to every later read.
+// After an error it may or may not have happened. Drivers are safe for concurrent use.
+package objectstore
+
+import (
+	"context"
+	"iter"
+)
+
+const (
+	// MinPartBytes is the least that a part may hold, unless it is the last.
+	MinPartBytes = 5 << 20
+	// MaxParts bounds the parts of an upload.
+	MaxParts = 10_000
+)
+
+// Driver is one store. Keys are slash-separated paths below the store's URL. An error names the
+// object, and matches fs.ErrNotExist if that is missing, or fs.ErrPermission if access is refused.
+type Driver interface {
+	// Get returns length bytes from offset on, and fewer only where the object ends.
+	Get(ctx context.Context, key string, offset, length int64) ([]byte, error)
+
+	// List yields the keys under a prefix, which is empty or ends in a slash, in no set order.
+	// It ends after an error.
+	List(ctx context.Context, prefix string) iter.Seq2[string, error]
+
+	// Put writes a whole object, which appears all at once.
+	Put(ctx context.Context, key string, data []byte) error
+
+	// Begin starts to write an object in parts.
+	Begin(ctx context.Context, key string) (Upload, error)
+
+	// Abort discards the parts of every unfinished upload to a key. There may be none.
+	Abort(ctx context.Context, key string) error
+
+	// Delete removes an object. It may be missing.
+	Delete(ctx context.Context, key string) error
+
+	// Close drops idle connections. Calls that are under way still finish.
+	Close()
+}
+
+// Upload is an unfinished object, which no read or listing shows.
+type Upload interface {
+	// Put writes a part. Parts may be written in any order, and at once.
+	Put(ctx context.Context, part Part) error
+
+	// Complete makes the object appear, once every Put has returned nil.
+	Complete(ctx context.Context) error
+}
+
+// Part is a piece of an object.
+type Part struct {
+	Number int   // From 1.
+	Offset int64 // The bytes in the parts before it.
+	Data   []byte
+}

@@ -1,0 +1,220 @@
+package offload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"slices"
+	"sort"
+	"time"
+	"unsafe"
+
+	"github.com/google/uuid"
+
+	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/offload/internal/format"
+	"github.com/terrace/terrace/offload/objectstore"
+)
+
+const (
+	// A reader that has just come through the previous block is read ahead of by aheadBlocks,
+	// and one that has jumped, and may jump again, by seekAheadBlocks.
+	aheadBlocks     = 8
+	seekAheadBlocks = 1
+	// downloadTimeout bounds a download with its retries, since no caller's context does.
+	downloadTimeout = 2 * time.Minute
+
+	anyTime = math.MinInt64
+)
+
+// Read returns batches in order, from the one that holds offset or else the next. It returns at
+// least one unless offset is past the last, and more while they are at hand and fit maxBytes.
+// They are shared, and must not be written to.
+//
+// The context bounds only the wait. Downloads go on, so a read that gave up finds its batches
+// when it comes again, and a read with a cancelled context warms the cache.
+func (s *Service) Read(ctx context.Context, object Object, offset int64, maxBytes int) ([]recordbatch.Batch, error) {
+	r, err := s.readerOf(ctx, object)
+	if err != nil {
+		return nil, err
+	}
+	index, err := r.index(ctx, func(got content) {
+		r.readAhead(got.index, got.index.Seek(offset, anyTime), 1+seekAheadBlocks)
+	})
+	if err != nil {
+		return nil, err
+	}
+	number := index.Seek(offset, anyTime)
+	if number == len(index.Blocks) {
+		return nil, nil
+	}
+	ahead := seekAheadBlocks
+	if number == 0 || s.cache.has(pieceKey{object, number - 1}) {
+		ahead = aheadBlocks
+	}
+	batches, err := r.block(ctx, index, number, ahead)
+	if err != nil {
+		return nil, err
+	}
+	batches = batches[sort.Search(len(batches), func(i int) bool { return batches[i].LastOffset() >= offset }):]
+
+	var out []recordbatch.Batch
+	for {
+		for _, batch := range batches {
+			if maxBytes -= len(batch); maxBytes < 0 && len(out) > 0 {
+				return out, nil
+			}
+			out = append(out, batch)
+		}
+		number++
+		next, ok := s.cache.ready(pieceKey{object, number})
+		if !ok {
+			return out, nil
+		}
+		batches = next.batches
+		r.readAhead(index, number+1, aheadBlocks)
+	}
+}
+
+// ReadAtTime returns the first batch that ends at or after fromOffset and has a timestamp of
+// timeMs or more, or nil.
+func (s *Service) ReadAtTime(ctx context.Context, object Object, timeMs, fromOffset int64) (recordbatch.Batch, error) {
+	r, err := s.readerOf(ctx, object)
+	if err != nil {
+		return nil, err
+	}
+	index, err := r.index(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	for number := index.Seek(fromOffset, timeMs); number < len(index.Blocks); {
+		batches, err := r.block(ctx, index, number, 0)
+		if err != nil {
+			return nil, err
+		}
+		for _, batch := range batches {
+			if batch.LastOffset() >= fromOffset && batch.MaxTimestamp() >= timeMs {
+				return batch, nil
+			}
+		}
+		number = index.Seek(index.Blocks[number].LastOffset+1, timeMs)
+	}
+	return nil, nil
+}
+
+// Aborted returns the aborted transactions that the segment was uploaded with.
+func (s *Service) Aborted(ctx context.Context, object Object) ([]AbortedTxn, error) {
+	r, err := s.readerOf(ctx, object)
+	if err != nil {
+		return nil, err
+	}
+	index, err := r.index(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	return slices.Clone(index.Aborted), nil
+}
+
+// reader turns the pieces of one object into jobs for the cache.
+type reader struct {
+	service *Service
+	store   *store
+	object  Object
+	upload  uuid.UUID
+}
+
+func (s *Service) readerOf(ctx context.Context, object Object) (*reader, error) {
+	st, upload, err := s.storeOf(ctx, object)
+	if err != nil {
+		return nil, err
+	}
+	return &reader{service: s, store: st, object: object, upload: upload}, nil
+}
+
+// index returns the object's index. If it has to be downloaded, then follows, also when the
+// caller has stopped waiting.
+func (r *reader) index(ctx context.Context, then func(content)) (*format.Index, error) {
+	p, err := r.service.cache.demand(ctx, job{
+		key: pieceKey{r.object, indexPiece}, tokens: r.store.downloads, then: then,
+		run: func(ctx context.Context) (content, error) {
+			return r.download(ctx, format.IndexExt, 0, format.MaxIndexBytes, func(data []byte) (content, error) {
+				index, err := format.DecodeIndex(data, r.upload)
+				// Rows are padded in memory, by a third at most.
+				return content{index: index, bytes: int64(len(data)) * 4 / 3}, err
+			})
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	got, err := r.service.cache.wait(ctx, p)
+	return got.index, err
+}
+
+// block returns a block's batches, and has the next few downloaded beside it.
+func (r *reader) block(ctx context.Context, index *format.Index, number, ahead int) ([]recordbatch.Batch, error) {
+	p, err := r.service.cache.demand(ctx, r.blockJob(index, number))
+	if err != nil {
+		return nil, err
+	}
+	r.readAhead(index, number+1, ahead)
+	got, err := r.service.cache.wait(ctx, p)
+	return got.batches, err
+}
+
+func (r *reader) readAhead(index *format.Index, from, count int) {
+	for number := from; number < min(from+count, len(index.Blocks)); number++ {
+		if !r.service.cache.readAhead(r.blockJob(index, number)) {
+			return
+		}
+	}
+}
+
+func (r *reader) blockJob(index *format.Index, number int) job {
+	block := index.Blocks[number]
+	return job{
+		key: pieceKey{r.object, number}, bytes: int64(block.Length), tokens: r.store.downloads,
+		run: func(ctx context.Context) (content, error) {
+			return r.download(ctx, format.LogExt, int64(block.Position), int64(block.Length), func(data []byte) (content, error) {
+				batches, err := block.Split(data)
+				return content{batches: batches, bytes: int64(cap(data) + cap(batches)*int(unsafe.Sizeof(data)))}, err
+			})
+		},
+	}
+}
+
+// download reads a range and decodes it. A missing object is damage too: the caller knows that
+// it was uploaded.
+func (r *reader) download(ctx context.Context, ext string, offset, length int64, decode func([]byte) (content, error)) (content, error) {
+	ctx, cancel := context.WithTimeout(ctx, downloadTimeout)
+	defer cancel()
+	metrics, key, began := r.service.metrics, r.object.Stem+ext, time.Now()
+
+	var got content
+	err := r.store.use(ctx, func(driver objectstore.Driver) error {
+		data, err := driver.Get(ctx, key, offset, length)
+		if errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("%w: %s is missing: %w", ErrDamaged, key, err)
+		} else if err != nil {
+			return err
+		}
+		metrics.downloadSeconds.WithLabelValues(r.object.Store).Observe(time.Since(began).Seconds())
+		metrics.downloadedBytes.WithLabelValues(r.object.Store).Add(float64(len(data)))
+		if got, err = decode(data); errors.Is(err, format.ErrDamaged) {
+			return fmt.Errorf("%w: %s is %w", ErrDamaged, key, err)
+		} else if err != nil {
+			return fmt.Errorf("%s: %w", key, err)
+		}
+		return nil
+	})
+	if err != nil {
+		r.service.countFailure(ctx, r.object, "download")
+		if errors.Is(err, ErrDamaged) {
+			r.service.damageLog.Error().Err(err).Msg("archived records cannot be read; `terrace archive verify` lists all damage")
+		}
+		return content{}, err
+	}
+	return got, nil
+}
