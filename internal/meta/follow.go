@@ -109,6 +109,12 @@ func (f *Follower) Sync(ctx context.Context) error {
 	return f.Await(ctx, revision)
 }
 
+// Revision returns a revision through which the sink has every change.
+func (f *Follower) Revision() Revision {
+	applied, _ := f.position()
+	return applied
+}
+
 // Close returns once the sink has had its last call.
 func (f *Follower) Close() {
 	f.stop()

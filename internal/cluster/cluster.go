@@ -1,0 +1,159 @@
+// Package cluster knows which nodes there are, which topics, and which broker owns each partition.
+//
+// All of that is in etcd, and every node reads it from a cache that a watch keeps. A method that
+// takes a context and returns nil has made its change durable, and this node's cache shows it.
+// Methods that take no context never wait for etcd. Everything is safe for concurrent use.
+//
+// One broker holds the role of controller, which it took by compare-and-swap and which guards all
+// its writes. It marks nodes down and live by direct heartbeats, gives each partition a broker and
+// a rising epoch, and keeps the spread even. Failure detection is quick and may be wrong: an
+// owner's safety comes from Guard and from fencing its ledger, never from being believed alive.
+//
+// The decisions (state, catalogue, placement, detector, election, duties) do no I/O.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/rs/zerolog"
+
+	"github.com/terrace/terrace/internal/meta"
+	"github.com/terrace/terrace/internal/peer"
+	"github.com/terrace/terrace/tenancy"
+)
+
+const (
+	// catalogueLines is how many namespaces can have their topics changed at once through one node.
+	catalogueLines = 64
+	// A producer ID is the producer incarnation, then a sequence that is reserved in blocks.
+	producerSequenceBits = 63 - meta.ProducerIncarnationBits
+	producerIDBlock      = 1000
+	// errorLogInterval thins out an error that every task of a pass would log.
+	errorLogInterval = 10 * time.Second
+)
+
+// Caller calls other nodes. A *peer.Caller is one.
+type Caller interface {
+	Call(ctx context.Context, addr, method string, request, response any) error
+}
+
+// Options configure a Cluster. All but Log and Metrics are required.
+type Options struct {
+	Store    meta.Store
+	Identity meta.Identity
+	Self     Node
+	Tenancy  *tenancy.Registry
+	Peers    Caller
+	// PeerServer should be serving at Self.PeerAddr already, or the node may be marked down.
+	PeerServer *peer.Server
+	Log        zerolog.Logger
+	Metrics    prometheus.Registerer
+}
+
+// Cluster is one node's part in the cluster.
+type Cluster struct {
+	store          meta.Store
+	identity       meta.Identity
+	self           nodeRecord
+	tenancy        *tenancy.Registry
+	peers          Caller
+	log, sparseLog zerolog.Logger
+	metrics        metrics
+
+	view           *view
+	follower       *meta.Follower
+	monitor        *monitor
+	news           news
+	producerIDs    *meta.Sequence
+	catalogueTurns [catalogueLines]chan struct{}
+
+	leadHook func(context.Context) // Set before started is closed.
+	started  chan struct{}
+	replaced chan struct{}
+	stop     context.CancelFunc
+	running  sync.WaitGroup
+}
+
+// Open registers this node as live, and returns once its cache is loaded. A broker that restarts
+// before it is marked down keeps its partitions. If a process with the same node ID answers at
+// another address, the error is ErrNodeIDTaken. The context bounds only the call.
+func Open(ctx context.Context, options Options) (*Cluster, error) {
+	if options.Self.ID < 0 {
+		return nil, fmt.Errorf("node ID %d is negative", options.Self.ID)
+	}
+	if options.Identity.ProducerIncarnation == 0 {
+		return nil, errors.New("the cluster's identity is missing")
+	}
+	c := newCluster(options)
+	var err error
+	if c.follower, err = meta.Follow(ctx, c.store, keyPrefix, c.view, c.log); err != nil {
+		return nil, err
+	}
+	peer.Handle(options.PeerServer, heartbeatMethod, c.answerHeartbeat)
+	peer.Handle(options.PeerServer, witnessMethod, c.answerAsWitness)
+	if err := c.join(ctx); err != nil {
+		c.follower.Close()
+		return nil, fmt.Errorf("registering node %d: %w", c.self.ID, err)
+	}
+	c.metrics = newMetrics(options.Metrics, c.view)
+	ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
+	c.running.Go(func() { c.runElection(ctx) })
+	c.running.Go(func() { c.runTerms(ctx) })
+	return c, nil
+}
+
+func newCluster(options Options) *Cluster {
+	self := nodeRecord{Node: options.Self, Instance: uuid.New()}
+	c := &Cluster{
+		store: options.Store, identity: options.Identity, self: self,
+		tenancy: options.Tenancy, peers: options.Peers,
+		log:         options.Log,
+		sparseLog:   options.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: errorLogInterval}),
+		view:        newView(self.claim()),
+		monitor:     newMonitor(),
+		producerIDs: meta.NewSequence(options.Store, producerSequenceKey, producerIDBlock),
+		started:     make(chan struct{}),
+		replaced:    make(chan struct{}),
+	}
+	for i := range c.catalogueTurns {
+		c.catalogueTurns[i] = make(chan struct{}, 1)
+	}
+	return c
+}
+
+// Start installs the hooks, and announces the partitions that this broker owns before it returns.
+// It is called at most once.
+func (c *Cluster) Start(hooks Hooks) {
+	c.view.setHooks(hooks)
+	c.leadHook = hooks.Lead
+	close(c.started)
+}
+
+// Close returns once Lead and the other hooks have had their last call. It releases no partition,
+// and writes nothing: call Handover first for that.
+func (c *Cluster) Close() {
+	c.stop()
+	c.running.Wait()
+	c.follower.Close()
+}
+
+// Sync returns once the cache shows all that was committed before the call.
+func (c *Cluster) Sync(ctx context.Context) error { return c.follower.Sync(ctx) }
+
+// NextProducerID returns a positive ID that no producer has had, also across a restore.
+func (c *Cluster) NextProducerID(ctx context.Context) (int64, error) {
+	sequence, err := c.producerIDs.Next(ctx)
+	if err != nil {
+		return 0, err
+	}
+	if sequence >= 1<<producerSequenceBits {
+		return 0, errors.New("the cluster has run out of producer IDs")
+	}
+	return int64(c.identity.ProducerIncarnation<<producerSequenceBits | sequence), nil
+}

@@ -1,0 +1,90 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/terrace/terrace/internal/meta"
+	"github.com/terrace/terrace/tenancy"
+)
+
+// runTerms does the controller's work, and runs the Lead hook, whenever this node has the role.
+func (c *Cluster) runTerms(ctx context.Context) {
+	for {
+		var term meta.Cond
+		elected := func(s *state) bool {
+			term = s.term()
+			return s.ledBy(c.self.claim())
+		}
+		if c.view.await(ctx, elected) != nil || ctx.Err() != nil {
+			return
+		}
+		termCtx, end := context.WithCancel(ctx)
+		var work sync.WaitGroup
+		work.Go(func() { c.control(termCtx, term) })
+		work.Go(func() { c.lead(termCtx) })
+		// The only error is the end of ctx, which ends the term too.
+		_ = c.view.await(ctx, func(s *state) bool { return s.term() != term || !s.ledBy(c.self.claim()) })
+		end()
+		work.Wait()
+	}
+}
+
+func (c *Cluster) lead(ctx context.Context) {
+	select {
+	case <-c.started:
+		if c.leadHook != nil {
+			c.leadHook(ctx)
+		}
+	case <-ctx.Done():
+	}
+}
+
+// control does the duties of one term.
+func (c *Cluster) control(ctx context.Context, term meta.Cond) {
+	d := duties{namespaceDeleted: func(id tenancy.NamespaceID) bool {
+		namespace, known := c.tenancy.Namespace(id)
+		return known && namespace.Deleted
+	}}
+	chores := time.NewTicker(choreInterval)
+	defer chores.Stop()
+	for sweeping, balancing := true, true; ctx.Err() == nil; {
+		var tasks []task
+		revision := c.view.revision()
+		changed := c.view.read(func(s *state) {
+			if tasks = d.urgent(s); len(tasks) == 0 && balancing {
+				tasks, balancing = d.balance(s, revision, time.Now()), false
+			}
+			if sweeping {
+				swept := d.sweep(s)
+				tasks, sweeping = append(tasks, swept...), len(swept) > 0
+			}
+		})
+		c.perform(ctx, term, tasks)
+		select {
+		case <-changed:
+		case <-chores.C:
+			sweeping, balancing = true, true
+		case <-ctx.Done():
+		}
+	}
+}
+
+// perform commits the tasks side by side, which lets the store batch them, and waits until the
+// cache shows them. A task that fails is planned again from the newer state.
+func (c *Cluster) perform(ctx context.Context, term meta.Cond, tasks []task) {
+	var commits sync.WaitGroup
+	for _, t := range tasks {
+		commits.Go(func() {
+			switch err := c.commit(ctx, meta.Txn{If: []meta.Cond{term}}.And(t.Txn)); {
+			case err == nil:
+				c.metrics.assignments.Add(float64(t.moves))
+			case !errors.Is(err, meta.ErrConflict) && ctx.Err() == nil:
+				c.sparseLog.Error().Err(err).Msg("the controller cannot write to etcd")
+			}
+		})
+	}
+	commits.Wait()
+}

@@ -1,0 +1,45 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/terrace/terrace/internal/meta"
+)
+
+// Owner returns who owns a partition, by the cache. For a moment after a failure, that may be a
+// broker that Brokers no longer lists.
+func (c *Cluster) Owner(partition PartitionID) (ownership Ownership, ok bool) {
+	c.view.read(func(s *state) { ownership, ok = s.owner(partition) })
+	return ownership, ok
+}
+
+// Confirm returns nil if the ownership stood at some moment during the call, and ErrNotOwner if
+// it is over.
+func (c *Cluster) Confirm(ctx context.Context, partition PartitionID, ownership Ownership) error {
+	kv, err := c.store.Get(ctx, ownerKey(partition))
+	if err != nil {
+		return fmt.Errorf("confirming the owner of partition %s: %w", partition, err)
+	}
+	if kv.Revision == 0 || kv.Revision != ownership.Revision || c.superseded() {
+		return fmt.Errorf("%w: %s at epoch %d", ErrNotOwner, partition, ownership.Epoch)
+	}
+	return nil
+}
+
+// Purged records that the owner has removed the data of a deleted topic's partition. That ends
+// the ownership, and the controller drops the topic's record after the last one.
+func (c *Cluster) Purged(ctx context.Context, partition PartitionID, ownership Ownership) error {
+	if topic, ok := c.TopicByID(partition.Topic); ok && !topic.Deleted {
+		return fmt.Errorf("partition %s cannot be purged: topic %s is not deleted", partition, topic.Name)
+	}
+	err := c.commit(ctx, meta.Txn{
+		If:   []meta.Cond{Guard(partition, ownership)},
+		Then: []meta.Op{meta.Delete(ownerKey(partition))},
+	})
+	if errors.Is(err, meta.ErrConflict) {
+		return fmt.Errorf("%w: %s at epoch %d", ErrNotOwner, partition, ownership.Epoch)
+	}
+	return err
+}

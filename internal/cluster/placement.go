@@ -1,0 +1,163 @@
+package cluster
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/terrace/terrace/internal/meta"
+)
+
+const (
+	// movesPerTxn leaves room for two conditions a move, and for the controller's term.
+	movesPerTxn = (meta.MaxTxnItems - 1) / 2
+	// maxUrgentMoves bounds one wave of assignments for partitions that nobody serves.
+	maxUrgentMoves = 128 * movesPerTxn
+	// One step towards balance moves a share of an even load, within these bounds. Each move
+	// costs its clients a retry, so a new broker fills over several steps.
+	balanceStepDivisor = 8
+	minBalanceMoves    = 2
+	maxBalanceMoves    = 16 * movesPerTxn
+)
+
+// move gives a partition its first or next owner.
+type move struct {
+	partition PartitionID
+	topic     meta.Cond // A first owner is given only to a topic that is not deleted meanwhile.
+	from      Ownership
+	to        NodeID
+}
+
+func (m move) addTo(txn *meta.Txn) {
+	next := ownerRecord{Broker: m.to, Epoch: m.from.Epoch + 1}
+	if m.from.Revision == 0 {
+		next.Epoch = 0
+		if !slices.Contains(txn.If, m.topic) {
+			txn.If = append(txn.If, m.topic)
+		}
+	}
+	txn.If = append(txn.If, Guard(m.partition, m.from))
+	txn.Then = append(txn.Then, next.put(m.partition))
+}
+
+// placement plans moves among a set of brokers, keeping count of the load that they will lead to.
+type placement struct {
+	brokers []NodeID
+	load    map[NodeID]int // All partitions. Its keys are exactly the brokers.
+	share   map[NodeID]int // The partitions of the topic in hand.
+	moves   []move
+	limit   int
+}
+
+func newPlacement(s *state, brokers []NodeID, limit int) *placement {
+	p := &placement{brokers: brokers, load: map[NodeID]int{}, share: map[NodeID]int{}, limit: limit}
+	for _, id := range brokers {
+		p.load[id] = s.load[id]
+	}
+	return p
+}
+
+// planAssignments finds owners for the partitions that have none, or whose broker is not live.
+func planAssignments(s *state) []move {
+	p := newPlacement(s, s.liveBrokers(), maxUrgentMoves)
+	if len(p.brokers) == 0 {
+		return nil
+	}
+	topics := s.pending
+	for id := range s.load {
+		if !p.includes(id) {
+			topics = s.topics
+		}
+	}
+	// Group coordinators go first: a consumer needs its coordinator besides its partitions.
+	for _, internal := range []bool{true, false} {
+		for _, t := range topics {
+			if t.Internal == internal && !p.full() {
+				p.assign(t)
+			}
+		}
+	}
+	return p.moves
+}
+
+// planBalance takes one step towards an even spread over the brokers, of each topic and of all
+// partitions. Every move lowers the sum of the squares of topics' shares, or keeps it and lowers
+// that of the brokers' loads, so the steps come to an end.
+func planBalance(s *state, brokers []NodeID) []move {
+	if len(brokers) < 2 {
+		return nil
+	}
+	total := 0
+	for _, id := range brokers {
+		total += s.load[id]
+	}
+	p := newPlacement(s, brokers, min(max(total/len(brokers)/balanceStepDivisor, minBalanceMoves), maxBalanceMoves))
+	for _, t := range s.topics {
+		if !t.Deleted && !p.full() {
+			p.balance(t)
+		}
+	}
+	return p.moves
+}
+
+func (p *placement) assign(t *topicState) {
+	p.count(t)
+	for index, owner := range t.owners {
+		unassigned := owner.Revision == 0 && !t.Deleted
+		orphaned := owner.Revision != 0 && !p.includes(owner.Broker)
+		if (unassigned || orphaned) && !p.full() {
+			p.move(t, index, slices.MinFunc(p.brokers, p.byShare))
+		}
+	}
+}
+
+func (p *placement) balance(t *topicState) {
+	p.count(t)
+	searched := map[NodeID]int{} // A broker's partitions below this index are already moved.
+	for !p.full() {
+		from, to := slices.MaxFunc(p.brokers, p.byShare), slices.MinFunc(p.brokers, p.byShare)
+		gap := p.share[from] - p.share[to]
+		if gap == 0 || gap == 1 && p.load[from]-p.load[to] < 2 {
+			return
+		}
+		offset := slices.IndexFunc(t.owners[searched[from]:], func(o Ownership) bool {
+			return o.Revision != 0 && o.Broker == from
+		})
+		if offset < 0 {
+			return
+		}
+		p.move(t, searched[from]+offset, to)
+		searched[from] += offset + 1
+	}
+}
+
+func (p *placement) count(t *topicState) {
+	clear(p.share)
+	for _, owner := range t.owners {
+		if owner.Revision != 0 {
+			p.share[owner.Broker]++
+		}
+	}
+}
+
+// byShare orders brokers by their share of the topic in hand, then by their load.
+func (p *placement) byShare(a, b NodeID) int {
+	return cmp.Or(cmp.Compare(p.share[a], p.share[b]), cmp.Compare(p.load[a], p.load[b]))
+}
+
+func (p *placement) move(t *topicState, index int, to NodeID) {
+	from := t.owners[index]
+	if from.Revision != 0 && p.includes(from.Broker) {
+		p.share[from.Broker]--
+		p.load[from.Broker]--
+	}
+	p.share[to]++
+	p.load[to]++
+	p.moves = append(p.moves, move{PartitionID{t.ID, int32(index)}, t.unchanged(), from, to})
+}
+
+func (p *placement) includes(id NodeID) bool {
+	_, ok := p.load[id]
+	return ok
+}
+
+func (p *placement) full() bool { return len(p.moves) >= p.limit }
