@@ -1,0 +1,213 @@
+package partition
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/terrace/terrace/bookie"
+	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/ledgers"
+)
+
+const (
+	// snapshotEveryBytes bounds what a new owner replays. Large snapshots are spaced further,
+	// so that they stay a small part of the ledger.
+	snapshotEveryBytes = 4 << 20
+	snapshotSpacing    = 32
+	// pendingOverheadBytes is roughly what an append costs in memory beside its batch.
+	pendingOverheadBytes = 512
+)
+
+var errBacklog = fmt.Errorf("%w: too many bytes are waiting for the bookies", ErrUnavailable)
+
+// openLedger is the ledger that takes a partition's appends.
+type openLedger struct {
+	writer       *ledgers.Writer
+	nextSnapshot int64 // In logState.openBytes.
+}
+
+// pendingAppend is an append that has not been answered.
+type pendingAppend struct {
+	batch  recordbatch.Batch
+	class  bookie.Class
+	done   AppendObserver
+	entry  bookie.EntryID // The entry whose confirmation answers it.
+	retry  bool           // The batch was not written, because its first copy was.
+	result Appended
+	err    error
+}
+
+func (a *pendingAppend) memoryBytes() int64 { return int64(len(a.batch)) + pendingOverheadBytes }
+
+// Append gives a validated batch its offsets, and tells done once it is durable or has failed.
+// The batch is the partition's from here on. Append never blocks, and appends take effect in the
+// order of the calls. Done may be told before Append returns, or, while bookies are down, very late.
+func (p *Partition) Append(batch recordbatch.Batch, class bookie.Class, done AppendObserver) {
+	a := pendingAppend{batch: batch, class: class, done: done}
+	m := p.manager
+	backlog := m.pendingBytes.Add(a.memoryBytes()) - a.memoryBytes()
+
+	p.mu.Lock()
+	pending := false
+	switch {
+	case p.stopped:
+		a.err = ErrNotOwner
+	case backlog > m.maxPendingBytes:
+		a.err = errBacklog
+	case p.writable():
+		pending = p.write(&a)
+	default:
+		p.waiting = append(p.waiting, a)
+		p.drive()
+		pending = true
+	}
+	p.mu.Unlock()
+
+	if !pending {
+		p.answer(&a)
+	}
+}
+
+// AppendWait appends and waits for the outcome. If the context ends first, the batch may still
+// become durable.
+func (p *Partition) AppendWait(ctx context.Context, batch recordbatch.Batch, class bookie.Class) (Appended, error) {
+	done := make(appendWaiter, 1)
+	p.Append(batch, class, done)
+	select {
+	case outcome := <-done:
+		return outcome.result, outcome.err
+	case <-ctx.Done():
+		return Appended{}, ctx.Err()
+	}
+}
+
+type appendOutcome struct {
+	result Appended
+	err    error
+}
+
+type appendWaiter chan appendOutcome
+
+func (w appendWaiter) Appended(result Appended, err error) { w <- appendOutcome{result, err} }
+
+// writable implies that nothing is waiting: whoever makes it true sends those first.
+func (p *Partition) writable() bool { return p.open != nil && p.sealing == sealNone }
+
+// write sends a batch to the open ledger, and reports whether its answer has to wait.
+// The state runs ahead of the disks: if the ledger fails, the partition stops.
+func (p *Partition) write(a *pendingAppend) bool {
+	a.batch.SetBaseOffset(p.state.next)
+	a.batch.SetLeaderEpoch(p.ownership.Epoch)
+	header := headerOf(a.batch)
+	first, err := p.state.producers.check(header)
+	switch {
+	case err != nil:
+		a.err = err
+		return false
+	case first != nil:
+		a.retry, a.result = true, Appended{first.baseOffset, first.maxTimeMs, p.chain.Start}
+		if first.baseOffset < p.end {
+			return false
+		}
+		a.entry = p.inflight[len(p.inflight)-1].entry
+		p.inflight = append(p.inflight, *a)
+		return true
+	}
+
+	open := p.open
+	if p.state.openBytes >= open.nextSnapshot {
+		p.writeSnapshot(a.class)
+	}
+	if p.state.openBytes == 0 {
+		p.upkeep.chain.wake() // Retention has a first timestamp to go by.
+	}
+	p.state.apply(header, nowMs())
+	a.entry = open.writer.Append(ledgers.Record{
+		Kind: kindBatch, Position: header.endOffset() - 1, Time: header.maxTimeMs, Class: a.class, Payload: a.batch,
+	})
+	a.result = Appended{header.baseOffset, header.maxTimeMs, p.chain.Start}
+	p.inflight = append(p.inflight, *a)
+
+	if p.state.openBytes >= p.Settings().LedgerMaxBytes {
+		p.requestSeal(sealAndOpen)
+	}
+	return true
+}
+
+// writeSnapshot comes before a batch and never after one, so that a ledger with no batch in
+// flight has nothing in flight.
+func (p *Partition) writeSnapshot(class bookie.Class) {
+	snapshot := p.state.encode()
+	p.open.writer.Append(ledgers.Record{
+		Kind: kindSnapshot, Position: p.state.next - 1, Time: noTime, Class: class, Payload: snapshot,
+	})
+	p.open.nextSnapshot = p.state.openBytes + max(snapshotEveryBytes, snapshotSpacing*int64(len(snapshot)))
+}
+
+// writeWaiting sends what has waited, until the ledger is full. It returns the appends that can
+// be answered at once, for the caller to do so without mu.
+func (p *Partition) writeWaiting() []pendingAppend {
+	var answered []pendingAppend
+	for len(p.waiting) > 0 && p.writable() {
+		a := p.waiting[0]
+		p.waiting[0], p.waiting = pendingAppend{}, p.waiting[1:]
+		if !p.write(&a) {
+			answered = append(answered, a)
+		}
+	}
+	if len(p.waiting) == 0 {
+		p.waiting = nil
+	}
+	return answered
+}
+
+func (p *Partition) answer(a *pendingAppend) {
+	p.manager.pendingBytes.Add(-a.memoryBytes())
+	a.done.Appended(a.result, a.err)
+}
+
+func (p *Partition) answerAll(appends []pendingAppend) {
+	for i := range appends {
+		p.answer(&appends[i])
+	}
+}
+
+func (p *Partition) refuse(appends []pendingAppend, err error) {
+	for i := range appends {
+		appends[i].result, appends[i].err = Appended{}, err
+	}
+	p.answerAll(appends)
+}
+
+// ledgerObserver is a Partition as its open ledger sees it.
+type ledgerObserver Partition
+
+// Confirmed makes batches readable, and then answers their producers.
+func (o *ledgerObserver) Confirmed(writer *ledgers.Writer, through bookie.EntryID) {
+	p := (*Partition)(o)
+	p.mu.Lock()
+	if p.open == nil || p.open.writer != writer {
+		p.mu.Unlock()
+		return
+	}
+	n := 0
+	for ; n < len(p.inflight) && p.inflight[n].entry <= through; n++ {
+		if a := &p.inflight[n]; !a.retry {
+			p.end = a.batch.LastOffset() + 1
+			p.confirmedMaxTimeMs = max(p.confirmedMaxTimeMs, a.result.MaxTimeMs)
+			p.manager.tails.add(p, a.batch)
+		}
+	}
+	var scratch [8]pendingAppend
+	confirmed := append(scratch[:0], p.inflight[:n]...)
+	p.inflight = slices.Delete(p.inflight, 0, n)
+	if len(p.inflight) == 0 {
+		p.progressed()
+	}
+	p.unlockAndNotify()
+	p.answerAll(confirmed)
+}
+
+// Failed means that another owner has fenced the ledger.
+func (o *ledgerObserver) Failed(_ *ledgers.Writer, err error) { (*Partition)(o).reload(err) }

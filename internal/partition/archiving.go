@@ -1,0 +1,265 @@
+package partition
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/terrace/terrace/bookie"
+	"github.com/terrace/terrace/internal/meta"
+	"github.com/terrace/terrace/ledgers"
+	"github.com/terrace/terrace/offload"
+)
+
+const (
+	// deleteObjectTimeout bounds the wait for a store that does not answer.
+	deleteObjectTimeout = 30 * time.Second
+	// uploadTurn is how long a partition goes on starting uploads before others get their turn.
+	uploadTurn = 2 * time.Second
+)
+
+// tendArchive deletes dead objects, and offloads what is due. Each change that it makes wakes the
+// chain's upkeep, which calls for it again if more is left.
+func (p *Partition) tendArchive(ctx context.Context) error {
+	if !p.isLoaded() {
+		return nil
+	}
+	if err := p.archiveLock.lock(ctx); err != nil {
+		return err
+	}
+	defer p.archiveLock.unlock()
+	cleanupErr := p.deleteDeadObjects(ctx)
+	for began := time.Now(); !p.doomed && time.Since(began) < uploadTurn; {
+		due := p.plan().upload
+		if len(due) == 0 {
+			break
+		}
+		if _, err := p.upload(ctx, due[0]); err != nil {
+			return errors.Join(cleanupErr, err)
+		}
+	}
+	return cleanupErr
+}
+
+func (p *Partition) deadObjects() []dead {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(p.chain.dead), func(d dead) bool { return !isObject(d) })
+}
+
+// deleteDeadObjects passes over a store that fails. The caller holds archiveLock, so no mark is
+// that of a running upload.
+func (p *Partition) deleteDeadObjects(ctx context.Context) error {
+	marks := p.deadObjects()
+	if len(marks) == 0 {
+		return nil
+	}
+	// An adoption whose outcome stayed unknown, or that an earlier process sent, may have been
+	// applied or may still be. After this write it cannot have been, and cannot be.
+	if err := p.update(ctx, func(*change) bool { return true }); err != nil {
+		return err
+	}
+	var failures error
+	failed := map[string]bool{}
+	for _, mark := range marks {
+		if failed[mark.Object.Store] {
+			continue
+		}
+		if err := p.deleteObject(ctx, mark.Object); err != nil {
+			failed[mark.Object.Store], failures = true, errors.Join(failures, err)
+			continue
+		}
+		err := p.update(ctx, func(ch *change) bool {
+			ch.unmark = []dead{mark}
+			return true
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return failures
+}
+
+func (p *Partition) deleteObject(ctx context.Context, object offload.Object) error {
+	ctx, cancel := context.WithTimeout(ctx, deleteObjectTimeout)
+	defer cancel()
+	return p.manager.offload.Delete(ctx, object)
+}
+
+// upload copies a segment to the namespace's store, and reports whether the chain adopted the
+// copy: retention may drop the segment meanwhile. The caller holds archiveLock.
+func (p *Partition) upload(ctx context.Context, s segment) (adopted bool, err error) {
+	m, settings := p.manager, p.Settings()
+	store := settings.offloadStore()
+	if store == "" {
+		return false, ErrNoStore
+	}
+	// Each attempt leaves a mark, so a store that is down must not be tried again and again.
+	if p.failedUpload.Store == store && slices.Contains(p.deadObjects(), dead{Object: p.failedUpload}) {
+		return false, fmt.Errorf("store %q has yet to delete the last failed upload", store)
+	}
+	reader, err := m.sealedReader(ctx, s.Ledger)
+	if err != nil {
+		return false, err
+	}
+	name := offload.SegmentName{
+		Tenant: settings.Namespace.Tenant, Namespace: settings.Namespace.Name,
+		Topic: settings.Topic.Name, TopicID: p.id.Topic, Partition: p.id.Index, BaseOffset: s.Base,
+	}
+	object := offload.NewObject(store, name)
+	err = p.update(ctx, func(ch *change) bool {
+		ch.mark = []dead{{Object: object}}
+		return true
+	})
+	if err != nil {
+		return false, err
+	}
+	if _, err := m.offload.Upload(ctx, object, offload.SegmentInfo{Name: name, EndOffset: s.End}, batchesOf(reader, s)); err != nil {
+		p.failedUpload = object
+		return false, fmt.Errorf("offload offsets %d to %d: %w", s.Base, s.End, err)
+	}
+	if adopted, err = p.adopt(ctx, s, object); errors.Is(err, meta.ErrConflict) {
+		// The next owner may have dealt with the mark before the object was there.
+		err = errors.Join(err, p.deleteObject(m.ctx, object))
+	}
+	return adopted, err
+}
+
+func (p *Partition) adopt(ctx context.Context, s segment, object offload.Object) (bool, error) {
+	var present bool
+	err := p.update(ctx, func(ch *change) bool {
+		i, found := p.chain.indexOf(s.Base)
+		present = found && p.chain.segments[i] == s
+		s.Object, s.OffloadedMs = object, nowMs()
+		ch.put, ch.unmark = []segment{s}, []dead{{Object: object}}
+		return present
+	})
+	if err != nil || !present {
+		return false, err
+	}
+	p.manager.metrics.offloadedBytes.Add(float64(s.Bytes))
+	p.log(zerolog.DebugLevel).Str("store", object.Store).Str("object", object.Stem).Msg("offloaded segment")
+	return true, nil
+}
+
+// batchesOf streams a segment's ledger, and fails unless that holds all of the segment: the
+// ledger is deleted on the strength of this copy.
+func batchesOf(reader *ledgers.Reader, s segment) offload.Source {
+	var (
+		next  bookie.EntryID
+		bytes int64
+	)
+	return func(ctx context.Context) ([]offload.Entry, error) {
+		var batches []offload.Entry
+		for len(batches) == 0 {
+			entries, err := reader.Read(ctx, next, bookie.Seek{}, scanBytes)
+			if err != nil {
+				return nil, fmt.Errorf("read ledger %d: %w", s.Ledger, err)
+			}
+			if len(entries) == 0 {
+				break
+			}
+			next = entries[len(entries)-1].ID + 1
+			for _, entry := range entries {
+				if entry.Kind == kindBatch {
+					origin := offload.Origin{Cluster: entry.Origin.Cluster, Offset: entry.Origin.Position}
+					batches = append(batches, offload.Entry{Batch: entry.Payload, Origin: origin})
+					bytes += int64(len(entry.Payload))
+				}
+			}
+		}
+		if len(batches) == 0 && bytes != s.Bytes {
+			return nil, fmt.Errorf("ledger %d holds %d bytes of batches, and its segment %d", s.Ledger, bytes, s.Bytes)
+		}
+		return batches, nil
+	}
+}
+
+// offloadNow seals the open ledger and offloads every segment, whatever the policy's thresholds.
+func (p *Partition) offloadNow(ctx context.Context, free bool) (Offloaded, error) {
+	var done Offloaded
+	if p.Settings().offloadStore() == "" {
+		return done, ErrNoStore
+	}
+	end, err := p.sealNow(ctx)
+	if err != nil {
+		return done, err
+	}
+	if err := p.archiveLock.lock(ctx); err != nil {
+		return done, err
+	}
+	defer p.archiveLock.unlock()
+	cleanupErr := p.deleteDeadObjects(ctx)
+	for _, s := range p.segmentsWhere(func(s segment) bool { return !s.archived() && s.End <= end }) {
+		adopted, err := p.upload(ctx, s)
+		if err != nil && !p.moved(source{segment: s}) || p.ctx.Err() != nil {
+			return done, errors.Join(err, cleanupErr)
+		}
+		if adopted {
+			done.Segments++
+			done.Bytes += s.Bytes
+		}
+	}
+	if free {
+		done.FreedBytes, err = p.freeArchived(ctx)
+	}
+	return done, err
+}
+
+// sealNow returns once all that is durable now is in sealed segments, with their end.
+func (p *Partition) sealNow(ctx context.Context) (end int64, err error) {
+	if err := p.whenLoaded(ctx, func() { end = p.end }); err != nil {
+		return 0, err
+	}
+	declined := false
+	err = p.await(ctx, func() bool {
+		if p.chain.SealedEnd >= end {
+			return true
+		}
+		p.requestSeal(sealAndRest)
+		declined = p.sealing == sealNone
+		return declined
+	})
+	if declined {
+		return 0, errors.New("cannot seal a ledger while etcd is away")
+	}
+	return end, err
+}
+
+// freeArchived deletes the ledgers of archived segments without waiting out the deletion lag.
+func (p *Partition) freeArchived(ctx context.Context) (freedBytes int64, err error) {
+	for {
+		var freed []segment
+		err := p.update(ctx, func(ch *change) bool {
+			freed = p.segmentsWhere(func(s segment) bool { return s.hot() && s.archived() })
+			freed = freed[:min(len(freed), segmentsPerChange)]
+			ch.free(freed)
+			return len(freed) > 0
+		})
+		if err != nil {
+			return freedBytes, err
+		}
+		if len(freed) == 0 {
+			return freedBytes, p.deleteDeadLedgers(ctx)
+		}
+		for _, s := range freed {
+			freedBytes += s.Bytes
+		}
+	}
+}
+
+func (p *Partition) segmentsWhere(keep func(segment) bool) []segment {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var segments []segment
+	for _, s := range p.chain.segments {
+		if keep(s) {
+			segments = append(segments, s)
+		}
+	}
+	return segments
+}

@@ -1,0 +1,275 @@
+package partition
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/terrace/terrace/bookie"
+	"github.com/terrace/terrace/internal/meta"
+	"github.com/terrace/terrace/ledgers"
+)
+
+const (
+	// maxInlineCheckpointBytes keeps partitions with many producers from filling etcd.
+	maxInlineCheckpointBytes = 4 << 10
+	// Failed steps are retried after a pause that doubles between these.
+	firstRetryPause = 20 * time.Millisecond
+	lastRetryPause  = time.Second
+)
+
+// sealMode says what is to become of the open ledger. Appends wait unless it is sealNone.
+type sealMode uint8
+
+const (
+	sealNone    sealMode = iota
+	sealAndRest          // Open the next ledger only if an append waits.
+	sealAndOpen          // The partition is busy: open the next in the same transaction.
+)
+
+// requestSeal starts to drain the open ledger. While etcd is away it declines, because appends
+// would stop until etcd is back. The caller holds mu.
+func (p *Partition) requestSeal(mode sealMode) {
+	if p.writable() && p.manager.store.Available() {
+		p.sealing = mode
+		p.drive()
+	}
+}
+
+// nextStep is the slow work that appends are waiting for, if any. The caller holds mu.
+func (p *Partition) nextStep() func(*Partition) error {
+	switch {
+	case p.ctx.Err() != nil:
+		return nil
+	case !p.loaded:
+		return (*Partition).load
+	case p.sealing != sealNone:
+		return (*Partition).sealOpenLedger
+	case p.open == nil && len(p.waiting) > 0:
+		return (*Partition).openLedger
+	}
+	return nil
+}
+
+// drive starts the driver if there is a step to take: an idle partition has no goroutine.
+// The caller holds mu.
+func (p *Partition) drive() {
+	if !p.driving && p.nextStep() != nil {
+		p.driving = true
+		p.manager.goroutines.Go(p.runDriver)
+	}
+}
+
+func (p *Partition) runDriver() {
+	for pause := firstRetryPause; ; {
+		p.mu.Lock()
+		step := p.nextStep()
+		p.driving = step != nil
+		p.mu.Unlock()
+		if step == nil {
+			return
+		}
+		err := step(p)
+		if err == nil {
+			continue
+		}
+		if p.ctx.Err() != nil {
+			p.stop()
+			continue
+		}
+		// Short troubles, such as bookies that are still starting, stay unseen by clients.
+		if pause == lastRetryPause {
+			p.manager.troubled(p).Err(err).Msg("partition cannot take writes")
+			p.refuseWaiting(fmt.Errorf("%w: %w", ErrUnavailable, err))
+		}
+		select {
+		case <-time.After(pause):
+		case <-p.ctx.Done():
+		}
+		pause = min(2*pause, lastRetryPause)
+	}
+}
+
+func (p *Partition) refuseWaiting(err error) {
+	p.mu.Lock()
+	waiting := p.waiting
+	p.waiting = nil
+	p.mu.Unlock()
+	p.refuse(waiting, err)
+}
+
+func (p *Partition) ledgerSpec() ledgers.Spec {
+	namespace := p.Settings().Namespace
+	return ledgers.Spec{
+		Account:   bookie.Account(namespace.ID),
+		Replicas:  namespace.Policy.LedgerReplicas,
+		AckQuorum: namespace.Policy.LedgerAckQuorum,
+	}
+}
+
+// opening completes a change with the ledger that it opens.
+func (p *Partition) opening(ch *change) func(ledgers.ID) meta.Txn {
+	return func(id ledgers.ID) meta.Txn {
+		ch.head.Open, ch.head.OpenedMs = id, nowMs()
+		return p.txn(*ch)
+	}
+}
+
+func (p *Partition) openLedger() error {
+	if err := p.chainLock.lock(p.ctx); err != nil {
+		return err
+	}
+	defer p.chainLock.unlock()
+	ch := change{head: p.chain.head}
+	writer, err := p.manager.ledgers.Create(p.ctx, p.ledgerSpec(), (*ledgerObserver)(p), p.opening(&ch))
+	if err != nil {
+		return p.reloadIfOvertaken(fmt.Errorf("open a ledger: %w", err))
+	}
+	p.switchLedger(ch, writer.Revision(), writer)
+	return nil
+}
+
+// switchLedger follows a committed change that closed a ledger, opened one, or both.
+func (p *Partition) switchLedger(ch change, revision meta.Revision, writer *ledgers.Writer) {
+	p.mu.Lock()
+	if p.stopped {
+		p.mu.Unlock()
+		if writer != nil {
+			writer.Abandon()
+		}
+		return
+	}
+	p.chain.apply(ch, revision)
+	p.state.emptyOpen()
+	p.confirmedMaxTimeMs = noTime
+	p.open, p.sealing, p.inflight = nil, sealNone, nil
+	if writer != nil {
+		p.open = &openLedger{writer: writer, nextSnapshot: snapshotEveryBytes}
+	}
+	answered := p.writeWaiting()
+	p.upkeep.chain.wake()
+	p.progressed()
+	p.mu.Unlock()
+	p.answerAll(answered)
+}
+
+// sealOpenLedger drains and closes the open ledger.
+func (p *Partition) sealOpenLedger() error {
+	var (
+		writer *ledgers.Writer
+		reopen bool
+	)
+	err := p.await(p.ctx, func() bool {
+		writer, reopen = p.open.writer, p.sealing == sealAndOpen || len(p.waiting) > 0
+		return len(p.inflight) == 0
+	})
+	if err != nil {
+		return err
+	}
+	if err := p.chainLock.lock(p.ctx); err != nil {
+		return err
+	}
+	defer p.chainLock.unlock()
+	ch, err := p.planSeal()
+	if err != nil {
+		return err
+	}
+	p.manager.readers.Set(writer.ID(), writer.Reader())
+
+	next, revision, err := p.closeLedger(writer, &ch, reopen)
+	if err != nil {
+		// The close may have been sent, so the ledger takes no more appends.
+		p.reload(err)
+		return err
+	}
+	p.manager.metrics.sealed.Inc()
+	p.log(zerolog.DebugLevel).Uint64("ledger", uint64(writer.ID())).Int64("end", ch.head.SealedEnd).Msg("sealed ledger")
+	p.switchLedger(ch, revision, next)
+	return nil
+}
+
+func (p *Partition) closeLedger(writer *ledgers.Writer, ch *change, reopen bool) (*ledgers.Writer, meta.Revision, error) {
+	if reopen {
+		rolled := *ch
+		next, err := writer.Roll(p.ctx, p.ledgerSpec(), (*ledgerObserver)(p), p.opening(&rolled))
+		if err == nil {
+			*ch = rolled
+			return next, next.Revision(), nil
+		}
+		if !errors.Is(err, ledgers.ErrNotEnoughBookies) {
+			return nil, 0, err
+		}
+	}
+	revision, err := writer.Close(p.ctx, p.txn(*ch))
+	return nil, revision, err
+}
+
+// planSeal returns the change that turns the open ledger, all of which is in the state and
+// confirmed, into a segment. The caller holds chainLock.
+func (p *Partition) planSeal() (change, error) {
+	p.mu.Lock()
+	p.state.prune(p.chain.Start, nowMs())
+	sealed := segment{
+		Base: p.chain.SealedEnd, End: p.state.next, Ledger: p.chain.Open,
+		Bytes: p.state.openBytes, MaxTimeMs: p.state.openMaxTimeMs, SealedMs: nowMs(),
+	}
+	after := p.state
+	after.emptyOpen()
+	snapshot := after.encode()
+	p.mu.Unlock()
+
+	ch := change{head: head{Start: p.chain.Start, SealedEnd: sealed.End}}
+	if sealed.Base == sealed.End {
+		ch.mark = sealed.holders()
+		return ch, nil
+	}
+	ch.put, ch.checkpoint = []segment{sealed}, &checkpoint{Snapshot: snapshot}
+	if old := p.chain.checkpointLedger; old != 0 {
+		ch.mark = []dead{{Ledger: old}}
+	}
+	if len(snapshot) > maxInlineCheckpointBytes {
+		id, err := p.writeCheckpointLedger(p.ctx, snapshot)
+		if err != nil {
+			return change{}, fmt.Errorf("write a checkpoint: %w", err)
+		}
+		ch.checkpoint, ch.unmark = &checkpoint{Ledger: id}, []dead{{Ledger: id}}
+	}
+	return ch, nil
+}
+
+// writeCheckpointLedger stores a snapshot in a closed ledger, which is marked dead until the
+// chain adopts it. The caller holds chainLock until then.
+func (p *Partition) writeCheckpointLedger(ctx context.Context, snapshot []byte) (ledgers.ID, error) {
+	ch := change{head: p.chain.head}
+	written := make(checkpointObserver, 2)
+	writer, err := p.manager.ledgers.Create(ctx, p.ledgerSpec(), written, func(id ledgers.ID) meta.Txn {
+		ch.mark = []dead{{Ledger: id}}
+		return p.txn(ch)
+	})
+	if err != nil {
+		return 0, p.reloadIfOvertaken(err)
+	}
+	defer writer.Abandon()
+	if err := p.committed(ch, writer.Revision(), nil); err != nil {
+		return 0, err
+	}
+	writer.Append(ledgers.Record{Kind: kindSnapshot, Time: noTime, Class: bookie.ClassDrain, Payload: snapshot})
+	select {
+	case err = <-written:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err == nil {
+		_, err = writer.Close(ctx, meta.Txn{})
+	}
+	return writer.ID(), p.reloadIfOvertaken(err)
+}
+
+// checkpointObserver has room for all that a ledger of one entry can say: a confirmation, and a failure.
+type checkpointObserver chan error
+
+func (o checkpointObserver) Confirmed(*ledgers.Writer, bookie.EntryID) { o <- nil }
+func (o checkpointObserver) Failed(_ *ledgers.Writer, err error)       { o <- err }

@@ -1,0 +1,135 @@
+package partition
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/terrace/terrace/internal/meta"
+	"github.com/terrace/terrace/offload"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden files")
+
+func golden(t *testing.T, name string, got []byte) {
+	t.Helper()
+	path := "testdata/" + name
+	if *update {
+		if err := os.WriteFile(path, got, 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	want, err := os.ReadFile(path)
+	if err != nil || !bytes.Equal(got, want) {
+		t.Errorf("%s: got %q, want %q (%v)", path, got, want, err)
+	}
+}
+
+func sampleState() logState {
+	state := newLogState()
+	for i := range int32(7) {
+		state.apply(batchHeader{
+			baseOffset: state.next, records: 3, leaderEpoch: i / 3, maxTimeMs: 1_700_000_000_000 + int64(i), bytes: 100,
+			producerID: 1<<50 + int64(i/6), producerEpoch: 2, baseSequence: i % 6 * 3,
+		}, 1_800_000_000_000)
+	}
+	state.producers.forgottenBelow = 9
+	return state
+}
+
+func TestSnapshotFormat(t *testing.T) {
+	state := sampleState()
+	encoded := state.encode()
+	golden(t, "snapshot-v1.bin", encoded)
+	if decoded, err := decodeSnapshot(encoded); err != nil || !reflect.DeepEqual(decoded, state) {
+		t.Errorf("got %+v, %v; want %+v", decoded, err, state)
+	}
+	for n := range encoded {
+		if _, err := decodeSnapshot(encoded[:n]); err == nil {
+			t.Errorf("a snapshot cut to %d bytes was accepted", n)
+		}
+	}
+	if _, err := decodeSnapshot(append([]byte{2}, encoded[1:]...)); err == nil || !strings.Contains(err.Error(), "version 2") {
+		t.Errorf("unknown version: got %v", err)
+	}
+}
+
+func FuzzSnapshot(f *testing.F) {
+	state := sampleState()
+	f.Add(state.encode())
+	f.Fuzz(func(t *testing.T, data []byte) {
+		state, err := decodeSnapshot(data)
+		if err != nil {
+			return
+		}
+		encoded := state.encode()
+		if again, err := decodeSnapshot(encoded); err != nil || !bytes.Equal(again.encode(), encoded) {
+			t.Errorf("%x does not survive a round trip: %v", encoded, err)
+		}
+	})
+}
+
+func sampleChange() change {
+	object := offload.Object{Store: "cold", Stem: "acme/prod/topics/orders/id/0/00000000000000000010.upload"}
+	return change{
+		head:       head{Start: 10, SealedEnd: 30, Open: 9, OpenedMs: 1_800_000_000_000},
+		checkpoint: &checkpoint{Snapshot: []byte{1, 2}},
+		put: []segment{
+			{Base: 10, End: 20, Bytes: 500, MaxTimeMs: 5, SealedMs: 6, Object: object, OffloadedMs: 7},
+			{Base: 20, End: 30, Bytes: 600, MaxTimeMs: 8, SealedMs: 9, Ledger: 8},
+		},
+		mark: []dead{{Object: object}, {Ledger: 7}},
+	}
+}
+
+func recordsOf(ch change, prefix string) []meta.KV {
+	var records []meta.KV
+	for _, op := range ch.ops(prefix) {
+		records = append(records, meta.KV{Key: op.Key, Value: op.Value, Revision: 4})
+	}
+	slices.SortFunc(records, func(a, b meta.KV) int { return strings.Compare(a.Key, b.Key) })
+	return records
+}
+
+func TestChainFormat(t *testing.T) {
+	const prefix = "chains/id/0/"
+	ch := sampleChange()
+	records := recordsOf(ch, prefix)
+	var text bytes.Buffer
+	for _, kv := range records {
+		fmt.Fprintf(&text, "%s %d %s\n", kv.Key, kv.Value[0], kv.Value[1:])
+	}
+	golden(t, "chain-v1.txt", text.Bytes())
+
+	var want chain
+	want.apply(ch, 4)
+	got, saved, err := parseChain(prefix, records)
+	if err != nil || !reflect.DeepEqual(got, want) || !reflect.DeepEqual(&saved, ch.checkpoint) {
+		t.Errorf("got %+v, %+v, %v; want %+v", got, saved, err, want)
+	}
+	records[0].Value[0] = 2
+	if _, _, err := parseChain(prefix, records); err == nil || !strings.Contains(err.Error(), "version 2") {
+		t.Errorf("unknown version: got %v", err)
+	}
+}
+
+func TestRestoreDropsMarksOnObjects(t *testing.T) {
+	var dropped []string
+	for _, kv := range recordsOf(sampleChange(), "chains/id/0/") {
+		value, err := RewriteForRestore(kv, meta.Identity{}, meta.Identity{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if !bytes.Equal(value, kv.Value) {
+			dropped = append(dropped, kv.Key)
+		}
+	}
+	if want := []string{"chains/id/0/dead/00000000000000000010.upload"}; !slices.Equal(dropped, want) {
+		t.Errorf("dropped %q, want %q", dropped, want)
+	}
+}

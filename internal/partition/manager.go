@@ -1,0 +1,208 @@
+package partition
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/maypok86/otter/v2"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/rs/zerolog"
+	"golang.org/x/time/rate"
+
+	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/meta"
+	"github.com/terrace/terrace/internal/peer"
+	"github.com/terrace/terrace/ledgers"
+	"github.com/terrace/terrace/offload"
+	"github.com/terrace/terrace/tenancy"
+)
+
+const (
+	defaultMemoryBytes = 64 << 20
+	// maxReaders bounds the sealed ledgers whose records are kept in memory.
+	maxReaders = 8192
+	// Trouble tends to hit every partition at once, so its log lines are rationed.
+	troubleLogEvery = time.Second
+	troubleLogBurst = 10
+)
+
+// Options configures a Manager.
+type Options struct {
+	Store   meta.Store
+	Cluster *cluster.Cluster
+	Tenancy *tenancy.Registry
+	Ledgers *ledgers.Client
+	Offload *offload.Service
+	// Peers and Caller connect this broker to the others. A lone broker needs neither.
+	Peers  *peer.Server
+	Caller *peer.Caller
+	// TailBytes bounds the tail cache, and PendingBytes the appends that await the bookies.
+	TailBytes, PendingBytes int64
+	Log                     zerolog.Logger
+	Metrics                 prometheus.Registerer
+}
+
+// Manager holds the partitions that this broker owns, and keeps them in line with their policies.
+type Manager struct {
+	store   meta.Store
+	cluster *cluster.Cluster
+	tenancy *tenancy.Registry
+	ledgers *ledgers.Client
+	offload *offload.Service
+	remote  *Remote
+	log     zerolog.Logger
+	metrics metrics
+
+	ctx        context.Context
+	cancel     context.CancelFunc
+	goroutines sync.WaitGroup
+
+	partitions      table
+	tails           tailCache
+	readers         *otter.Cache[ledgers.ID, *ledgers.Reader]
+	volumes         volumes
+	pendingBytes    atomic.Int64
+	maxPendingBytes int64
+	troubleLog      *rate.Limiter
+
+	mu     sync.Mutex // Orders changes to partitions. It is taken before any partition's lock.
+	topics map[cluster.TopicID]*topicSettings
+}
+
+// NewManager returns a manager with no partitions. The cluster hands them over through Hooks.
+func NewManager(options Options) *Manager {
+	m := &Manager{
+		store: options.Store, cluster: options.Cluster, tenancy: options.Tenancy,
+		ledgers: options.Ledgers, offload: options.Offload, log: options.Log,
+		tails:           tailCache{budgetBytes: orDefault(options.TailBytes), due: make(chan struct{}, 1)},
+		readers:         otter.Must(&otter.Options[ledgers.ID, *ledgers.Reader]{MaximumSize: maxReaders}),
+		maxPendingBytes: orDefault(options.PendingBytes),
+		troubleLog:      rate.NewLimiter(rate.Every(troubleLogEvery), troubleLogBurst),
+		topics:          make(map[cluster.TopicID]*topicSettings),
+	}
+	m.ctx, m.cancel = context.WithCancel(context.Background())
+	m.metrics = newMetrics(options.Metrics, m)
+	m.remote = &Remote{store: m.store, cluster: m.cluster, caller: options.Caller, local: m}
+	if options.Peers != nil {
+		m.serve(options.Peers)
+	}
+	m.goroutines.Go(func() { m.tails.run(m.ctx) })
+	m.goroutines.Go(func() { m.runChores("chain", chainWorkers, chainChore, (*Partition).tendChain) })
+	m.goroutines.Go(func() { m.runChores("archive", archiveWorkers, archiveChore, (*Partition).tendArchive) })
+	m.goroutines.Go(func() { m.every(patrolEvery, m.patrol) })
+	m.goroutines.Go(func() { m.every(volumesEvery, m.weighNamespaces) })
+	return m
+}
+
+func orDefault(bytes int64) int64 {
+	if bytes <= 0 {
+		return defaultMemoryBytes
+	}
+	return max(bytes, tailSweeps)
+}
+
+// Hooks returns what the cluster is to call as partitions come and go.
+func (m *Manager) Hooks() cluster.Hooks {
+	return cluster.Hooks{Owned: m.owned, Released: m.released, TopicChanged: m.topicChanged}
+}
+
+// Remote reaches the partitions of every broker.
+func (m *Manager) Remote() *Remote { return m.remote }
+
+// Lookup finds a partition that this broker owns, which may still be loading. It never blocks.
+func (m *Manager) Lookup(id cluster.PartitionID) (*Partition, error) {
+	p := m.partitions.get(id)
+	if p == nil || p.doomed || p.ctx.Err() != nil || !m.store.Available() && !p.isLoaded() {
+		return nil, ErrNotOwner
+	}
+	return p, nil
+}
+
+// Close stops every partition. Open ledgers are left to the next owner, as after a crash.
+func (m *Manager) Close() {
+	m.mu.Lock()
+	m.cancel()
+	m.mu.Unlock()
+	for _, p := range m.partitions.where(nil) {
+		p.stop()
+	}
+	m.goroutines.Wait()
+	m.readers.StopAllGoroutines()
+}
+
+func (m *Manager) owned(id cluster.PartitionID, ownership cluster.Ownership) {
+	m.released(id)
+	topic, known := m.cluster.TopicByID(id.Topic)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !known || m.ctx.Err() != nil {
+		return
+	}
+	settings := m.topics[id.Topic]
+	if settings == nil {
+		settings = &topicSettings{tenancy: m.tenancy}
+		settings.topic.Store(topic)
+		m.topics[id.Topic] = settings
+	}
+	settings.owned++
+	m.partitions.put(m.newPartition(id, ownership, settings))
+	m.metrics.owned.Inc()
+}
+
+func (m *Manager) released(id cluster.PartitionID) {
+	m.mu.Lock()
+	p := m.partitions.get(id)
+	if p != nil {
+		// From here on it starts no goroutine that Close would not know of.
+		p.mu.Lock()
+		p.cancel()
+		p.mu.Unlock()
+		m.partitions.remove(id)
+		m.metrics.owned.Dec()
+		if p.topic.owned--; p.topic.owned == 0 {
+			delete(m.topics, id.Topic)
+		}
+	}
+	m.mu.Unlock()
+	if p != nil {
+		p.stop()
+	}
+}
+
+func (m *Manager) topicChanged(topic *cluster.Topic) {
+	m.mu.Lock()
+	settings := m.topics[topic.ID]
+	if settings != nil {
+		settings.topic.Store(topic)
+	}
+	m.mu.Unlock()
+	if settings == nil || !topic.Deleted {
+		return
+	}
+	for index := range topic.Partitions {
+		if p := m.partitions.get(cluster.PartitionID{Topic: topic.ID, Index: index}); p != nil && !p.doomed {
+			p.reload(cluster.ErrUnknownTopic)
+		}
+	}
+}
+
+// replace gives a stopped partition a successor, unless it has one or has been released.
+func (m *Manager) replace(old *Partition) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.ctx.Err() != nil || m.partitions.get(old.id) != old {
+		return false
+	}
+	m.partitions.put(m.newPartition(old.id, old.ownership, old.topic))
+	return true
+}
+
+// troubled starts a warning about a partition, unless too many have just been logged.
+func (m *Manager) troubled(p *Partition) *zerolog.Event {
+	if !m.troubleLog.Allow() {
+		return nil
+	}
+	return p.log(zerolog.WarnLevel)
+}

@@ -1,0 +1,145 @@
+package partition
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+)
+
+const (
+	// rememberedBatches is how many batches a Kafka producer may have in flight.
+	rememberedBatches = 5
+	// producerExpiry is Kafka's default for producer.id.expiration.ms.
+	producerExpiry = 24 * time.Hour
+	// maxProducers bounds a partition's memory and its checkpoint. Past it the least
+	// recently active tenth is forgotten.
+	maxProducers = 50_000
+)
+
+// batchHeader is what the log's state needs to know of a batch.
+type batchHeader struct {
+	baseOffset    int64
+	records       int32 // Offsets taken, which is also sequence numbers taken.
+	leaderEpoch   int32
+	maxTimeMs     int64
+	bytes         int32
+	producerID    int64 // Negative if the producer is not idempotent.
+	producerEpoch int16
+	baseSequence  int32
+}
+
+func (h batchHeader) endOffset() int64 { return h.baseOffset + int64(h.records) }
+
+// sentBatch is one of a producer's last batches.
+type sentBatch struct {
+	baseSequence int32
+	records      int32
+	baseOffset   int64
+	maxTimeMs    int64
+}
+
+// nextSequence wraps from 2^31-1 to 0.
+func (b sentBatch) nextSequence() int32 {
+	return (b.baseSequence + b.records) & math.MaxInt32
+}
+
+// producer is an idempotent producer's recent past. Invariant: 1 <= count <= rememberedBatches.
+type producer struct {
+	epoch    int16
+	count    uint8
+	activeMs int64 // By the broker's clock: records' timestamps are the client's to choose.
+	batches  [rememberedBatches]sentBatch
+}
+
+// producers deduplicates and orders the batches of idempotent producers.
+type producers struct {
+	byID map[int64]*producer
+	// forgottenBelow is above the ID of every producer that was forgotten. A stranger with a
+	// higher ID has certainly never written here.
+	forgottenBelow int64
+}
+
+// check returns the first copy of a retried batch, nothing for a batch that may be appended,
+// or the reason for refusing it.
+func (ps *producers) check(h batchHeader) (*sentBatch, error) {
+	if h.producerID < 0 {
+		return nil, nil
+	}
+	expected := int32(0)
+	switch p := ps.byID[h.producerID]; {
+	case p == nil && h.producerID < ps.forgottenBelow:
+		return nil, nil
+	case p == nil:
+		// Its earlier batch is still to be retried. Taking this one would lock that one out.
+	case h.producerEpoch < p.epoch:
+		return nil, fmt.Errorf("%w: producer %d sent epoch %d, and has used %d",
+			ErrStaleProducerEpoch, h.producerID, h.producerEpoch, p.epoch)
+	case h.producerEpoch == p.epoch:
+		for i := range p.count {
+			if sent := &p.batches[i]; sent.baseSequence == h.baseSequence && sent.records == h.records {
+				return sent, nil
+			}
+		}
+		expected = p.batches[p.count-1].nextSequence()
+	}
+	if h.baseSequence != expected {
+		return nil, fmt.Errorf("%w: producer %d sent %d, and %d is next",
+			ErrOutOfOrderSequence, h.producerID, h.baseSequence, expected)
+	}
+	return nil, nil
+}
+
+// record remembers a batch that was appended.
+func (ps *producers) record(h batchHeader, nowMs int64) {
+	if h.producerID < 0 {
+		return
+	}
+	p := ps.byID[h.producerID]
+	if p == nil {
+		p = ps.add(h.producerID)
+	}
+	if p.epoch != h.producerEpoch {
+		p.epoch, p.count = h.producerEpoch, 0
+	}
+	if p.count == rememberedBatches {
+		copy(p.batches[:], p.batches[1:])
+		p.count--
+	}
+	p.batches[p.count] = sentBatch{h.baseSequence, h.records, h.baseOffset, h.maxTimeMs}
+	p.count++
+	p.activeMs = nowMs
+}
+
+func (ps *producers) add(id int64) *producer {
+	if ps.byID == nil {
+		ps.byID = make(map[int64]*producer)
+	}
+	if len(ps.byID) >= maxProducers {
+		ids := slices.SortedFunc(maps.Keys(ps.byID), func(a, b int64) int {
+			return cmp.Or(cmp.Compare(ps.byID[a].activeMs, ps.byID[b].activeMs), cmp.Compare(a, b))
+		})
+		for _, oldest := range ids[:maxProducers/10] {
+			ps.forget(oldest)
+		}
+	}
+	p := &producer{}
+	ps.byID[id] = p
+	return p
+}
+
+// expire forgets the producers that have been silent for producerExpiry.
+func (ps *producers) expire(nowMs int64) {
+	for id, p := range ps.byID {
+		if nowMs-p.activeMs > producerExpiry.Milliseconds() {
+			ps.forget(id)
+		}
+	}
+}
+
+func (ps *producers) forget(id int64) {
+	delete(ps.byID, id)
+	ps.forgottenBelow = max(ps.forgottenBelow, min(id, math.MaxInt64-1)+1)
+}

@@ -1,0 +1,73 @@
+package partition
+
+import (
+	"sync/atomic"
+
+	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/tenancy"
+)
+
+// internalLedgerBytes is small, so that a coordinator's trimmed log soon leaves the disks.
+const internalLedgerBytes = 16 << 20
+
+// Settings is a topic with its settings resolved. It never changes.
+type Settings struct {
+	Topic     *cluster.Topic
+	Namespace *tenancy.Namespace
+	tenancy.TopicSettings
+
+	tenancyVersion uint64
+}
+
+// topicSettings keeps one topic's Settings current, for all its partitions.
+type topicSettings struct {
+	tenancy *tenancy.Registry
+	topic   atomic.Pointer[cluster.Topic]
+	cached  atomic.Pointer[Settings]
+	owned   int // Partitions on this broker. Guarded by Manager.mu.
+}
+
+func (t *topicSettings) current() *Settings {
+	topic, version := t.topic.Load(), t.tenancy.Version()
+	if s := t.cached.Load(); s != nil && s.Topic == topic && s.tenancyVersion == version {
+		return s
+	}
+	s := &Settings{Topic: topic, tenancyVersion: version}
+	var known bool
+	if s.Namespace, known = t.tenancy.Namespace(topic.Namespace); known {
+		s.TopicSettings = s.Namespace.TopicSettings(topic.Configs)
+	} else {
+		// The topic reached this broker before its namespace did. Keep everything until then.
+		s.Namespace = &tenancy.Namespace{ID: topic.Namespace, Policy: tenancy.Policy{OffloadDeletionLag: never}}
+		s.LedgerMaxBytes, s.LedgerMaxAge = never, never
+	}
+	if topic.Internal {
+		s.Delete, s.LedgerMaxBytes = false, internalLedgerBytes
+	}
+	t.cached.Store(s)
+	return s
+}
+
+func (s *Settings) offloadStore() string {
+	if s.Topic.Internal {
+		return ""
+	}
+	return s.Namespace.Policy.OffloadStore
+}
+
+func (s *Settings) rules(offloadThroughMs int64) rules {
+	policy := &s.Namespace.Policy
+	r := rules{
+		ledgerMaxAge:     s.LedgerMaxAge,
+		retentionTime:    never,
+		retentionBytes:   never,
+		offloads:         s.offloadStore() != "",
+		offloadAfterAge:  policy.OffloadAfterAge,
+		offloadThroughMs: offloadThroughMs,
+		deletionLag:      policy.OffloadDeletionLag,
+	}
+	if s.Delete {
+		r.retentionTime, r.retentionBytes = s.RetentionTime, s.RetentionBytes
+	}
+	return r
+}

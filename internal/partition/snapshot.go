@@ -1,0 +1,101 @@
+package partition
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// Kinds of ledger entries. They are stored, so their values are fixed.
+const (
+	kindBatch    uint8 = 1 // A Kafka record batch.
+	kindSnapshot uint8 = 2 // The logState after all earlier entries.
+)
+
+// A snapshot is a logState. Checkpoints hold the same bytes.
+//
+//	version (one byte: 1), then signed varints:
+//	next offset, open bytes, open greatest timestamp
+//	count of epochs;    each: epoch, first offset
+//	forgotten below
+//	count of producers; each, by rising ID: ID, epoch, last active, count of batches;
+//	                    each, oldest first: base sequence, records, base offset, greatest timestamp
+const snapshotVersion = 1
+
+var errSnapshotMalformed = errors.New("partition snapshot is malformed")
+
+func (s *logState) encode() []byte {
+	out := []byte{snapshotVersion}
+	put := func(values ...int64) {
+		for _, v := range values {
+			out = binary.AppendVarint(out, v)
+		}
+	}
+	put(s.next, s.openBytes, s.openMaxTimeMs, int64(len(s.epochs)))
+	for _, e := range s.epochs {
+		put(int64(e.epoch), e.offset)
+	}
+	put(s.producers.forgottenBelow, int64(len(s.producers.byID)))
+	for _, id := range slices.Sorted(maps.Keys(s.producers.byID)) {
+		p := s.producers.byID[id]
+		put(id, int64(p.epoch), p.activeMs, int64(p.count))
+		for _, b := range p.batches[:p.count] {
+			put(int64(b.baseSequence), int64(b.records), b.baseOffset, b.maxTimeMs)
+		}
+	}
+	return out
+}
+
+func decodeSnapshot(data []byte) (logState, error) {
+	if len(data) == 0 {
+		return logState{}, errSnapshotMalformed
+	}
+	if data[0] != snapshotVersion {
+		return logState{}, fmt.Errorf("partition snapshot has format version %d, and this release reads version %d",
+			data[0], snapshotVersion)
+	}
+	in := varints{rest: data[1:]}
+	s := logState{next: in.next(), openBytes: in.next(), openMaxTimeMs: in.next()}
+	for range in.count(0, int64(len(data))) {
+		s.epochs = append(s.epochs, epochStart{int32(in.next()), in.next()})
+	}
+	s.producers.forgottenBelow = in.next()
+	for range in.count(0, min(maxProducers, int64(len(data)))) {
+		p := s.producers.add(in.next())
+		p.epoch, p.activeMs, p.count = int16(in.next()), in.next(), uint8(in.count(1, rememberedBatches))
+		for i := range p.count {
+			p.batches[i] = sentBatch{int32(in.next()), int32(in.next()), in.next(), in.next()}
+		}
+	}
+	if in.malformed || len(in.rest) > 0 {
+		return logState{}, errSnapshotMalformed
+	}
+	return s, nil
+}
+
+// varints reads zeros once its input has proved malformed.
+type varints struct {
+	rest      []byte
+	malformed bool
+}
+
+func (v *varints) next() int64 {
+	value, n := binary.Varint(v.rest)
+	if n <= 0 {
+		v.malformed = true
+		return 0
+	}
+	v.rest = v.rest[n:]
+	return value
+}
+
+func (v *varints) count(least, most int64) int64 {
+	n := v.next()
+	if n < least || n > most {
+		v.malformed = true
+		return 0
+	}
+	return n
+}

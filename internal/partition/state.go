@@ -1,0 +1,99 @@
+package partition
+
+import (
+	"math"
+	"slices"
+	"sort"
+
+	"github.com/terrace/terrace/internal/recordbatch"
+)
+
+// noTime is below every timestamp, so no seek by time selects an entry that carries it.
+const noTime = math.MinInt64
+
+// epochStart is the first offset that a leader epoch wrote.
+type epochStart struct {
+	epoch  int32
+	offset int64
+}
+
+// logState is all that follows from the batches of a partition. It does no I/O, and is the
+// same whether the batches were appended here or replayed.
+type logState struct {
+	next      int64        // The offset that the next record takes.
+	epochs    []epochStart // Both fields rise. Epochs that wrote nothing are left out.
+	producers producers
+	// openBytes and openMaxTimeMs describe the batches of the open ledger.
+	openBytes     int64
+	openMaxTimeMs int64
+}
+
+func newLogState() logState { return logState{openMaxTimeMs: noTime} }
+
+func headerOf(batch recordbatch.Batch) batchHeader {
+	return batchHeader{
+		baseOffset:    batch.BaseOffset(),
+		records:       batch.LastOffsetDelta() + 1,
+		leaderEpoch:   batch.LeaderEpoch(),
+		maxTimeMs:     batch.MaxTimestamp(),
+		bytes:         int32(len(batch)),
+		producerID:    batch.ProducerID(),
+		producerEpoch: batch.ProducerEpoch(),
+		baseSequence:  batch.BaseSequence(),
+	}
+}
+
+// apply accounts for a batch that has its offsets.
+func (s *logState) apply(h batchHeader, nowMs int64) {
+	if n := len(s.epochs); n == 0 || s.epochs[n-1].epoch < h.leaderEpoch {
+		s.epochs = append(s.epochs, epochStart{h.leaderEpoch, h.baseOffset})
+	}
+	s.producers.record(h, nowMs)
+	s.next = h.endOffset()
+	s.openBytes += int64(h.bytes)
+	s.openMaxTimeMs = max(s.openMaxTimeMs, h.maxTimeMs)
+}
+
+// emptyOpen starts the account of the next ledger.
+func (s *logState) emptyOpen() { s.openBytes, s.openMaxTimeMs = 0, noTime }
+
+// prune drops what no request can need any more.
+func (s *logState) prune(startOffset, nowMs int64) {
+	s.producers.expire(nowMs)
+	if first := s.epochIndex(startOffset); first > 0 {
+		s.epochs = slices.Delete(s.epochs, 0, first)
+	}
+}
+
+// epochIndex finds the epoch that wrote an offset, or -1.
+func (s *logState) epochIndex(offset int64) int {
+	return sort.Search(len(s.epochs), func(i int) bool { return s.epochs[i].offset > offset }) - 1
+}
+
+// epochAt is the epoch that wrote an offset, or that will: current, from end on.
+func (s *logState) epochAt(offset, end int64, current int32) int32 {
+	if i := s.epochIndex(offset); i >= 0 && offset < end {
+		return s.epochs[i].epoch
+	}
+	return current
+}
+
+// epochEnd answers OffsetForLeaderEpoch: the greatest epoch up to the one asked for, and where
+// the next begins. No record that a client saw is ever cut off, so an answer below a client's
+// position would be wrong.
+func (s *logState) epochEnd(asked int32, end int64, current int32) (int32, int64) {
+	switch {
+	case asked < 0 || asked > current:
+		return -1, -1
+	case asked == current:
+		return current, end
+	}
+	after := sort.Search(len(s.epochs), func(i int) bool { return s.epochs[i].epoch > asked })
+	if after < len(s.epochs) {
+		end = min(end, s.epochs[after].offset)
+	}
+	if after == 0 {
+		return asked, end
+	}
+	return s.epochs[after-1].epoch, end
+}
