@@ -1,0 +1,266 @@
+package ledgers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/terrace/terrace/bookie"
+)
+
+// copyBytes is how much recovery and repair read and write at a time.
+const copyBytes = 1 << 20
+
+// Recover takes a ledger from its writer and closes it, or finds it closed. The result holds every
+// entry that was or ever will be confirmed, and perhaps some after those. Recoveries may race, and
+// all return the same end. It waits, until the context ends, for as many bookies as it needs and
+// for no others.
+func (c *Client) Recover(ctx context.Context, id ID) (*Reader, error) {
+	began := time.Now()
+	l, err := c.load(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	// From here on the writer can neither change the ensemble nor close.
+	l, err = c.update(ctx, l, func(l *ledger) bool {
+		if l.State != stateOpen {
+			return false
+		}
+		l.State = stateRecovering
+		return true
+	})
+	if err == nil {
+		err = c.knowBookies(ctx, l)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if l.State == stateClosed {
+		return newReader(c, l), nil
+	}
+
+	r := &recovery{client: c, stored: l, local: l.clone(), source: l.lastFragment()}
+	if l, err = r.run(ctx); err != nil {
+		if errors.Is(err, ErrNotFound) {
+			err = errors.Join(err, c.markAgain(ctx, id, r.local.holders()))
+		}
+		return nil, err
+	}
+	c.metrics.recoverySeconds.Observe(time.Since(began).Seconds())
+	return newReader(c, l), c.knowBookies(ctx, l)
+}
+
+// recovery is one attempt to close a ledger.
+type recovery struct {
+	client *Client
+	stored *ledger
+	// local has this recovery's ensemble changes. They reach the store only with the close: a rival
+	// that read from a spare would be told that confirmed entries never existed.
+	local *ledger
+	// source is the writer's last fragment, which alone is fenced and read.
+	source fragment
+}
+
+func (r *recovery) run(ctx context.Context) (*ledger, error) {
+	confirmed, err := r.fence(ctx)
+	if err != nil {
+		return nil, err
+	}
+	next := recoveryStart(r.source, confirmed)
+	for {
+		entries, from, err := r.read(ctx, next)
+		if err != nil {
+			return nil, err
+		}
+		if len(entries) == 0 {
+			break
+		}
+		if err := r.writeBack(ctx, entries, from); err != nil {
+			return nil, err
+		}
+		next += bookie.EntryID(len(entries))
+	}
+	return r.client.update(ctx, r.stored, func(l *ledger) bool {
+		if l.State == stateClosed {
+			return false // A rival was first, and its end stands.
+		}
+		holders := union(l.holders(), r.local.holders())
+		l.Fragments = r.local.clone().Fragments
+		l.setHolders(holders)
+		l.close(next - 1)
+		return true
+	})
+}
+
+// askSource starts a call to each bookie of the writer's last ensemble.
+func askSource[T any](r *recovery, calls *fanOut[T], do func(context.Context, *member) (T, error)) veto {
+	list := r.client.bookies.load()
+	for slot, id := range r.source.Ensemble {
+		if list.condition(id) != forgotten {
+			calls.insist(slot, func(ctx context.Context) (T, error) { return do(ctx, list.byID[id]) })
+		}
+	}
+	return newVeto(r.source.Ensemble, r.stored.AckQuorum, func(id bookie.ID) bool { return list.condition(id) == forgotten })
+}
+
+// fence returns, once the writer can confirm no more, the last entry known to be confirmed.
+func (r *recovery) fence(ctx context.Context) (bookie.EntryID, error) {
+	calls := newFanOut[bookie.EntryID](ctx, r.client)
+	defer calls.stop()
+	veto := askSource(r, calls, func(ctx context.Context, m *member) (bookie.EntryID, error) {
+		return call(ctx, m, requestTimeout, func(ctx context.Context, s bookie.Service) (bookie.EntryID, error) {
+			return s.Fence(ctx, r.stored.id)
+		})
+	})
+	confirmed := bookie.NoEntry
+	for !veto.settled() {
+		a, ok := calls.next(nil)
+		if !ok {
+			return 0, calls.failure(fmt.Sprintf("fencing ledger %d", r.stored.id))
+		}
+		if a.err == nil {
+			veto.onAnswer(a.index)
+			confirmed = max(confirmed, a.value)
+		}
+	}
+	return confirmed, nil
+}
+
+// read returns a run of entries and the bookie that has them, or none if the ledger ends before.
+func (r *recovery) read(ctx context.Context, from bookie.EntryID) ([]bookie.Entry, bookie.ID, error) {
+	calls := newFanOut[bookie.ReadResult](ctx, r.client)
+	defer calls.stop()
+	// The read fences too. Otherwise a bookie that the fence has not reached could deny the entry,
+	// and then accept it and complete the writer's quorum.
+	request := bookie.ReadRequest{Ledger: r.stored.id, From: from, To: math.MaxInt64, MaxBytes: copyBytes, Fence: true}
+	veto := askSource(r, calls, func(ctx context.Context, m *member) (bookie.ReadResult, error) {
+		return m.read(ctx, request)
+	})
+	for !veto.settled() {
+		switch a, ok := calls.next(nil); {
+		case !ok:
+			return nil, vacant, calls.failure(fmt.Sprintf("recovering entry %d of ledger %d", from, r.stored.id))
+		case a.err != nil:
+		case len(a.value.Entries) > 0:
+			return a.value.Entries, r.source.Ensemble[a.index], nil
+		default:
+			veto.onAnswer(a.index)
+		}
+	}
+	if !veto.proven() {
+		r.client.log.Error().Uint64("ledger", uint64(r.stored.id)).Int64("entry", int64(from)).
+			Msg("closing a ledger without its forgotten bookies: entries from this one on may be lost")
+	}
+	return nil, vacant, nil
+}
+
+// writeBack returns once an ack quorum has the entries, which one bookie is known to have.
+func (r *recovery) writeBack(ctx context.Context, entries []bookie.Entry, holder bookie.ID) error {
+	calls := newFanOut[bookie.ID](ctx, r.client)
+	defer calls.stop()
+	asked, have := []bookie.ID{holder}, []bookie.ID{holder}
+	review := time.NewTicker(maxBackoff)
+	defer review.Stop()
+	for {
+		ensemble, list := r.local.lastFragment().Ensemble, r.client.bookies.load()
+		copies, hopes := 0, 0
+		for _, id := range ensemble {
+			if slices.Contains(have, id) {
+				copies++
+			} else if condition := list.condition(id); condition == healthy || condition == unknown {
+				hopes++
+			}
+			if list.condition(id) != forgotten && !slices.Contains(asked, id) {
+				asked = append(asked, id)
+				calls.insist(len(asked), func(ctx context.Context) (bookie.ID, error) {
+					return id, list.byID[id].copy(ctx, r.stored.Account, entries)
+				})
+			}
+		}
+		if copies >= r.stored.AckQuorum {
+			return nil
+		}
+		if copies+hopes < r.stored.AckQuorum {
+			if replaced, err := r.replaceOne(ctx, entries[0].ID, have); err != nil {
+				return err
+			} else if replaced {
+				continue
+			}
+		}
+		if a, ok := calls.next(review.C); ok && a.err == nil {
+			have = append(have, a.value)
+		} else if calls.ctx.Err() != nil {
+			return calls.failure(fmt.Sprintf("writing back entry %d of ledger %d", entries[0].ID, r.stored.id))
+		}
+	}
+}
+
+// replaceOne gives a spare the slot of the least fit bookie that lacks the entries from first on.
+func (r *recovery) replaceOne(ctx context.Context, first bookie.EntryID, have []bookie.ID) (bool, error) {
+	ensemble, list := r.local.lastFragment().Ensemble, r.client.bookies.load()
+	slot, worst := -1, healthy
+	for i, id := range ensemble {
+		if condition := list.condition(id); condition > worst && !slices.Contains(have, id) {
+			slot, worst = i, condition
+		}
+	}
+	if slot < 0 {
+		return false, nil
+	}
+	spare, found := pickSpare(list.candidates(), r.local.Pools, ensemble, slot)
+	if !found {
+		return false, nil
+	}
+	stored, err := r.client.addHolders(ctx, r.stored, []bookie.ID{spare})
+	if err != nil {
+		return false, err
+	}
+	r.stored = stored
+	r.local.replace(first, slot, spare)
+	return true, nil
+}
+
+// copy makes one attempt to store entries on the bookie, past any fence.
+func (m *member) copy(ctx context.Context, account bookie.Account, entries []bookie.Entry) error {
+	_, err := call(ctx, m, requestTimeout, func(ctx context.Context, s bookie.Service) (struct{}, error) {
+		batch := &copyBatch{member: m, done: make(chan struct{})}
+		batch.remaining.Store(int64(len(entries)))
+		m.sent.Add(int64(len(entries)))
+		for _, entry := range entries {
+			s.Add(bookie.AddRequest{Entry: entry, Account: account, Class: bookie.ClassRepair}, batch)
+		}
+		select {
+		case <-ctx.Done():
+			return struct{}{}, ctx.Err()
+		case <-batch.done:
+		}
+		if err := batch.err.Load(); err != nil {
+			return struct{}{}, *err
+		}
+		return struct{}{}, nil
+	})
+	return err
+}
+
+// copyBatch waits for the answers to a run of entries.
+type copyBatch struct {
+	member    *member
+	remaining atomic.Int64
+	err       atomic.Pointer[error]
+	done      chan struct{}
+}
+
+// Added implements bookie.AddObserver.
+func (b *copyBatch) Added(_ bookie.EntryID, err error) {
+	b.member.answered(err != nil && !errors.Is(err, bookie.ErrFenced))
+	if err != nil {
+		b.err.CompareAndSwap(nil, new(err))
+	}
+	if b.remaining.Add(-1) == 0 {
+		close(b.done)
+	}
+}
