@@ -50,15 +50,25 @@ func (st *store) use(ctx context.Context, operation func(objectstore.Driver) err
 	return nil
 }
 
+// connect does not hold the lock while it opens the driver, which may wait for credentials.
 func (st *store) connect(ctx context.Context) (objectstore.Driver, error) {
+	st.mu.Lock()
+	driver := st.driver
+	st.mu.Unlock()
+	if driver != nil {
+		return driver, nil
+	}
+	driver, err := st.open(ctx, st.config)
+	if err != nil {
+		return nil, err
+	}
+
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if st.driver == nil {
-		driver, err := st.open(ctx, st.config)
-		if err != nil {
-			return nil, err
-		}
 		st.driver = driver
+	} else {
+		driver.Close()
 	}
 	return st.driver, nil
 }

@@ -1,0 +1,185 @@
+package archive
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/offload/internal/format"
+)
+
+// maxBlockReads bounds the ranged reads, of about 1 MiB each, that one iteration has under way.
+const maxBlockReads = 8
+
+// errStopped unwinds an iteration whose consumer has had enough.
+var errStopped = errors.New("stopped")
+
+// Filter selects records. Each From is included and each To is not. The zero value of a field
+// is no bound. Times select record by record, since they need not rise with offsets.
+type Filter struct {
+	FromOffset, ToOffset int64
+	FromTime, ToTime     time.Time
+}
+
+func (f Filter) admitsTime(t time.Time) bool {
+	return (f.FromTime.IsZero() || !t.Before(f.FromTime)) && (f.ToTime.IsZero() || t.Before(f.ToTime))
+}
+
+// fromMs is at or below every timestamp that the filter admits.
+func (f Filter) fromMs() int64 {
+	if f.FromTime.IsZero() {
+		return math.MinInt64
+	}
+	return f.FromTime.UnixMilli()
+}
+
+// Records yields the records of a partition that List returned, in the order of their offsets and
+// each once. It leaves out aborted transactions and markers, as a read_committed consumer does.
+// It downloads only the blocks that the filter can match, and ends after an error.
+func (r *Reader) Records(ctx context.Context, partition Partition, filter Filter) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		for _, s := range resolve(partition.Segments) {
+			s.from = max(s.from, filter.FromOffset)
+			if filter.ToOffset != 0 {
+				s.to = min(s.to, filter.ToOffset)
+			}
+			if err := r.readSpan(ctx, s, filter, yield); err != nil {
+				if !errors.Is(err, errStopped) {
+					yield(Record{}, err)
+				}
+				return
+			}
+		}
+	}
+}
+
+func (r *Reader) readSpan(ctx context.Context, s span, filter Filter, yield func(Record, error) bool) error {
+	if s.from >= s.to || (s.segment.Err == nil && s.segment.manifest.MaxTimestamp < filter.fromMs()) {
+		return nil
+	}
+	index, err := r.readIndex(ctx, s.segment)
+	if err != nil {
+		return err
+	}
+	var blocks []format.Block
+	for offset := s.from; offset < s.to; offset = blocks[len(blocks)-1].LastOffset + 1 {
+		i := index.Seek(offset, filter.fromMs())
+		if i == len(index.Blocks) || (i > 0 && index.Blocks[i-1].LastOffset+1 >= s.to) {
+			break
+		}
+		blocks = append(blocks, index.Blocks[i])
+	}
+
+	aborted := abortedByProducer(index.Aborted)
+	key := s.segment.Stem + format.LogExt
+	return r.eachBatch(ctx, key, blocks, func(batch recordbatch.Batch) error {
+		if batch.LastOffset() < s.from || batch.BaseOffset() >= s.to || batch.IsControl() || aborted.covers(batch) {
+			return nil
+		}
+		for stored, err := range batch.Records() {
+			if err != nil {
+				return objectError(key, fmt.Errorf("%w: the batch at offset %d: %w", ErrDamaged, batch.BaseOffset(), err))
+			}
+			record := publicRecord(stored)
+			if record.Offset >= s.from && record.Offset < s.to && filter.admitsTime(record.Time) && !yield(record, nil) {
+				return errStopped
+			}
+		}
+		return nil
+	})
+}
+
+func publicRecord(stored recordbatch.Record) Record {
+	record := Record{Offset: stored.Offset, Time: timeOf(stored.Timestamp), Key: stored.Key, Value: stored.Value}
+	for _, header := range stored.Headers {
+		record.Headers = append(record.Headers, Header(header))
+	}
+	return record
+}
+
+type abortedTxns map[int64][]format.AbortedTxn
+
+func abortedByProducer(txns []format.AbortedTxn) abortedTxns {
+	byProducer := abortedTxns{}
+	for _, txn := range txns {
+		byProducer[txn.ProducerID] = append(byProducer[txn.ProducerID], txn)
+	}
+	return byProducer
+}
+
+func (a abortedTxns) covers(batch recordbatch.Batch) bool {
+	return batch.IsTransactional() && slices.ContainsFunc(a[batch.ProducerID()], func(txn format.AbortedTxn) bool {
+		return txn.FirstOffset <= batch.LastOffset() && batch.BaseOffset() <= txn.LastOffset
+	})
+}
+
+func (r *Reader) readIndex(ctx context.Context, segment *Segment) (*format.Index, error) {
+	if segment.Err != nil {
+		return nil, segment.Err
+	}
+	key := segment.Stem + format.IndexExt
+	data, err := r.get(ctx, key, 0, format.MaxIndexBytes)
+	if err != nil {
+		return nil, err
+	}
+	if format.DigestOf(data) != segment.manifest.Index {
+		return nil, objectError(key, fmt.Errorf("%w: its size or SHA-256 is not the manifest's", ErrDamaged))
+	}
+	index, err := format.DecodeIndex(data, segment.manifest.UploadID)
+	if err != nil {
+		return nil, objectError(key, err)
+	}
+	return index, nil
+}
+
+// eachBatch visits the batches of some blocks in order, while it downloads the blocks that follow.
+func (r *Reader) eachBatch(ctx context.Context, key string, blocks []format.Block, visit func(recordbatch.Batch) error) error {
+	type download struct {
+		batches []recordbatch.Batch
+		err     error
+	}
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	var queue []chan download
+	for len(blocks) > 0 || len(queue) > 0 {
+		for ; len(blocks) > 0 && len(queue) < maxBlockReads; blocks = blocks[1:] {
+			block, result := blocks[0], make(chan download, 1)
+			queue = append(queue, result)
+			running.Go(func() {
+				batches, err := r.readBlock(ctx, key, block)
+				result <- download{batches, err}
+			})
+		}
+		got := <-queue[0]
+		if queue = queue[1:]; got.err != nil {
+			return got.err
+		}
+		for _, batch := range got.batches {
+			if err := visit(batch); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (r *Reader) readBlock(ctx context.Context, key string, block format.Block) ([]recordbatch.Batch, error) {
+	data, err := r.get(ctx, key, int64(block.Position), int64(block.Length))
+	if err != nil {
+		return nil, err
+	}
+	batches, err := block.Split(data)
+	if err != nil {
+		return nil, objectError(key, err)
+	}
+	return batches, nil
+}
