@@ -1,0 +1,90 @@
+package kafkaproto
+
+import (
+	"context"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// apiTable is every API that the server has. It both advertises and checks versions.
+func apiTable() []*api {
+	return []*api{
+		// librdkafka stops compressing unless Produce is advertised from version 0.
+		onConn(kmsg.Produce, 3, 13, (*conn).produce).advertisedFrom(0),
+		onConn(kmsg.Fetch, 4, 18, (*conn).fetch),
+		handled(1, 11, serveListOffsets, refuseListOffsets),
+		handled(0, 13, serveMetadata, refuseMetadata),
+		onConn(kmsg.ApiVersions, 0, 5, (*conn).apiVersions),
+		handled(0, 7, serveCreateTopics, refuseCreateTopics).limitedTo(maxAdminElements),
+		handled(0, 6, serveDeleteTopics, refuseDeleteTopics).limitedTo(maxAdminElements),
+		handled(0, 5, serveInitProducerID, refuseInitProducerID),
+		handled(0, 4, serveOffsetForLeaderEpoch, refuseOffsetForLeaderEpoch),
+		handled(0, 4, serveDescribeConfigs, refuseDescribeConfigs).limitedTo(maxAdminElements),
+		handled(0, 3, serveCreatePartitions, refuseCreatePartitions).limitedTo(maxAdminElements),
+		handled(0, 2, serveDescribeCluster, refuseDescribeCluster),
+	}
+}
+
+// An api is one row of the table.
+type api struct {
+	key                    kmsg.Key
+	minVersion, maxVersion int16
+	minAdvertised          int16
+	layout                 layout
+	maxElements            int
+	// serve answers a request. An error closes the connection.
+	serve    func(*conn, *request) error
+	duration prometheus.Observer
+}
+
+// onConn makes a row whose handler writes its own reply.
+func onConn(key kmsg.Key, minVersion, maxVersion int16, serve func(*conn, *request) error) *api {
+	return &api{
+		key: key, minVersion: minVersion, maxVersion: maxVersion, minAdvertised: minVersion,
+		layout: layouts[key], maxElements: maxElements, serve: serve,
+	}
+}
+
+// handled makes a row from an ordinary handler.
+//
+// serve runs once every earlier request of the connection has been answered, and may
+// wait: its context ends when the server closes. refuse answers a client that has no
+// namespace, with Kafka's authorization error and the reason. Neither needs to set
+// the reply's version.
+func handled[Request kmsg.Request, Response kmsg.Response](
+	minVersion, maxVersion int16,
+	serve func(ctx context.Context, s *scope, req Request) Response,
+	refuse func(req Request, reason string) Response,
+) *api {
+	var none Request
+	return onConn(kmsg.Key(none.Key()), minVersion, maxVersion, func(c *conn, r *request) error {
+		body := r.body.(Request)
+		if r.scope == nil {
+			return c.reply(r, refuse(body, r.refusal))
+		}
+		return c.reply(r, serve(c.ctx, r.scope, body))
+	})
+}
+
+func (a *api) advertisedFrom(version int16) *api { a.minAdvertised = version; return a }
+func (a *api) limitedTo(elements int) *api       { a.maxElements = elements; return a }
+
+func (a *api) serves(version int16) bool { return a.minVersion <= version && version <= a.maxVersion }
+
+func (a *api) maxFrameBytes() int {
+	if a.key == kmsg.Produce {
+		return maxProduceFrameBytes
+	}
+	return maxOtherFrameBytes
+}
+
+// elementLimit bounds the elements in a frame of the given size. Memory for a Produce
+// frame is set aside by its size alone, so it may not be much denser than batches are.
+func (a *api) elementLimit(frameBytes int) int {
+	const freeElements, bytesPerElement = 1024, 32
+	if a.key == kmsg.Produce {
+		return min(a.maxElements, freeElements+frameBytes/bytesPerElement)
+	}
+	return min(a.maxElements, frameBytes)
+}

@@ -1,0 +1,91 @@
+package kafkaproto
+
+import (
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/terrace/terrace/tenancy"
+)
+
+// refusalLifetime is how long a refusal stands before it is checked against the
+// metadata store again.
+const refusalLifetime = time.Second
+
+// A binding ties a connection to the namespace of its first accepted request.
+type binding struct {
+	// namespace is nil until then. Its ID never changes.
+	namespace *tenancy.Namespace
+
+	// The verdict on the latest client ID, which holds for one version of tenancy.
+	clientID  string
+	version   uint64
+	scope     *scope
+	refusal   string
+	refusedAt time.Time
+}
+
+// intern spares an allocation for the usual case of an unchanging client ID.
+func (b *binding) intern(clientID []byte) string {
+	if string(clientID) == b.clientID {
+		return b.clientID
+	}
+	return string(clientID)
+}
+
+// bind gives a request its scope or its refusal.
+func (c *conn) bind(r *request) error {
+	b := &c.binding
+	current := r.clientID == b.clientID && b.version == c.server.opts.Tenancy.Version() &&
+		(b.scope != nil || time.Since(b.refusedAt) < refusalLifetime)
+	if !current {
+		if err := c.rebind(r.clientID); err != nil {
+			return err
+		}
+	}
+	if r.scope, r.refusal = b.scope, b.refusal; r.scope == nil {
+		c.server.metrics.refused.Inc()
+	} else {
+		r.scope.refreshed = false
+	}
+	return nil
+}
+
+func (c *conn) rebind(clientID string) error {
+	b := &c.binding
+	namespace, version, err := c.route(clientID)
+	if err == nil && b.namespace != nil && namespace.ID != b.namespace.ID {
+		if b.scope != nil && clientID == b.clientID {
+			// The rules have changed, and the client's other connections will follow them.
+			return errRerouted
+		}
+		err = fmt.Errorf("this connection belongs to namespace %s, and client ID %q does not: open another connection",
+			b.namespace, clientID)
+		c.server.clientLog.Warn().Err(err).Str("listener", c.listener).Msg("refused a request")
+	}
+	b.clientID, b.version = clientID, version
+	if err != nil {
+		b.scope, b.refusal, b.refusedAt = nil, err.Error(), time.Now()
+		return nil
+	}
+	host, _, _ := net.SplitHostPort(c.socket.RemoteAddr().String())
+	b.namespace, b.refusal = namespace, ""
+	b.scope = &scope{server: c.server, namespace: namespace, listener: c.listener, clientID: clientID, clientHost: "/" + host}
+	return nil
+}
+
+// route finds a client's namespace, and a version of tenancy that is no newer than the
+// answer. It catches up before it refuses, since another node may just have made it.
+func (c *conn) route(clientID string) (*tenancy.Namespace, uint64, error) {
+	registry := c.server.opts.Tenancy
+	version := registry.Version()
+	decision := registry.Explain(c.listener, clientID)
+	if decision.Refusal != nil {
+		c.server.freshTenancy.refresh(c.ctx)
+		version = registry.Version()
+	} else if c.binding.scope != nil && clientID == c.binding.clientID {
+		return decision.Namespace, version, nil // Only a second look, and no new sighting.
+	}
+	namespace, err := registry.Route(c.listener, clientID)
+	return namespace, version, err
+}

@@ -1,0 +1,192 @@
+package kafkaproto
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// keptBufferBytes is the largest encoding buffer that a connection keeps for reuse.
+const keptBufferBytes = 16 << 10
+
+// A hangup is a reason for which the server ends a connection. It is a metric's label.
+type hangup string
+
+func (h hangup) Error() string { return string(h) }
+
+const (
+	errClosing     hangup = "server closing"
+	errIdle        hangup = "idle"
+	errStalled     hangup = "stalled"
+	errBadRequest  hangup = "bad request"
+	errRerouted    hangup = "routed to another namespace"
+	errUnackedLoss hangup = "error with acks=0"
+	errPanic       hangup = "internal error"
+)
+
+// A conn is one client's connection. One goroutine reads requests and runs their
+// handlers. It also writes their replies, except those to Produce, which the
+// pipeline writes. The two never write at once: the reader waits for an empty pipeline.
+type conn struct {
+	server   *Server
+	listener string
+	socket   net.Conn
+
+	ctx    context.Context // Ends when the server closes, or on abort.
+	cancel context.CancelFunc
+	// aborted is closed with the socket, after which nothing is worth waiting for.
+	aborted   chan struct{}
+	abortOnce sync.Once
+	helpers   sync.WaitGroup
+
+	allowanceUsed atomic.Int64
+
+	// The reader's own.
+	in           *bufio.Reader
+	readDeadline time.Time
+	binding      binding
+	pipeline     *pipeline // Nil until the first Produce.
+	fetcher      *fetcher  // Nil until the first Fetch.
+
+	// The current writer's own.
+	out           []byte
+	writeDeadline time.Time
+}
+
+func newConn(s *Server, listener string, socket net.Conn) *conn {
+	c := &conn{
+		server: s, listener: listener, socket: socket,
+		aborted: make(chan struct{}),
+		in:      bufio.NewReaderSize(socket, readBufferBytes),
+	}
+	c.ctx, c.cancel = context.WithCancel(s.ctx)
+	return c
+}
+
+// run serves the connection until it ends.
+func (c *conn) run() {
+	err := c.server.guarded(func() error {
+		for {
+			if err := c.serveNext(); err != nil {
+				return err
+			}
+		}
+	})
+	// Requests that were read before the end still get their replies.
+	c.pipeline.drain()
+	c.abort(err)
+	c.fetcher.close()
+	c.helpers.Wait()
+}
+
+// guarded turns a panic into an error, which ends one connection alone.
+func (s *Server) guarded(work func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			s.opts.Log.Error().Str("panic", fmt.Sprint(cause)).Bytes("stack", debug.Stack()).
+				Msg("a Kafka request failed on a bug in the server")
+			err = errPanic
+		}
+	}()
+	return work()
+}
+
+func (c *conn) serveNext() error {
+	var r request
+	defer r.memory.release()
+	if err := c.read(&r); err != nil {
+		return err
+	}
+	if r.api.key == kmsg.Produce {
+		return r.api.serve(c, &r)
+	}
+	if !c.pipeline.drain() {
+		return net.ErrClosed
+	}
+	defer r.observe()
+	return r.api.serve(c, &r)
+}
+
+// abort closes the socket. Only the first cause is recorded.
+func (c *conn) abort(cause error) {
+	c.abortOnce.Do(func() {
+		reason := hangup("client left")
+		errors.As(cause, &reason)
+		if errors.Is(cause, context.Canceled) {
+			reason = errClosing
+		}
+		c.server.metrics.closed.WithLabelValues(string(reason)).Inc()
+		if reason == errBadRequest || reason == errStalled || reason == errUnackedLoss {
+			c.server.clientLog.Warn().Err(cause).Stringer("client", c.socket.RemoteAddr()).Msg("closing a Kafka connection")
+		}
+		c.cancel()
+		close(c.aborted)
+		c.socket.Close()
+	})
+}
+
+// reply writes one response.
+func (c *conn) reply(r *request, response kmsg.Response) error {
+	c.out = appendReply(c.out[:0], r, response)
+	return c.flush()
+}
+
+// appendReply appends the whole frame of a response.
+func appendReply(dst []byte, r *request, response kmsg.Response) []byte {
+	response.SetVersion(r.version)
+	start := len(dst)
+	// A client that does not yet know the server's versions must be able to read
+	// the header of ApiVersions, so that never has tags.
+	dst = appendReplyHeader(dst, r.correlationID, response.IsFlexible() && r.api.key != kmsg.ApiVersions)
+	dst = response.AppendTo(dst)
+	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start-sizeBytes))
+	return dst
+}
+
+// appendReplyHeader leaves the frame's size at zero.
+func appendReplyHeader(dst []byte, correlationID int32, tags bool) []byte {
+	dst = binary.BigEndian.AppendUint32(dst, 0)
+	dst = binary.BigEndian.AppendUint32(dst, uint32(correlationID))
+	if tags {
+		dst = append(dst, 0)
+	}
+	return dst
+}
+
+// flush writes what is in c.out.
+func (c *conn) flush() error {
+	c.extendWriteDeadline()
+	_, err := c.socket.Write(c.out)
+	c.resetOut()
+	return writeError(err)
+}
+
+func (c *conn) resetOut() {
+	if c.out = c.out[:0]; cap(c.out) > keptBufferBytes {
+		c.out = nil
+	}
+}
+
+// extendWriteDeadline moves the socket's timer at most once a second.
+func (c *conn) extendWriteDeadline() {
+	if deadline := time.Now().Add(idleTimeout); deadline.Sub(c.writeDeadline) > time.Second {
+		c.writeDeadline = deadline
+		_ = c.socket.SetWriteDeadline(deadline) // The write reports a closed socket.
+	}
+}
+
+func writeError(err error) error {
+	if isTimeout(err) {
+		return fmt.Errorf("%w: the client does not read its replies", errStalled)
+	}
+	return err
+}

@@ -1,0 +1,159 @@
+package kafkaproto
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/tenancy"
+)
+
+const (
+	// Some clients send a timeout of zero, and still expect the change to be made.
+	minAdminTimeout = 5 * time.Second
+	maxAdminTimeout = 2 * time.Minute
+
+	// reportedReplicas is the replication factor that clients see: the owner alone.
+	reportedReplicas = 1
+)
+
+func adminContext(ctx context.Context, timeoutMs int32) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, min(max(time.Duration(timeoutMs)*time.Millisecond, minAdminTimeout), maxAdminTimeout))
+}
+
+// distinct yields each item whose key comes for the first time, with an error if it comes again.
+func distinct[Item any, Key comparable](items []Item, key func(Item) Key) func(func(Item, error) bool) {
+	return func(yield func(Item, error) bool) {
+		counts := make(map[Key]int, len(items))
+		for _, item := range items {
+			counts[key(item)]++
+		}
+		for _, item := range items {
+			count := counts[key(item)]
+			delete(counts, key(item))
+			var err error
+			if count > 1 {
+				err = explain(kerr.InvalidRequest, "the request names this topic more than once")
+			}
+			if count > 0 && !yield(item, err) {
+				return
+			}
+		}
+	}
+}
+
+func serveCreateTopics(ctx context.Context, s *scope, req *kmsg.CreateTopicsRequest) *kmsg.CreateTopicsResponse {
+	ctx, cancel := adminContext(ctx, req.TimeoutMillis)
+	defer cancel()
+	resp := kmsg.NewPtrCreateTopicsResponse()
+	for wanted, err := range distinct(req.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }) {
+		var topic *cluster.Topic
+		if err == nil {
+			topic, err = createTopic(ctx, s, &wanted, req.ValidateOnly)
+		}
+		reply := createTopicError(wanted.Topic, err)
+		if err == nil {
+			reply.TopicID, reply.NumPartitions, reply.ReplicationFactor = topic.ID, topic.Partitions, reportedReplicas
+			for _, config := range s.namespace.DescribeTopicConfigs(topic.Configs) {
+				reply.Configs = append(reply.Configs,
+					kmsg.CreateTopicsResponseTopicConfig{Name: config.Name, Value: new(config.Value), Source: int8(config.Source)})
+			}
+		}
+		resp.Topics = append(resp.Topics, reply)
+	}
+	return resp
+}
+
+// createTopic returns a topic with no ID if it is only to validate.
+func createTopic(ctx context.Context, s *scope, wanted *kmsg.CreateTopicsRequestTopic, validateOnly bool) (*cluster.Topic, error) {
+	if err := cluster.ValidateTopicName(wanted.Topic); err != nil {
+		return nil, err
+	}
+	configs, err := topicConfigs(wanted.Configs)
+	if err != nil {
+		return nil, err
+	}
+	partitions, err := partitionCount(s, wanted)
+	if err != nil {
+		return nil, err
+	}
+	spec := s.topicSpec(wanted.Topic, partitions, configs)
+	if validateOnly {
+		s.refresh(ctx)
+		return &cluster.Topic{Partitions: partitions, Configs: configs}, s.server.opts.Cluster.CheckTopic(spec)
+	}
+	return s.server.opts.Cluster.CreateTopic(ctx, spec)
+}
+
+func topicConfigs(wanted []kmsg.CreateTopicsRequestTopicConfig) (map[string]string, error) {
+	configs := make(map[string]string, len(wanted))
+	for _, config := range wanted {
+		if config.Value == nil {
+			return nil, explain(kerr.InvalidConfig, "topic config %q cannot be null: leave it out for the default", config.Name)
+		}
+		configs[config.Name] = *config.Value
+	}
+	if err := tenancy.ValidateTopicConfigs(configs); err != nil {
+		return nil, explain(kerr.InvalidConfig, "%v", err)
+	}
+	return configs, nil
+}
+
+// partitionCount checks replicas for sense only: the namespace's policy decides on copies,
+// and the controller on owners.
+func partitionCount(s *scope, wanted *kmsg.CreateTopicsRequestTopic) (int32, error) {
+	assignment := wanted.ReplicaAssignment
+	switch {
+	case len(assignment) > 0 && (wanted.NumPartitions != -1 || wanted.ReplicationFactor != -1):
+		return 0, explain(kerr.InvalidRequest, "with a replica assignment, partitions and replication factor must be -1")
+	case wanted.ReplicationFactor == 0 || wanted.ReplicationFactor < -1:
+		return 0, explain(kerr.InvalidReplicationFactor, "the replication factor must be positive, or -1 for the default")
+	case wanted.NumPartitions == 0 || wanted.NumPartitions < -1:
+		return 0, explain(kerr.InvalidPartitions, "the number of partitions must be positive, or -1 for the default")
+	case wanted.NumPartitions > 0:
+		return wanted.NumPartitions, nil
+	case len(assignment) == 0:
+		return s.namespace.Policy.DefaultPartitions, nil
+	}
+	assigned := make([]bool, len(assignment))
+	for _, p := range assignment {
+		if p.Partition < 0 || int(p.Partition) >= len(assigned) || assigned[p.Partition] {
+			return 0, explain(kerr.InvalidReplicaAssignment, "the assignment must name partitions 0 to %d, once each", len(assigned)-1)
+		}
+		assigned[p.Partition] = true
+		if err := checkReplicas(s, p.Replicas); err != nil {
+			return 0, err
+		}
+	}
+	return int32(len(assignment)), nil
+}
+
+func checkReplicas(s *scope, replicas []int32) error {
+	if len(replicas) == 0 {
+		return explain(kerr.InvalidReplicaAssignment, "a partition's assignment names no broker")
+	}
+	for i, id := range replicas {
+		if _, known := s.broker(id); !known || slices.Contains(replicas[:i], id) {
+			return explain(kerr.InvalidReplicaAssignment, "broker %d is unknown, or is named twice for one partition", id)
+		}
+	}
+	return nil
+}
+
+func refuseCreateTopics(req *kmsg.CreateTopicsRequest, reason string) *kmsg.CreateTopicsResponse {
+	resp := kmsg.NewPtrCreateTopicsResponse()
+	for _, wanted := range req.Topics {
+		resp.Topics = append(resp.Topics, createTopicError(wanted.Topic, topicRefusal(reason)))
+	}
+	return resp
+}
+
+func createTopicError(name string, err error) kmsg.CreateTopicsResponseTopic {
+	reply := kmsg.NewCreateTopicsResponseTopic()
+	reply.Topic, reply.ErrorCode, reply.ErrorMessage = name, errorCode(err), errorMessage(err)
+	return reply
+}

@@ -1,0 +1,48 @@
+package kafkaproto
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	endpointBrokers     = 1
+	endpointControllers = 2
+)
+
+func serveDescribeCluster(_ context.Context, s *scope, req *kmsg.DescribeClusterRequest) *kmsg.DescribeClusterResponse {
+	switch req.EndpointType {
+	case endpointBrokers:
+	case endpointControllers:
+		return describeClusterError(explain(kerr.MismatchedEndpointType, "this is a broker, and there are no controller endpoints"))
+	default:
+		return describeClusterError(explain(kerr.UnsupportedEndpointType, "endpoint type %d is unknown", req.EndpointType))
+	}
+
+	resp := kmsg.NewPtrDescribeClusterResponse()
+	live := s.brokers()
+	resp.ClusterID, resp.ControllerID = s.namespace.ClusterID, s.controller(live)
+	for _, node := range s.server.opts.Cluster.Nodes() {
+		e, listens := s.endpointOf(node.Node)
+		if fenced := !hasBroker(live, node.ID); listens && (!fenced || req.IncludeFencedBrokers) {
+			resp.Brokers = append(resp.Brokers,
+				kmsg.DescribeClusterResponseBroker{NodeID: e.id, Host: e.host, Port: e.port, Rack: e.rack, IsFenced: fenced})
+		}
+	}
+	if req.IncludeClusterAuthorizedOperations {
+		resp.ClusterAuthorizedOperations = clusterOperations
+	}
+	return resp
+}
+
+func refuseDescribeCluster(_ *kmsg.DescribeClusterRequest, reason string) *kmsg.DescribeClusterResponse {
+	return describeClusterError(explain(kerr.ClusterAuthorizationFailed, "%s", reason))
+}
+
+func describeClusterError(err error) *kmsg.DescribeClusterResponse {
+	resp := kmsg.NewPtrDescribeClusterResponse()
+	resp.ErrorCode, resp.ErrorMessage = errorCode(err), errorMessage(err)
+	return resp
+}

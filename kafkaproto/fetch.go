@@ -1,0 +1,145 @@
+package kafkaproto
+
+import (
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/tenancy"
+)
+
+const (
+	maxFetchBytes = 55 << 20
+	// minFetchBytes is what a reply may hold however short memory is, so that consumers
+	// who do not read their replies cannot stop those who do.
+	minFetchBytes = 256 << 10
+	maxFetchWait  = time.Minute
+
+	readCommitted = 1
+)
+
+// A fetcher is a connection's state between fetches. Only its reader uses it.
+type fetcher struct {
+	conn     *conn
+	sessions []*fetchSession // Least recently used first.
+	reads    storedReads
+	wake     chan struct{}
+	timer    *time.Timer
+
+	// Kept for reuse.
+	touched, changed []*fetchEntry
+	encoder          fetchEncoder
+}
+
+func newFetcher(c *conn) *fetcher {
+	f := &fetcher{conn: c, wake: make(chan struct{}, 1), timer: time.NewTimer(0)}
+	f.reads = storedReads{fetcher: f, byPartition: make(map[cluster.PartitionID]*storedRead)}
+	return f
+}
+
+func (f *fetcher) signal() {
+	select {
+	case f.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (f *fetcher) close() {
+	if f == nil {
+		return
+	}
+	for len(f.sessions) > 0 {
+		f.drop(f.sessions[0])
+	}
+	f.timer.Stop()
+}
+
+func (c *conn) fetch(r *request) error {
+	req := r.body.(*kmsg.FetchRequest)
+	if r.scope == nil {
+		return c.reply(r, refuseFetch(req))
+	}
+	if c.fetcher == nil {
+		c.fetcher = newFetcher(c)
+	}
+	f := c.fetcher
+	session, full, err := f.sessionFor(r.scope, req)
+	if err != nil {
+		return c.reply(r, &kmsg.FetchResponse{ErrorCode: errorCode(err)})
+	}
+	if session.id == noSession {
+		defer f.drop(session)
+	}
+
+	p := newPoll(f, r, session)
+	p.run(c.ctx)
+	reply := p.reply(full)
+	defer p.finish()
+	c.server.metrics.fetchedBytes.Add(float64(p.bytes))
+
+	buffers := f.encoder.encode(c.out[:0], r.correlationID, reply)
+	defer func() {
+		c.out = f.encoder.reset()
+		c.resetOut()
+	}()
+	return c.writeRecords(buffers, r.scope.namespace.ID, p.bytes)
+}
+
+// writeRecords sends a reply, whose records count against shared memory until they have left.
+func (c *conn) writeRecords(buffers net.Buffers, account tenancy.NamespaceID, bytes int) error {
+	c.extendWriteDeadline()
+	if bytes > allowanceBytes {
+		memory := grant{pool: &c.server.memory.replies, account: account}
+		memory.resize(bytes)
+		defer memory.release()
+		defer c.watchWrite(account)()
+	}
+	_, err := buffers.WriteTo(c.socket)
+	return writeError(err)
+}
+
+// watchWrite closes the connection if its reply keeps memory from others for long.
+func (c *conn) watchWrite(account tenancy.NamespaceID) (stop func()) {
+	written, checked := make(chan struct{}), make(chan struct{})
+	timer := time.AfterFunc(contendedWriteTimeout, func() {
+		defer close(checked)
+		for replies := &c.server.memory.replies; !replies.contended() && replies.free(account) >= 2*minFetchBytes; {
+			select {
+			case <-written:
+				return
+			case <-time.After(paceInterval):
+			}
+		}
+		c.abort(fmt.Errorf("%w: the client does not read its reply, and others need the memory", errStalled))
+	})
+	return func() {
+		if !timer.Stop() {
+			close(written)
+			<-checked
+		}
+	}
+}
+
+// refuseFetch has no field for the reason.
+func refuseFetch(req *kmsg.FetchRequest) *kmsg.FetchResponse {
+	resp := kmsg.NewPtrFetchResponse()
+	for _, topic := range req.Topics {
+		reply := kmsg.FetchResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID}
+		for _, wanted := range topic.Partitions {
+			p := kmsg.NewFetchResponseTopicPartition()
+			p.Partition, p.ErrorCode = wanted.Partition, kerr.TopicAuthorizationFailed.Code
+			p.HighWatermark, p.RecordBatches = -1, []byte{}
+			reply.Partitions = append(reply.Partitions, p)
+		}
+		resp.Topics = append(resp.Topics, reply)
+	}
+	if req.SessionEpoch > 0 {
+		// An incremental fetch may name no partition. This makes the client name them all.
+		resp.ErrorCode, resp.Topics = kerr.FetchSessionIDNotFound.Code, nil
+	}
+	return resp
+}

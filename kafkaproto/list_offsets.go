@@ -1,0 +1,178 @@
+package kafkaproto
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/terrace/terrace/internal/partition"
+)
+
+// The times that stand for a place in the log.
+const (
+	timeLatest         = -1
+	timeEarliest       = -2
+	timeGreatest       = -3
+	timeEarliestHot    = -4
+	timeLatestArchived = -5
+	timeFirstToArchive = -6
+)
+
+// timeCodeVersions has the first version of ListOffsets that knows each of them.
+var timeCodeVersions = map[int64]int16{
+	timeLatest: 1, timeEarliest: 1, timeGreatest: 7, timeEarliestHot: 8, timeLatestArchived: 9, timeFirstToArchive: 11,
+}
+
+const (
+	lookupTimeout      = 30 * time.Second
+	maxParallelLookups = 16
+)
+
+// lookups runs one request's questions to partitions, which may have to wait for storage.
+type lookups struct {
+	group errgroup.Group
+}
+
+func (l *lookups) start(s *scope, look func()) {
+	l.group.Go(func() error { return s.server.guarded(func() error { look(); return nil }) })
+}
+
+func newLookups() *lookups {
+	l := &lookups{}
+	l.group.SetLimit(maxParallelLookups)
+	return l
+}
+
+// wait passes a panic on to the connection's own goroutine.
+func (l *lookups) wait() {
+	if err := l.group.Wait(); err != nil {
+		panic(err)
+	}
+}
+
+func serveListOffsets(ctx context.Context, s *scope, req *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsResponse {
+	timeout := lookupTimeout
+	if req.TimeoutMillis > 0 {
+		timeout = min(time.Duration(req.TimeoutMillis)*time.Millisecond, lookupTimeout)
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+
+	named := make(map[fetchKey]int)
+	for _, topic := range req.Topics {
+		for _, wanted := range topic.Partitions {
+			named[fetchKey{topicRef{name: topic.Topic}, wanted.Partition}]++
+		}
+	}
+	resp := listOffsetsError(req, nil)
+	pending := newLookups()
+	defer pending.wait()
+	for i, topic := range req.Topics {
+		for j, wanted := range topic.Partitions {
+			reply, ref := &resp.Topics[i].Partitions[j], topicRef{name: topic.Topic}
+			p, _, err := s.partition(ctx, ref, wanted.Partition, wanted.CurrentLeaderEpoch)
+			if since, known := timeCodeVersions[wanted.Timestamp]; named[fetchKey{ref, wanted.Partition}] > 1 {
+				err = kerr.InvalidRequest
+			} else if wanted.Timestamp < 0 && (!known || req.Version < since) {
+				err = kerr.UnsupportedVersion
+			}
+			if err != nil {
+				reply.ErrorCode = errorCode(err)
+				continue
+			}
+			look := func() {
+				found, err := findOffset(ctx, p, wanted.Timestamp, req.IsolationLevel == readCommitted)
+				reply.ErrorCode, reply.Offset, reply.Timestamp, reply.LeaderEpoch = lookupCode(err), found.Offset, found.TimeMs, found.Epoch
+			}
+			if _, err := p.Offsets(); err == nil && (wanted.Timestamp == timeLatest || wanted.Timestamp == timeEarliest) {
+				look()
+			} else {
+				pending.start(s, look)
+			}
+		}
+	}
+	return resp
+}
+
+func lookupCode(err error) int16 {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return kerr.RequestTimedOut.Code
+	}
+	return readCode(err)
+}
+
+// findOffset returns NotFound with any error.
+func findOffset(ctx context.Context, p *partition.Partition, timeMs int64, committed bool) (partition.Found, error) {
+	if err := p.Ready(ctx); err != nil {
+		return partition.NotFound, err
+	}
+	offsets, err := p.Offsets()
+	if err != nil {
+		return partition.NotFound, err
+	}
+	end := offsets.End
+	if committed {
+		end = offsets.LastStable
+	}
+
+	var found partition.Found
+	switch timeMs {
+	case timeLatest:
+		return partition.Found{Offset: end, TimeMs: -1, Epoch: p.Epoch()}, nil
+	case timeEarliest:
+		return foundAt(p, offsets.Start), nil
+	case timeEarliestHot, timeLatestArchived, timeFirstToArchive:
+		return findTierBoundary(ctx, p, timeMs)
+	case timeGreatest:
+		found, err = p.OffsetOfMaxTime(ctx)
+	default:
+		found, err = p.OffsetForTime(ctx, timeMs)
+	}
+	if err != nil || found.Offset >= end {
+		return partition.NotFound, err
+	}
+	return found, nil
+}
+
+func findTierBoundary(ctx context.Context, p *partition.Partition, timeCode int64) (partition.Found, error) {
+	tiers, err := p.Tiers(ctx)
+	switch {
+	case err != nil:
+		return partition.NotFound, err
+	case timeCode == timeEarliestHot:
+		return foundAt(p, tiers.HotStart), nil
+	case tiers.ArchivedEnd < 0:
+		return partition.NotFound, nil
+	case timeCode == timeLatestArchived:
+		return foundAt(p, tiers.ArchivedEnd-1), nil
+	default:
+		return foundAt(p, tiers.ArchivedEnd), nil
+	}
+}
+
+func foundAt(p *partition.Partition, offset int64) partition.Found {
+	return partition.Found{Offset: offset, TimeMs: -1, Epoch: p.EpochAt(offset)}
+}
+
+func refuseListOffsets(req *kmsg.ListOffsetsRequest, _ string) *kmsg.ListOffsetsResponse {
+	return listOffsetsError(req, kerr.TopicAuthorizationFailed)
+}
+
+// listOffsetsError returns a reply with no offset for any partition.
+func listOffsetsError(req *kmsg.ListOffsetsRequest, err error) *kmsg.ListOffsetsResponse {
+	resp := kmsg.NewPtrListOffsetsResponse()
+	for _, topic := range req.Topics {
+		reply := kmsg.ListOffsetsResponseTopic{Topic: topic.Topic}
+		for _, wanted := range topic.Partitions {
+			reply.Partitions = append(reply.Partitions, kmsg.ListOffsetsResponseTopicPartition{
+				Partition: wanted.Partition, ErrorCode: errorCode(err), Timestamp: -1, Offset: -1, LeaderEpoch: noEpoch,
+			})
+		}
+		resp.Topics = append(resp.Topics, reply)
+	}
+	return resp
+}

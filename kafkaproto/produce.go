@@ -1,0 +1,273 @@
+package kafkaproto
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/bookie"
+	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/internal/recordbatch"
+)
+
+const (
+	// Kafka's timeout covers replication alone. Here it also covers the fsync, so a
+	// client's is raised to the least that a busy disk needs.
+	minProduceTimeout = time.Second
+	maxProduceTimeout = 2 * time.Minute
+	// localAckTimeout is for acks of 0 and 1, where Kafka ignores the client's.
+	localAckTimeout = 30 * time.Second
+
+	// The tail cache counts a batch's bytes, but keeps its whole frame alive. So a batch
+	// is copied out of a frame that is mostly waste, or that is maxPinning times its size.
+	maxPinning          = 32
+	frameOverheadBytes  = 256
+	firstZstdProduce    = 7
+	firstHintingProduce = 10
+)
+
+var (
+	errNotDurableYet = explain(kerr.RequestTimedOut, "the batch did not reach an ack quorum in time, and may still do so")
+	errNotIdempotent = explain(kerr.PolicyViolation,
+		"this namespace has producers.require-idempotence: set enable.idempotence=true")
+)
+
+// A produceCall is a Produce request between its appends and its reply.
+type produceCall struct {
+	pipeline *pipeline
+	request  request // Without its body, so that the frame is not kept.
+	acks     int16
+	deadline time.Time
+	response kmsg.ProduceResponse
+	appends  []produceAppend
+	// unsettled counts the appends with no outcome, and one more until all have begun.
+	unsettled atomic.Int32
+}
+
+// A produceAppend is one partition's part of a call.
+type produceAppend struct {
+	call  *produceCall
+	reply *kmsg.ProduceResponseTopicPartition
+	id    cluster.PartitionID
+
+	target         *partition.Partition // Nil if the batch was refused.
+	batch          recordbatch.Batch    // Until it is handed over.
+	bytes, records int
+	logAppendTime  bool
+
+	// The outcome may arrive after a timeout, so it is read only once settled is set.
+	settled atomic.Bool
+	result  partition.Appended
+	err     error
+}
+
+// produce appends a request's batches and returns. The pipeline sends the reply.
+func (c *conn) produce(r *request) error {
+	if c.pipeline == nil {
+		c.pipeline = newPipeline(c)
+	}
+	req := r.body.(*kmsg.ProduceRequest)
+	call := newProduceCall(c.pipeline, r, req)
+	acceptedBytes := call.admit(c.ctx, req)
+	if !c.pipeline.add(call) {
+		return net.ErrClosed
+	}
+	r.memory = lease{} // The call has it.
+
+	wasteful := r.frameBytes > 2*acceptedBytes+frameOverheadBytes
+	for i := range call.appends {
+		a := &call.appends[i]
+		if a.target == nil {
+			continue
+		}
+		batch := a.batch
+		if a.batch = nil; wasteful || r.frameBytes > maxPinning*len(batch) {
+			batch = slices.Clone(batch)
+		}
+		a.target.Append(batch, bookie.ClassNormal, a)
+	}
+	call.settleOne()
+	return nil
+}
+
+func newProduceCall(p *pipeline, r *request, req *kmsg.ProduceRequest) *produceCall {
+	timeout := localAckTimeout
+	if req.Acks == -1 {
+		timeout = min(max(time.Duration(req.TimeoutMillis)*time.Millisecond, minProduceTimeout), maxProduceTimeout)
+	}
+	count := 0
+	for i := range req.Topics {
+		count += len(req.Topics[i].Partitions)
+	}
+	call := &produceCall{
+		pipeline: p, request: *r, acks: req.Acks, deadline: r.received.Add(timeout),
+		appends: make([]produceAppend, count),
+	}
+	call.request.body = nil
+	call.unsettled.Store(int32(count) + 1)
+	return call
+}
+
+// admit lays out the reply and checks every batch. It returns the size of those that passed.
+func (call *produceCall) admit(ctx context.Context, req *kmsg.ProduceRequest) (acceptedBytes int) {
+	call.response.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
+	replies := make([]kmsg.ProduceResponseTopicPartition, len(call.appends))
+	next := 0
+	for i := range req.Topics {
+		topic := &req.Topics[i]
+		ref := topicRef{name: topic.Topic, id: topic.TopicID, byID: req.Version >= 13}
+		call.response.Topics[i] = kmsg.ProduceResponseTopic{
+			Topic: topic.Topic, TopicID: topic.TopicID, Partitions: replies[next : next+len(topic.Partitions)],
+		}
+		for j := range topic.Partitions {
+			a := &call.appends[next]
+			a.call, a.reply = call, &replies[next]
+			a.reply.Default()
+			a.reply.Partition, a.reply.BaseOffset = topic.Partitions[j].Partition, -1
+			next++
+
+			records := topic.Partitions[j].Records
+			a.records = claimedRecords(records)
+			if err := a.admit(ctx, ref, records); err != nil {
+				a.Appended(partition.Appended{}, err)
+			}
+			acceptedBytes += a.bytes
+		}
+	}
+	return acceptedBytes
+}
+
+// claimedRecords is the count in the header of a batch that may not be valid.
+func claimedRecords(data []byte) int {
+	if len(data) < recordbatch.HeaderBytes {
+		return 0
+	}
+	return max(int(recordbatch.Batch(data).RecordCount()), 0)
+}
+
+func (a *produceAppend) admit(ctx context.Context, ref topicRef, records []byte) error {
+	r := &a.call.request
+	switch acks := a.call.acks; {
+	case r.scope == nil:
+		return topicRefusal(r.refusal)
+	case acks < -1 || acks > 1:
+		return explain(kerr.InvalidRequiredAcks, "acks must be 0, 1 or -1, not %d", acks)
+	}
+	p, id, err := r.scope.partition(ctx, ref, a.reply.Partition, noEpoch)
+	if a.id = id; err != nil {
+		return err
+	}
+	if r.version < firstZstdProduce && len(records) >= recordbatch.HeaderBytes && recordbatch.Batch(records).Codec() == recordbatch.Zstd {
+		return explain(kerr.UnsupportedCompressionType, "zstd needs Produce version %d", firstZstdProduce)
+	}
+	settings := p.Settings()
+	batch, err := recordbatch.Validate(records, recordbatch.Rules{
+		MaxBytes:      max(settings.MaxMessageBytes, 1), // Zero would mean no bound.
+		RequireKeys:   settings.Compact,
+		LogAppendTime: settings.LogAppendTime,
+		NowMs:         r.received.UnixMilli(),
+		MaxBeforeMs:   settings.TimestampBeforeMaxMs,
+		MaxAfterMs:    settings.TimestampAfterMaxMs,
+		Codec:         recordbatch.CodecFor(settings.Compression),
+	})
+	switch {
+	case err != nil:
+		return err
+	case batch.IsTransactional():
+		return errNoTransactions
+	case batch.ProducerID() < 0 && r.scope.namespace.Policy.RequireIdempotence:
+		return errNotIdempotent
+	}
+	a.target, a.batch, a.bytes, a.logAppendTime = p, batch, len(batch), settings.LogAppendTime
+	return nil
+}
+
+// Appended implements partition.AppendObserver.
+func (a *produceAppend) Appended(result partition.Appended, err error) {
+	a.result, a.err = result, err
+	a.settled.Store(true)
+	a.call.settleOne()
+}
+
+func (call *produceCall) settleOne() {
+	if call.unsettled.Add(-1) == 0 {
+		call.pipeline.signal()
+	}
+}
+
+// finish appends the call's reply, if it has one. An error closes the connection.
+func (call *produceCall) finish(out []byte) ([]byte, error) {
+	metrics := call.pipeline.conn.server.metrics
+	call.request.memory.release()
+	call.request.observe()
+
+	var failure error
+	var bytes, records int
+	for i := range call.appends {
+		a := &call.appends[i]
+		err := errNotDurableYet
+		if a.settled.Load() {
+			err = a.err
+		}
+		if err == nil {
+			a.succeed()
+			bytes, records = bytes+a.bytes, records+a.records
+			continue
+		}
+		a.fail(err)
+		failure = err
+		metrics.produceErrors.WithLabelValues(kerr.TypedErrorForCode(a.reply.ErrorCode).Message).Inc()
+		if call.acks == 0 {
+			metrics.droppedRecords.Add(float64(a.records))
+		}
+	}
+	metrics.producedBytes.Add(float64(bytes))
+	metrics.producedRecords.Add(float64(records))
+
+	switch {
+	case call.acks != 0:
+		return appendReply(out, &call.request, &call.response), nil
+	case failure != nil:
+		// Closing is the only way to make such a client look at its metadata again.
+		return out, fmt.Errorf("%w: %w", errUnackedLoss, failure)
+	default:
+		return out, nil
+	}
+}
+
+func (a *produceAppend) succeed() {
+	a.reply.BaseOffset, a.reply.LogStartOffset = a.result.BaseOffset, a.result.StartOffset
+	if a.logAppendTime {
+		a.reply.LogAppendTime = a.result.MaxTimeMs
+	}
+}
+
+func (a *produceAppend) fail(err error) {
+	a.reply.ErrorCode, a.reply.ErrorMessage = errorCode(err), errorMessage(err)
+	if bad, ok := errors.AsType[*recordbatch.RecordError](err); ok && a.reply.ErrorCode != kerr.CorruptMessage.Code {
+		a.reply.ErrorRecords = []kmsg.ProduceResponseTopicPartitionErrorRecord{
+			{RelativeOffset: int32(bad.Index), ErrorMessage: a.reply.ErrorMessage},
+		}
+	}
+	r, response := &a.call.request, &a.call.response
+	if a.reply.ErrorCode != kerr.NotLeaderForPartition.Code || r.version < firstHintingProduce {
+		return
+	}
+	hint, ok := r.scope.leaderHint(a.id, true)
+	if !ok {
+		return
+	}
+	a.reply.CurrentLeader.LeaderID, a.reply.CurrentLeader.LeaderEpoch = hint.id, hint.epoch
+	if !slices.ContainsFunc(response.Brokers, func(b kmsg.ProduceResponseBroker) bool { return b.NodeID == hint.id }) {
+		response.Brokers = append(response.Brokers,
+			kmsg.ProduceResponseBroker{NodeID: hint.id, Host: hint.host, Port: hint.port, Rack: hint.rack})
+	}
+}
