@@ -44,7 +44,7 @@ lint-java:
 # Real clients and servers against the built binary. Packages run one at a time, since each starts clusters.
 compat: build
 	.ci/install python java-clients kafka minio etcd kcat
-	cd compat-tests && $(GO) test -count=1 -p 1 -timeout 20m $(ARGS) ./clients ./cluster ./bench/...
+	cd compat-tests && $(GO) test -count=1 -p 1 -timeout 20m $(ARGS) ./harness ./bench/... ./cluster ./clients
 
 # Terrace beside Apache Kafka. `make bench ARGS=-help` lists the options.
 bench: build

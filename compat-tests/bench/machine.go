@@ -1,0 +1,55 @@
+package main
+
+import (
+	"fmt"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"github.com/terrace/terrace/compat-tests/harness"
+)
+
+// usage is what some processes have taken, in all, at one moment.
+type usage struct {
+	at          time.Time
+	cpuSeconds  float64
+	residentMiB float64
+}
+
+func usageOf(t harness.T, processes []*harness.Process) usage {
+	total := usage{at: time.Now()}
+	for _, p := range processes {
+		if !p.Running() {
+			continue
+		}
+		proc, err := procfs.NewProc(p.PID())
+		harness.Check(t, "finding "+p.Name, err)
+		stat, err := proc.Stat()
+		harness.Check(t, "reading the usage of "+p.Name, err)
+		total.cpuSeconds += stat.CPUTime()
+		total.residentMiB += float64(stat.ResidentMemory()) / (1 << 20)
+	}
+	return total
+}
+
+// coresSince returns how many cores were busy on average.
+func (u usage) coresSince(before usage) float64 {
+	return (u.cpuSeconds - before.cpuSeconds) / u.at.Sub(before.at).Seconds()
+}
+
+func describeMachine(t harness.T, dir string) string {
+	proc, err := procfs.NewDefaultFS()
+	harness.Check(t, "the benchmarks need Linux", err)
+	cpus, err := proc.CPUInfo()
+	harness.Check(t, "reading the processor's name", err)
+	memory, err := proc.Meminfo()
+	harness.Check(t, "reading the memory's size", err)
+	var name unix.Utsname
+	harness.Check(t, "reading the kernel's version", unix.Uname(&name))
+	fileSystem := strings.Fields(harness.Command{Path: "df", Args: []string{"--output=fstype", dir}}.Run(t))
+	return fmt.Sprintf("%d cores of %s, %.0f GiB, Linux %s, %s, %s", runtime.NumCPU(), cpus[0].ModelName,
+		float64(*memory.MemTotal)/(1<<20), unix.ByteSliceToString(name.Release[:]), fileSystem[len(fileSystem)-1], runtime.Version())
+}

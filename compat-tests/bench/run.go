@@ -1,0 +1,213 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/terrace/terrace/compat-tests/bench/load"
+	"github.com/terrace/terrace/compat-tests/harness"
+)
+
+const (
+	clusterNodes = 3
+	rampTime     = time.Second
+	// warmUpRound is the length of one workload during the warm-up. It bounds what bulk leaves on the disk.
+	warmUpRound = 12 * time.Second
+	// idleTime is how long a new node is left alone before its memory is read.
+	idleTime = 2 * time.Second
+)
+
+// servers is a cluster of either system.
+type servers interface {
+	Start(harness.T)
+	Seeds() []string
+	Processes() []*harness.Process
+}
+
+// bench is one run of the program.
+type bench struct {
+	options
+	results  results
+	clusters map[string]servers // By system. Both modes of Kafka share one.
+	running  []*harness.Process
+	topics   int
+}
+
+func (b *bench) run(t harness.T) {
+	// Footprint goes first, while the machine is empty, and failover last, since a restarted JVM is cold.
+	var steady, last []workload
+	for _, w := range b.workloads {
+		switch w.name {
+		case footprint:
+			b.alternate(t, w, func(t harness.T, system string, _ int) figures { return b.footprint(t, system) })
+		case failover:
+			last = append(last, w)
+		default:
+			steady = append(steady, w)
+		}
+	}
+	if len(steady)+len(last) == 0 {
+		return
+	}
+	b.startClusters(t)
+	b.warmUpKafka(t, steady)
+	for _, w := range steady {
+		b.alternate(t, w, func(t harness.T, system string, _ int) figures { return b.steady(t, w, system, b.round) })
+	}
+	for _, w := range last {
+		b.alternate(t, w, func(t harness.T, system string, round int) figures { return b.failover(t, w, system, round) })
+	}
+}
+
+// alternate runs every round of a workload, with the systems taking turns.
+func (b *bench) alternate(t harness.T, w workload, measure func(t harness.T, system string, round int) figures) {
+	for round := range b.rounds {
+		if w.name == "bulk" {
+			b.settle(t)
+			b.results.add(diskRow, diskRow, figures{megabytes: measureDiskLimit(t) / 1e6})
+		}
+		for _, system := range b.systems {
+			if system == durableKafka && w.steady == nil {
+				continue // Flushing has no part in starting, or in noticing a dead node.
+			}
+			harness.Within(t, w.name+" on "+system, func(t harness.T) {
+				measured := measure(t, system, round)
+				b.results.add(w.name, system, measured)
+				t.Logf("%s %s, round %d, %s: %s", time.Now().Format(time.TimeOnly), w.name, round+1, system, measured)
+			})
+		}
+	}
+}
+
+func (b *bench) newTerrace(t harness.T, nodes int) servers {
+	layout := harness.Nodes(nodes)
+	layout.Flags = b.terraceFlags
+	return harness.NewTerrace(t, layout)
+}
+
+func (b *bench) startClusters(t harness.T) {
+	b.clusters = map[string]servers{}
+	start := func(cluster servers, systems ...string) {
+		cluster.Start(t)
+		b.running = append(b.running, cluster.Processes()...)
+		for _, system := range systems {
+			b.clusters[system] = cluster
+		}
+	}
+	if len(b.kafkaModes()) > 0 {
+		start(harness.NewKafka(t, harness.KafkaOptions{Nodes: clusterNodes, Heap: "2g"}), kafka, durableKafka)
+	}
+	if slices.Contains(b.systems, terrace) {
+		start(b.newTerrace(t, clusterNodes), terrace)
+	}
+}
+
+func (o options) kafkaModes() []string {
+	return slices.DeleteFunc(slices.Clone(o.systems), func(system string) bool { return system == terrace })
+}
+
+// warmUpKafka gives the JVMs' compilers their time on the workloads that follow. The durable mode gets one short
+// pass, early on: it adds little code, and under it the rest runs too slowly to get hot.
+func (b *bench) warmUpKafka(t harness.T, steady []workload) {
+	modes := b.kafkaModes()
+	if len(modes) == 0 || len(steady) == 0 {
+		return
+	}
+	t.Logf("warming Kafka up for %v", b.warmUp)
+	deadline := time.Now().Add(b.warmUp)
+	for i := 0; time.Until(deadline) > 0; i++ {
+		w, system, length := steady[i%len(steady)], modes[0], warmUpRound
+		if i/len(steady) == 1 {
+			system, length = modes[len(modes)-1], warmUpRound/4
+		}
+		harness.Within(t, "warming up with "+w.name, func(t harness.T) {
+			t.Logf("warm-up, %s, %s: %s", w.name, system, b.steady(t, w, system, min(length, time.Until(deadline)+rampTime)))
+		})
+	}
+}
+
+// newTopic makes a topic for one round, and then lets the machine come to rest.
+func (b *bench) newTopic(t harness.T, w workload, system string) (load.Target, *kadm.Client) {
+	b.topics++
+	target := load.Target{Seeds: b.clusters[system].Seeds(), Topic: fmt.Sprintf("%s-%d", w.name, b.topics), Partitions: w.partitions}
+	var configs map[string]*string
+	if system == durableKafka {
+		configs = map[string]*string{"flush.messages": new("1")}
+	}
+	client := harness.Client(t, target.Seeds, "bench")
+	harness.CreateTopic(t, client, target.Topic, target.Partitions, configs)
+	b.settle(t)
+	admin := kadm.NewClient(client)
+	admin.SetTimeoutMillis(int32(harness.Patience.Milliseconds()))
+	return target, admin
+}
+
+// settle flushes the page cache, and waits until the servers have finished creating and deleting, within reason.
+func (b *bench) settle(t harness.T) {
+	const interval, quietCores, attempts = 200 * time.Millisecond, 0.25, 30
+	for range attempts {
+		before := usageOf(t, b.running)
+		syscall.Sync()
+		time.Sleep(interval)
+		if usageOf(t, b.running).coresSince(before) < quietCores {
+			return
+		}
+	}
+}
+
+func (b *bench) steady(t harness.T, w workload, system string, length time.Duration) figures {
+	target, admin := b.newTopic(t, w, system)
+	var marks []usage
+	mark := func() { marks = append(marks, usageOf(t, b.clusters[system].Processes())) }
+	measured, err := w.steady(t.Context(), target, load.Timing{Ramp: min(rampTime, length), Measure: length, Mark: mark})
+	harness.Check(t, w.name, err)
+
+	measured[cpuSeconds] = marks[1].cpuSeconds - marks[0].cpuSeconds
+	measured[resident] = marks[1].residentMiB
+	if rate, ok := measured[megabytes]; ok {
+		measured[cpuPerGB] = marks[1].coresSince(marks[0]) / (rate / 1000)
+	}
+	_, err = admin.DeleteTopic(t.Context(), target.Topic)
+	harness.Check(t, "deleting the topic", err)
+	return measured
+}
+
+// footprint times a node's first start. Kafka's directory is formatted before the clock starts.
+func (b *bench) footprint(t harness.T, system string) figures {
+	var node servers
+	if system == terrace {
+		node = b.newTerrace(t, 1)
+	} else {
+		node = harness.NewKafka(t, harness.KafkaOptions{Nodes: 1, Heap: "1g"})
+	}
+	syscall.Sync()
+	began := time.Now()
+	node.Processes()[0].Launch(t)
+	acknowledged, err := load.FirstRecord(t.Context(), node.Seeds()[0], "first")
+	harness.Check(t, "the first record", err)
+	time.Sleep(idleTime)
+	return figures{startSeconds: acknowledged.Sub(began).Seconds(), idleResident: usageOf(t, node.Processes()).residentMiB}
+}
+
+// failover kills another node in each round, so that the controller can have its turn too.
+func (b *bench) failover(t harness.T, w workload, system string, round int) figures {
+	cluster := b.clusters[system]
+	cluster.Start(t) // Brings back the last round's victim.
+	target, admin := b.newTopic(t, w, system)
+	victim := round % clusterNodes
+	topics, err := admin.ListTopics(t.Context(), target.Topic)
+	harness.Check(t, "describing the topic", err)
+	leads := func(p kadm.PartitionDetail) bool { return int(p.Leader) == victim+1 }
+	if !slices.ContainsFunc(topics[target.Topic].Partitions.Sorted(), leads) {
+		t.Fatalf("node %d leads no partition of a new topic, so killing it would measure nothing", victim+1)
+	}
+	gap, err := load.Failover(t.Context(), target, func() { cluster.Processes()[victim].Kill(t) })
+	harness.Check(t, w.name, err)
+	_, err = admin.DeleteTopic(t.Context(), target.Topic)
+	harness.Check(t, "deleting the topic", err)
+	return figures{gapSeconds: gap.Seconds()}
+}

@@ -1,0 +1,87 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/terrace/terrace/compat-tests/bench/load"
+)
+
+// The figures that a round can yield.
+const (
+	megabytes    = "MB/s"
+	records      = "records/s"
+	median       = "p50, ms"
+	tail         = "p99, ms"
+	cpuPerGB     = "CPU seconds a GB"
+	cpuSeconds   = "CPU seconds"
+	resident     = "resident MiB"
+	gapSeconds   = "longest gap, s"
+	startSeconds = "start to first record, s"
+	idleResident = "idle resident MiB"
+)
+
+// figures is what one round measured.
+type figures map[string]float64
+
+// workload is a row, or a few, of the report.
+type workload struct {
+	name       string
+	partitions int
+	// steady is nil for footprint and failover, which start and kill servers.
+	steady func(context.Context, load.Target, load.Timing) (figures, error)
+	rows   []row
+}
+
+// row is a figure to report, and what is asked of it.
+type row struct {
+	figure string
+	target *target
+}
+
+const (
+	footprint = "footprint"
+	failover  = "failover"
+)
+
+var workloads = []workload{
+	{name: "bulk", partitions: 24, steady: bulk, rows: []row{
+		{megabytes, &target{ratio: 2, orDiskShare: 0.85}}, {cpuPerGB, &target{ratio: 0.5, atMost: true}},
+		{cpuSeconds, nil}, {resident, nil},
+	}},
+	{name: "small-24", partitions: 24, steady: small, rows: smallRows(2.5)},
+	{name: "small-1000", partitions: 1000, steady: small, rows: smallRows(6)},
+	{name: "latency-500", partitions: 24, steady: latency(500), rows: latencyRows},
+	{name: "latency-10000", partitions: 24, steady: latency(10_000), rows: latencyRows},
+	{name: footprint, rows: []row{
+		{startSeconds, &target{ratio: 0.1, atMost: true}}, {idleResident, &target{ratio: 0.2, atMost: true}},
+	}},
+	{name: failover, partitions: 24, rows: []row{{gapSeconds, &target{ratio: 0.25, atMost: true, ceiling: 2}}}},
+}
+
+var latencyRows = []row{{median, nil}, {tail, &target{ratio: 0.25, atMost: true}}, {cpuSeconds, nil}, {resident, nil}}
+
+func smallRows(ratio float64) []row {
+	return []row{{records, &target{ratio: ratio}}, {cpuSeconds, nil}, {resident, nil}}
+}
+
+func bulk(ctx context.Context, target load.Target, timing load.Timing) (figures, error) {
+	bytes, err := load.Bulk(ctx, target, timing)
+	return figures{megabytes: bytes / 1e6}, err
+}
+
+func small(ctx context.Context, target load.Target, timing load.Timing) (figures, error) {
+	rate, err := load.Small(ctx, target, timing)
+	return figures{records: rate}, err
+}
+
+func latency(perSecond int) func(context.Context, load.Target, load.Timing) (figures, error) {
+	return func(ctx context.Context, target load.Target, timing load.Timing) (figures, error) {
+		samples, err := load.Latency(ctx, target, timing, perSecond)
+		if err != nil {
+			return nil, err
+		}
+		milliseconds := func(q float64) float64 { return float64(samples.Quantile(q)) / float64(time.Millisecond) }
+		return figures{median: milliseconds(0.5), tail: milliseconds(0.99)}, nil
+	}
+}

@@ -1,0 +1,100 @@
+package clients
+
+import (
+	"context"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/terrace/terrace/compat-tests/harness"
+)
+
+const namespace = "acme/prod"
+
+// server is what the clients are pointed at.
+type server struct {
+	seeds    []string
+	clientID string
+	terrace  *harness.Cluster // Nil when the server is Kafka.
+}
+
+// startServer starts a cluster of Terrace nodes, or one Kafka node. A single node may be given an address to advertise.
+func startServer(t *testing.T, nodes int, advertise string) server {
+	t.Helper()
+	switch kind := os.Getenv("COMPAT_SERVER"); kind {
+	case "kafka":
+		kafka := harness.StartKafka(t, harness.KafkaOptions{Nodes: 1, Advertise: advertise})
+		return server{seeds: kafka.Seeds(), clientID: namespace + "/compat"}
+	case "", "terrace":
+	default:
+		t.Fatalf("COMPAT_SERVER is %q: use terrace or kafka", kind)
+	}
+	layout := harness.Nodes(nodes)
+	if advertise != "" {
+		layout.Flags = []string{"--kafka-advertise", advertise}
+	}
+	cluster := harness.StartTerrace(t, layout)
+	return server{seeds: cluster.Seeds(), clientID: cluster.CreateNamespace(t, namespace), terrace: cluster}
+}
+
+func (s server) bootstrap() string {
+	return strings.Join(s.seeds, ",")
+}
+
+// topicFor returns a topic name that no other test uses.
+func topicFor(t *testing.T) string {
+	return strings.ReplaceAll(t.Name(), "/", "-")
+}
+
+// readAll returns every record of a topic's first partition, as franz-go sees them.
+func (s server) readAll(t *testing.T, topic string) []*kgo.Record {
+	t.Helper()
+	client := harness.Client(t, s.seeds, s.clientID, kgo.ConsumeTopics(topic))
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	defer cancel()
+	ends, err := kadm.NewClient(client).ListEndOffsets(ctx, topic)
+	harness.Check(t, "listing offsets", err)
+	harness.Check(t, "listing offsets", ends.Error())
+	var records []*kgo.Record
+	for int64(len(records)) < ends[topic][0].Offset {
+		fetches := client.PollFetches(ctx)
+		harness.Check(t, "reading "+topic, fetches.Err())
+		records = append(records, fetches.Records()...)
+	}
+	return records
+}
+
+// expectInNamespace checks that the tests' topics went to their tenant, and that the default namespace has none.
+func (s server) expectInNamespace(t *testing.T) {
+	t.Helper()
+	if s.terrace == nil {
+		return
+	}
+	strays, err := kadm.NewClient(harness.Client(t, s.seeds, "stranger")).ListTopics(t.Context())
+	harness.Check(t, "listing the default namespace's topics", err)
+	if len(strays) > 0 {
+		t.Errorf("the default namespace has the topics %v", strays.Names())
+	}
+}
+
+// codecs is in the order of the codecs' numbers in a batch's attributes.
+var codecs = []string{"none", "gzip", "snappy", "lz4", "zstd"}
+
+// expectCompressed checks the stored batches: a client that misreads the server's versions silently stops compressing.
+func (s server) expectCompressed(t *testing.T, topicPrefix string) {
+	t.Helper()
+	for number, codec := range codecs {
+		records := s.readAll(t, topicPrefix+"-"+codec)
+		if len(records) == 0 {
+			t.Errorf("%s: no records", codec)
+		}
+		for _, record := range records {
+			if got := int(record.Attrs.CompressionType()); got != number {
+				t.Fatalf("%s: offset %d is in a batch with codec %d, want %d", codec, record.Offset, got, number)
+			}
+		}
+	}
+}
