@@ -14,7 +14,7 @@ func apiTable() []*api {
 		onConn(kmsg.Produce, 3, 13, (*conn).produce).advertisedFrom(0),
 		onConn(kmsg.Fetch, 4, 18, (*conn).fetch),
 		handled(1, 11, serveListOffsets, refuseListOffsets),
-		handled(0, 13, serveMetadata, refuseMetadata),
+		onConn(kmsg.Metadata, 0, 13, (*conn).metadata),
 		onConn(kmsg.ApiVersions, 0, 5, (*conn).apiVersions),
 		handled(0, 7, serveCreateTopics, refuseCreateTopics).limitedTo(maxAdminElements),
 		handled(0, 6, serveDeleteTopics, refuseDeleteTopics).limitedTo(maxAdminElements),
@@ -71,6 +71,11 @@ func (a *api) advertisedFrom(version int16) *api { a.minAdvertised = version; re
 func (a *api) limitedTo(elements int) *api       { a.maxElements = elements; return a }
 
 func (a *api) serves(version int16) bool { return a.minVersion <= version && version <= a.maxVersion }
+
+// directsClients reports whether the API tells clients which broker to use.
+func (a *api) directsClients() bool {
+	return a.key == kmsg.Metadata || a.key == kmsg.FindCoordinator || a.key == kmsg.DescribeCluster
+}
 
 func (a *api) maxFrameBytes() int {
 	if a.key == kmsg.Produce {

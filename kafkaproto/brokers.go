@@ -16,8 +16,8 @@ type endpoint struct {
 	rack *string
 }
 
-func (s *scope) endpointOf(node cluster.Node) (endpoint, bool) {
-	host, portText, err := net.SplitHostPort(node.Listeners[s.listener])
+func endpointOf(node cluster.Node, listener string) (endpoint, bool) {
+	host, portText, err := net.SplitHostPort(node.Listeners[listener])
 	if err != nil {
 		return endpoint{}, false
 	}
@@ -38,14 +38,14 @@ func (s *scope) broker(id cluster.NodeID) (endpoint, bool) {
 	if !ok {
 		return endpoint{}, false
 	}
-	return s.endpointOf(node)
+	return endpointOf(node, s.listener)
 }
 
 // brokers lists the live brokers that have the client's listener.
 func (s *scope) brokers() []endpoint {
 	var reachable []endpoint
 	for _, node := range s.server.opts.Cluster.Brokers() {
-		if e, ok := s.endpointOf(node); ok {
+		if e, ok := endpointOf(node, s.listener); ok {
 			reachable = append(reachable, e)
 		}
 	}

@@ -29,6 +29,7 @@ const (
 	errStalled     hangup = "stalled"
 	errBadRequest  hangup = "bad request"
 	errRerouted    hangup = "routed to another namespace"
+	errOutOfTouch  hangup = "broker is out of touch"
 	errUnackedLoss hangup = "error with acks=0"
 	errPanic       hangup = "internal error"
 )
@@ -111,6 +112,9 @@ func (c *conn) serveNext() error {
 	}
 	if !c.pipeline.drain() {
 		return net.ErrClosed
+	}
+	if r.api.directsClients() && !c.server.opts.Cluster.Current() {
+		return errOutOfTouch // The client then asks another broker.
 	}
 	defer r.observe()
 	return r.api.serve(c, &r)

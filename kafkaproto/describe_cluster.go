@@ -25,7 +25,7 @@ func serveDescribeCluster(_ context.Context, s *scope, req *kmsg.DescribeCluster
 	live := s.brokers()
 	resp.ClusterID, resp.ControllerID = s.namespace.ClusterID, s.controller(live)
 	for _, node := range s.server.opts.Cluster.Nodes() {
-		e, listens := s.endpointOf(node.Node)
+		e, listens := endpointOf(node.Node, s.listener)
 		if fenced := !hasBroker(live, node.ID); listens && (!fenced || req.IncludeFencedBrokers) {
 			resp.Brokers = append(resp.Brokers,
 				kmsg.DescribeClusterResponseBroker{NodeID: e.id, Host: e.host, Port: e.port, Rack: e.rack, IsFenced: fenced})

@@ -31,8 +31,8 @@ type fetcher struct {
 	timer    *time.Timer
 
 	// Kept for reuse.
-	touched, changed []*fetchEntry
-	encoder          fetchEncoder
+	touched []*fetchEntry
+	encoder fetchEncoder
 }
 
 func newFetcher(c *conn) *fetcher {

@@ -18,7 +18,7 @@ const (
 	storedPatience = 50 * time.Millisecond
 	// emptyPatience is how long a fetch with nothing to show waits for records that
 	// exist, whatever its maximum wait: Kafka would have read them before answering.
-	emptyPatience = 5 * time.Second
+	emptyPatience = 2 * time.Second
 
 	firstHintingFetch = 16
 )
@@ -65,22 +65,27 @@ func newPoll(f *fetcher, r *request, session *fetchSession) *poll {
 func (p *poll) run(ctx context.Context) {
 	f, s := p.fetcher, p.session
 	f.reads.begin()
-	p.examineAll(ctx, s.carried)
-	s.carried = emptied(s.carried)
 	for {
-		f.changed = s.takeChanged(append(f.changed, p.blocked...))
+		s.carried = s.takeChanged(append(s.carried, p.blocked...))
 		p.blocked = emptied(p.blocked)
-		p.examineAll(ctx, f.changed)
-		f.changed = emptied(f.changed)
+		p.examineAll(ctx, s.carried)
+		s.carried = emptied(s.carried)
 
 		wait := time.Until(p.due())
 		if wait <= 0 || len(s.entries) == 0 {
 			return
 		}
 		if !s.watching {
-			s.watching = true
-			p.examineAll(ctx, f.touched)
+			s.watching, s.carried = true, append(s.carried, f.touched...)
 			continue
+		}
+		if len(p.blocked) > 0 && p.reserved > 0 {
+			// Reads that prove slow give up the room that was kept for them.
+			if wait = min(wait, time.Until(p.patientTo)); wait <= 0 {
+				f.reads.begin()
+				p.reserved, p.patientTo = 0, time.Time{}
+				continue
+			}
 		}
 		f.timer.Reset(wait)
 		select {
@@ -103,8 +108,9 @@ func (p *poll) due() time.Time {
 	switch {
 	case p.counts[entryFailed] > 0:
 		due = p.started
-	case p.bytes == 0 && pending > 0:
+	case p.bytes == 0 && fresh > 0:
 		return p.started.Add(max(maxWait, emptyPatience))
+	case p.bytes == 0 && pending > 0:
 	case p.counts[entryCut] > 0, p.bytes >= min(int(p.req.MinBytes), max(p.maxBytes, 1)):
 		due = p.started
 	}
@@ -114,11 +120,14 @@ func (p *poll) due() time.Time {
 	return due
 }
 
+// examineAll looks at each entry once, however often it is listed.
 func (p *poll) examineAll(ctx context.Context, entries []*fetchEntry) {
+	p.session.passes++
 	for _, e := range entries {
-		if e.removed || e.state == entryCut || e.state == entryFailed {
+		if e.removed || e.pass == p.session.passes || e.state == entryCut || e.state == entryFailed {
 			continue
 		}
+		e.pass = p.session.passes
 		if e.touched {
 			p.counts[e.state]--
 		} else {
@@ -305,6 +314,6 @@ func (p *poll) finish() {
 	}
 	f.touched = emptied(f.touched)
 	if s.id == noSession { // Its memory is not accounted for, so none is kept.
-		f.touched, f.changed = nil, nil
+		f.touched = nil
 	}
 }

@@ -40,6 +40,7 @@ type fetchSession struct {
 	watching bool
 	// carried are looked at first: those left out of the last reply, then those in it.
 	carried []*fetchEntry
+	passes  uint64
 
 	mu      sync.Mutex
 	changed []*fetchEntry
@@ -73,6 +74,7 @@ type fetchEntry struct {
 	fetchResult
 	touched bool
 	state   entryState
+	pass    uint64 // The last of session.passes that looked at it.
 }
 
 // Changed implements partition.Watcher.

@@ -52,7 +52,7 @@ type readOutcome struct {
 	err     error
 }
 
-// begin is called at the start of each fetch.
+// begin forgets the reads that have ended, and takes the rest for an earlier fetch's.
 func (rs *storedReads) begin() {
 	maps.DeleteFunc(rs.byPartition, func(_ cluster.PartitionID, r *storedRead) bool {
 		r.fresh, r.reserved = false, 0

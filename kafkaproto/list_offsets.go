@@ -7,7 +7,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/terrace/terrace/internal/partition"
 )
@@ -27,33 +26,6 @@ var timeCodeVersions = map[int64]int16{
 	timeLatest: 1, timeEarliest: 1, timeGreatest: 7, timeEarliestHot: 8, timeLatestArchived: 9, timeFirstToArchive: 11,
 }
 
-const (
-	lookupTimeout      = 30 * time.Second
-	maxParallelLookups = 16
-)
-
-// lookups runs one request's questions to partitions, which may have to wait for storage.
-type lookups struct {
-	group errgroup.Group
-}
-
-func (l *lookups) start(s *scope, look func()) {
-	l.group.Go(func() error { return s.server.guarded(func() error { look(); return nil }) })
-}
-
-func newLookups() *lookups {
-	l := &lookups{}
-	l.group.SetLimit(maxParallelLookups)
-	return l
-}
-
-// wait passes a panic on to the connection's own goroutine.
-func (l *lookups) wait() {
-	if err := l.group.Wait(); err != nil {
-		panic(err)
-	}
-}
-
 func serveListOffsets(ctx context.Context, s *scope, req *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsResponse {
 	timeout := lookupTimeout
 	if req.TimeoutMillis > 0 {
@@ -69,7 +41,7 @@ func serveListOffsets(ctx context.Context, s *scope, req *kmsg.ListOffsetsReques
 		}
 	}
 	resp := listOffsetsError(req, nil)
-	pending := newLookups()
+	pending := newLookups(s.server)
 	defer pending.wait()
 	for i, topic := range req.Topics {
 		for j, wanted := range topic.Partitions {
@@ -91,7 +63,7 @@ func serveListOffsets(ctx context.Context, s *scope, req *kmsg.ListOffsetsReques
 			if _, err := p.Offsets(); err == nil && (wanted.Timestamp == timeLatest || wanted.Timestamp == timeEarliest) {
 				look()
 			} else {
-				pending.start(s, look)
+				pending.start(look)
 			}
 		}
 	}

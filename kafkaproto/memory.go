@@ -123,8 +123,8 @@ func (p *pool) addLocked(account tenancy.NamespaceID, bytes int64) {
 	}
 }
 
-// admitLocked grants what it can. A namespace's waiters are served in order. One
-// that does not fit holds up its own namespace only.
+// admitLocked grants what it can. A namespace's waiters are served in order, and
+// one that is over its share holds up no other namespace.
 func (p *pool) admitLocked() {
 	var blocked []tenancy.NamespaceID
 	for {
@@ -139,9 +139,12 @@ func (p *pool) admitLocked() {
 			return
 		}
 		w := p.waiters[best]
-		if w.grant.bytes > p.freeLocked(w.grant.account) {
+		if p.held[w.grant.account]+w.grant.bytes > p.share() {
 			blocked = append(blocked, w.grant.account)
 			continue
+		}
+		if p.used+w.grant.bytes > p.limit {
+			return // Were smaller demands to pass it, it might never be served.
 		}
 		p.addLocked(w.grant.account, w.grant.bytes)
 		p.waiters = slices.Delete(p.waiters, best, best+1)

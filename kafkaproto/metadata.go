@@ -32,6 +32,14 @@ func operationBits(operations ...kmsg.ACLOperation) (bits int32) {
 	return bits
 }
 
+func (c *conn) metadata(r *request) error {
+	req := r.body.(*kmsg.MetadataRequest)
+	if r.scope == nil {
+		return c.reply(r, refuseMetadata(c.server.opts.Cluster.Self(), c.listener, req))
+	}
+	return c.reply(r, serveMetadata(c.ctx, r.scope, req))
+}
+
 func serveMetadata(ctx context.Context, s *scope, req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	resp := kmsg.NewPtrMetadataResponse()
 	answers := findMetadataTopics(ctx, s, req)
@@ -58,9 +66,14 @@ func serveMetadata(ctx context.Context, s *scope, req *kmsg.MetadataRequest) *km
 	return resp
 }
 
-// refuseMetadata lists no broker, since none will serve the client. It has no field for the reason.
-func refuseMetadata(req *kmsg.MetadataRequest, _ string) *kmsg.MetadataResponse {
+// refuseMetadata has no field for the reason. It lists this broker, because Java ignores
+// a reply with none, errors and all.
+func refuseMetadata(self cluster.Node, listener string, req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	resp := kmsg.NewPtrMetadataResponse()
+	if e, ok := endpointOf(self, listener); ok {
+		resp.Brokers = []kmsg.MetadataResponseBroker{{NodeID: e.id, Host: e.host, Port: e.port}}
+		resp.ControllerID = e.id
+	}
 	for _, ref := range metadataRefs(req) {
 		resp.Topics = append(resp.Topics, metadataError(ref, kerr.TopicAuthorizationFailed))
 	}

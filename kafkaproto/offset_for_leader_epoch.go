@@ -11,7 +11,7 @@ func serveOffsetForLeaderEpoch(ctx context.Context, s *scope, req *kmsg.OffsetFo
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	resp := epochEndError(req, nil)
-	pending := newLookups()
+	pending := newLookups(s.server)
 	defer pending.wait()
 	for i, topic := range req.Topics {
 		for j, wanted := range topic.Partitions {
@@ -21,7 +21,7 @@ func serveOffsetForLeaderEpoch(ctx context.Context, s *scope, req *kmsg.OffsetFo
 				reply.ErrorCode = errorCode(err)
 				continue
 			}
-			pending.start(s, func() {
+			pending.start(func() {
 				epoch, end, err := p.EpochEnd(ctx, wanted.LeaderEpoch)
 				if reply.ErrorCode = readCode(err); err == nil {
 					reply.LeaderEpoch, reply.EndOffset = epoch, end
