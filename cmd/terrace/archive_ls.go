@@ -1,0 +1,110 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"text/tabwriter"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/google/uuid"
+	"github.com/spf13/cobra"
+
+	"github.com/terrace/terrace/offload/archive"
+	"github.com/terrace/terrace/offload/drivers"
+)
+
+// archiveRow is a segment as ls prints it.
+type archiveRow struct {
+	Topic      string    `json:"topic"`
+	TopicID    uuid.UUID `json:"topic_id"`
+	Partition  int32     `json:"partition"`
+	BaseOffset int64     `json:"base_offset"`
+	EndOffset  int64     `json:"end_offset"`
+	Records    int64     `json:"records"`
+	Bytes      int64     `json:"bytes"`
+	FirstTime  time.Time `json:"first_time,omitzero"`
+	MaxTime    time.Time `json:"max_time,omitzero"`
+	Created    time.Time `json:"created,omitzero"`
+	State      string    `json:"state"`
+	Stem       string    `json:"stem"`
+	Error      string    `json:"error,omitempty"`
+}
+
+func newArchiveLsCommand(store *drivers.Config) *cobra.Command {
+	return &cobra.Command{
+		Use:     "ls " + archiveArgsUsage,
+		Aliases: []string{"list"},
+		Short:   "List the archived segments",
+		Long: `Lists segments from their manifests, without reading their records. A segment is superseded
+when others are read for all of its offsets.`,
+		Example: "  terrace archive ls data/archive\n  terrace archive ls s3://bucket/prefix acme/prod --endpoint http://127.0.0.1:9000",
+		Args:    archiveArgs,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return withArchive(cmd, *store, args, func(listing archiveListing) error { return listArchive(cmd, listing) })
+		},
+	}
+}
+
+func listArchive(cmd *cobra.Command, listing archiveListing) error {
+	rows := []archiveRow{}
+	var unreadable []error
+	for _, p := range listing.partitions {
+		for _, segment := range p.Segments {
+			rows = append(rows, newArchiveRow(p, segment))
+			unreadable = append(unreadable, segment.Err)
+		}
+		for _, gap := range p.Gaps() {
+			cmd.PrintErrln("warning:", describeArchiveGap(p, gap))
+		}
+		if len(p.Unfinished) > 0 {
+			cmd.PrintErrf("note: %s partition %d has objects without a manifest, which are not part of the archive\n", archiveTopic(p), p.Index)
+		}
+	}
+	if archiveWantsJSON(cmd) {
+		return errors.Join(printArchiveJSON(cmd.OutOrStdout(), rows), errors.Join(unreadable...))
+	}
+	return errors.Join(printArchiveRows(cmd.OutOrStdout(), rows), errors.Join(unreadable...))
+}
+
+func newArchiveRow(p archive.Partition, segment archive.Segment) archiveRow {
+	row := archiveRow{
+		Topic: archiveTopic(p), TopicID: p.TopicID, Partition: p.Index,
+		BaseOffset: segment.BaseOffset, EndOffset: segment.EndOffset, Records: segment.Records, Bytes: segment.Bytes,
+		FirstTime: jsonableTime(segment.FirstTime), MaxTime: jsonableTime(segment.MaxTime), Created: segment.Created,
+		State: "current", Stem: segment.Stem,
+	}
+	switch {
+	case segment.Err != nil:
+		row.State, row.Error = "unreadable", segment.Err.Error()
+	case segment.Superseded:
+		row.State = "superseded"
+	}
+	return row
+}
+
+// jsonableTime drops a time that RFC 3339 cannot express, which a producer is free to send.
+func jsonableTime(t time.Time) time.Time {
+	if t.Year() < 0 || t.Year() > 9999 {
+		return time.Time{}
+	}
+	return t
+}
+
+func printArchiveRows(out io.Writer, rows []archiveRow) error {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "TOPIC\tPARTITION\tOFFSETS\tRECORDS\tSIZE\tNEWEST RECORD\tSTATE\tTOPIC ID")
+	for _, row := range rows {
+		offsets, newest := fmt.Sprintf("%d-%d", row.BaseOffset, row.EndOffset-1), "-"
+		if row.EndOffset <= row.BaseOffset {
+			offsets = fmt.Sprintf("%d-", row.BaseOffset)
+		}
+		if !row.MaxTime.IsZero() {
+			newest = row.MaxTime.Format(time.RFC3339)
+		}
+		fmt.Fprintf(table, "%s\t%d\t%s\t%d\t%s\t%s\t%s\t%s\n",
+			row.Topic, row.Partition, offsets, row.Records, humanize.IBytes(uint64(row.Bytes)), newest, row.State, row.TopicID)
+	}
+	return table.Flush()
+}

@@ -1,0 +1,124 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/terrace/terrace/offload/archive"
+	"github.com/terrace/terrace/offload/drivers"
+)
+
+// maxArchiveVerifies bounds the segments that are verified at once.
+const maxArchiveVerifies = 4
+
+// archiveVerdict is what verify prints.
+type archiveVerdict struct {
+	OK bool `json:"ok"`
+	// Segments, Records and Bytes count what is intact.
+	Segments   int      `json:"segments"`
+	Records    int64    `json:"records"`
+	Bytes      int64    `json:"bytes"`
+	Problems   []string `json:"problems"`
+	Gaps       []string `json:"gaps"`
+	Unfinished []string `json:"unfinished"`
+}
+
+func newArchiveVerifyCommand(store *drivers.Config) *cobra.Command {
+	var allowGaps bool
+	cmd := &cobra.Command{
+		Use:   "verify " + archiveArgsUsage,
+		Short: "Read every archived byte, and check it",
+		Long: `Checks every checksum, decodes every record, and looks for offsets that are missing between
+segments. It names each object that is damaged, missing or unreadable, and then fails.`,
+		Example: "  terrace archive verify data/archive\n  terrace archive verify s3://bucket/prefix acme/prod --output json",
+		Args:    archiveArgs,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return withArchive(cmd, *store, args, func(listing archiveListing) error {
+				verdict, err := verifyArchive(cmd.Context(), listing)
+				if err != nil {
+					return err
+				}
+				failure := verdict.failure(allowGaps)
+				if verdict.OK = failure == nil; archiveWantsJSON(cmd) {
+					err = printArchiveJSON(cmd.OutOrStdout(), verdict)
+				} else {
+					err = verdict.print(cmd.OutOrStdout())
+				}
+				if failure != nil {
+					return failure
+				}
+				return err
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&allowGaps, "allow-gaps", false, "pass although offsets between segments are missing, as when another store has them")
+	return cmd
+}
+
+func verifyArchive(ctx context.Context, listing archiveListing) (archiveVerdict, error) {
+	verdict := archiveVerdict{Problems: []string{}, Gaps: []string{}, Unfinished: []string{}}
+	var segments []archive.Segment
+	for _, p := range listing.partitions {
+		segments = append(segments, p.Segments...)
+		verdict.Unfinished = append(verdict.Unfinished, p.Unfinished...)
+		for _, gap := range p.Gaps() {
+			verdict.Gaps = append(verdict.Gaps, describeArchiveGap(p, gap))
+		}
+	}
+
+	results := make([]error, len(segments))
+	var group errgroup.Group
+	group.SetLimit(maxArchiveVerifies)
+	for i, segment := range segments {
+		group.Go(func() error {
+			results[i] = listing.reader.Verify(ctx, segment)
+			return ctx.Err()
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return verdict, err
+	}
+	for i, err := range results {
+		if err != nil {
+			verdict.Problems = append(verdict.Problems, err.Error())
+			continue
+		}
+		verdict.Segments++
+		verdict.Records += segments[i].Records
+		verdict.Bytes += segments[i].Bytes
+	}
+	return verdict, nil
+}
+
+func (v archiveVerdict) failure(allowGaps bool) error {
+	switch {
+	case len(v.Problems) > 0:
+		return fmt.Errorf("%d of %d segments failed verification", len(v.Problems), len(v.Problems)+v.Segments)
+	case len(v.Gaps) > 0 && !allowGaps:
+		return fmt.Errorf("the archive has %s; if those offsets lie elsewhere, pass --allow-gaps", english.Plural(len(v.Gaps), "gap", ""))
+	case v.Segments == 0:
+		return fmt.Errorf("nothing could be verified: none of the %d objects here has a manifest", len(v.Unfinished))
+	}
+	return nil
+}
+
+func (v archiveVerdict) print(out io.Writer) error {
+	for _, problem := range v.Problems {
+		fmt.Fprintln(out, "failed:", problem)
+	}
+	for _, gap := range v.Gaps {
+		fmt.Fprintln(out, "gap:", gap)
+	}
+	for _, key := range v.Unfinished {
+		fmt.Fprintln(out, "no manifest, so not part of the archive:", key)
+	}
+	_, err := fmt.Fprintf(out, "%s intact: %s, %s\n",
+		english.Plural(v.Segments, "segment", ""), english.Plural(int(v.Records), "record", ""), humanize.IBytes(uint64(v.Bytes)))
+	return err
+}
