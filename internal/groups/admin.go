@@ -1,0 +1,97 @@
+package groups
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/tenancy"
+)
+
+// maxConcurrentDeletions is how many of one request's deletions share a write.
+const maxConcurrentDeletions = 128
+
+// List returns the namespace's groups that this broker coordinates, by ID.
+func (s *Service) List(ctx context.Context, namespace tenancy.NamespaceID) ([]Summary, error) {
+	topic, found := s.catalogue.Topic(namespace, cluster.OffsetsTopic)
+	if !found {
+		return nil, nil
+	}
+	var shards []*shard // All are opened before any is waited for, so that they load together.
+	for index := range topic.Partitions {
+		if sh, err := s.shard(namespace, cluster.PartitionID{Topic: topic.ID, Index: index}); err == nil {
+			shards = append(shards, sh)
+		}
+	}
+	var listed []Summary
+	for _, sh := range shards {
+		err := sh.serve(ctx, func() error {
+			for _, g := range sh.groups {
+				if g.exists() {
+					listed = append(listed, g.classic.summary(g.id))
+				}
+			}
+			return nil
+		})
+		if err != nil && !errors.Is(err, ErrNotCoordinator) {
+			return nil, err
+		}
+	}
+	slices.SortFunc(listed, func(a, b Summary) int { return strings.Compare(a.ID, b.ID) })
+	return listed, nil
+}
+
+// Describe returns a group, or ErrNotFound.
+func (s *Service) Describe(ctx context.Context, namespace tenancy.NamespaceID, group string) (Description, error) {
+	var description Description
+	_, err := s.serve(ctx, namespace, group, func(sh *shard) error {
+		g := sh.groups[group]
+		if g == nil || !g.exists() {
+			return ErrNotFound
+		}
+		description = g.classic.describe(group)
+		return nil
+	})
+	return description, err
+}
+
+// Delete durably removes empty groups with their offsets, and returns an outcome for each.
+func (s *Service) Delete(ctx context.Context, namespace tenancy.NamespaceID, groups []string) []error {
+	outcomes := make([]error, len(groups))
+	var deletions errgroup.Group
+	deletions.SetLimit(maxConcurrentDeletions)
+	for i, group := range groups {
+		deletions.Go(func() error {
+			outcomes[i] = s.delete(ctx, namespace, group)
+			return nil
+		})
+	}
+	_ = deletions.Wait() // The errors are in outcomes.
+	return outcomes
+}
+
+func (s *Service) delete(ctx context.Context, namespace tenancy.NamespaceID, group string) error {
+	var w *write
+	sh, err := s.serve(ctx, namespace, group, func(sh *shard) error {
+		g := sh.groups[group]
+		switch {
+		case g == nil || !g.exists():
+			return ErrNotFound
+		case g.classic.state != Empty:
+			return ErrNotEmpty
+		}
+		if err := sh.checkBacklog(); err != nil {
+			return err
+		}
+		w = sh.submit(&write{group: g, plan: g.tombstones, applied: g.beginDeletion()})
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return sh.await(ctx, w)
+}

@@ -1,0 +1,53 @@
+package groups
+
+import "time"
+
+// Limits that clients can meet. docs/compatibility.md states them.
+const (
+	// MaxOffsetMetadataChars is Kafka's default offset.metadata.max.bytes, which counts characters.
+	MaxOffsetMetadataChars = 4096
+
+	minSessionTimeout = 6 * time.Second
+	maxSessionTimeout = 30 * time.Minute
+	// initialDelay lets members that start together share an empty group's first rebalance.
+	// It starts again while more arrive, up to the rebalance timeout.
+	initialDelay = 50 * time.Millisecond
+	// newMemberTimeout bounds a new member's wait for its first generation. Until then it sends no
+	// heartbeats, so nothing else would show that its client has gone.
+	newMemberTimeout = 5 * time.Minute
+	// writeTimeout is how long a request waits for its records, like offsets.commit.timeout.ms.
+	writeTimeout = 5 * time.Second
+
+	maxIDBytes     = 1024 // Of a group ID, an instance ID, a protocol type or a protocol's name.
+	maxProtocols   = 64
+	maxMembers     = 10_000  // In a group, pending ones included.
+	maxGroupBytes  = 8 << 20 // Of a group's members, with their metadata and assignments.
+	maxCommitBytes = 8 << 20
+
+	// logPartitions is for a namespace's topic when it is made. After that the topic says.
+	logPartitions = 4
+	// These hold for each of those partitions.
+	maxGroups      = 25_000
+	maxMemberBytes = 32 << 20
+	maxSavedBytes  = 32 << 20
+	maxQueuedBytes = 16 << 20
+)
+
+const (
+	loadWait           = 2 * time.Second // A request waits so long for a replay before ErrLoading.
+	catalogueTimeout   = 5 * time.Second
+	retryDelay         = 50 * time.Millisecond
+	replayReadBytes    = 1 << 20
+	targetBatchBytes   = 512 << 10
+	writeOverheadBytes = 256
+
+	// The log is rewritten once it has minLogBytes, and logGrowth times the bytes of its live state.
+	minLogBytes = 4 << 20
+	logGrowth   = 4
+	// rewriteStride is how many groups a rewrite puts in front of other writes at a time.
+	rewriteStride = 64
+	// rewritePause spaces the rewrites that look for room, and the attempts to trim.
+	rewritePause = 10 * time.Second
+	// vacantGroupAge is how long a group with no members and no offsets is kept at least.
+	vacantGroupAge = 10 * time.Minute
+)

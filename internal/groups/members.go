@@ -1,0 +1,145 @@
+package groups
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/terrace/terrace/tenancy"
+)
+
+var (
+	errEmptyGroupID = fmt.Errorf("%w: it is empty", ErrInvalidGroupID)
+	errDeleting     = fmt.Errorf("%w: the group is being deleted", ErrNotAvailable)
+)
+
+// Join returns once the group's next generation has formed, which may take the longest rebalance
+// timeout among its members. With ErrMemberIDRequired it returns the ID to join with.
+func (s *Service) Join(ctx context.Context, namespace tenancy.NamespaceID, group string, req JoinRequest) (Joined, error) {
+	refused := Joined{MemberID: req.MemberID}
+	if err := req.check(group); err != nil {
+		return refused, err
+	}
+	req.Protocols = ownProtocols(req.Protocols)
+	freshID := cmp.Or(req.InstanceID, req.ClientID) + "-" + uuid.NewString()
+	answer := newReply[Joined]()
+	_, err := s.serve(ctx, namespace, group, func(sh *shard) error {
+		switch g := sh.groups[group]; {
+		case g == nil && req.MemberID != "":
+			return ErrUnknownMember
+		case g == nil && len(sh.groups) >= maxGroups:
+			return sh.seekRoom(fmt.Errorf("%w: a coordinator may have %d groups; delete unused ones", ErrGroupFull, maxGroups))
+		case g != nil && g.deleting > 0:
+			return errDeleting
+		}
+		if err := sh.checkBacklog(); err != nil {
+			return err
+		}
+		g := sh.obtain(group)
+		g.classic.join(time.Now(), req, freshID, maxMemberBytes-sh.memberBytes, answer)
+		sh.settle(g)
+		return nil
+	})
+	if err != nil {
+		return refused, err
+	}
+	return answer.await(ctx, refused)
+}
+
+func (r *JoinRequest) check(group string) error {
+	tooLong := func(p Protocol) bool { return len(p.Name) > maxIDBytes }
+	switch {
+	case group == "":
+		return errEmptyGroupID
+	case r.SessionTimeout < minSessionTimeout || r.SessionTimeout > maxSessionTimeout:
+		return fmt.Errorf("%w: it must be from %v to %v", ErrInvalidSessionTimeout, minSessionTimeout, maxSessionTimeout)
+	case len(r.InstanceID) > maxIDBytes:
+		return fmt.Errorf("%w: an instance ID may have %d bytes", ErrInvalidGroupID, maxIDBytes)
+	case len(r.Protocols) > maxProtocols || len(r.ProtocolType) > maxIDBytes || slices.ContainsFunc(r.Protocols, tooLong):
+		return fmt.Errorf("%w: a member may offer %d, with names of %d bytes", ErrInconsistentProtocol, maxProtocols, maxIDBytes)
+	}
+	return nil
+}
+
+// ownProtocols copies protocols, and keeps the first of each name.
+func ownProtocols(protocols []Protocol) (owned []Protocol) {
+	for _, protocol := range protocols {
+		if !slices.ContainsFunc(owned, func(p Protocol) bool { return p.Name == protocol.Name }) {
+			owned = append(owned, Protocol{Name: protocol.Name, Metadata: own(protocol.Metadata)})
+		}
+	}
+	return owned
+}
+
+// await takes the end of the context for the server's closing, so the client looks elsewhere.
+func (r reply[T]) await(ctx context.Context, refused T) (T, error) {
+	select {
+	case answered := <-r:
+		return answered.value, answered.err
+	case <-ctx.Done():
+		return refused, ErrNotCoordinator
+	}
+}
+
+// serveMember runs an event of a group that has to exist.
+func (s *Service) serveMember(ctx context.Context, namespace tenancy.NamespaceID, id string, event func(*shard, *group) error) (*shard, error) {
+	if id == "" {
+		return nil, errEmptyGroupID
+	}
+	return s.serve(ctx, namespace, id, func(sh *shard) error {
+		g := sh.groups[id]
+		if g == nil {
+			return ErrUnknownMember
+		}
+		return event(sh, g)
+	})
+}
+
+// Sync returns a member's assignment, once the leader has sent it and it is durable.
+func (s *Service) Sync(ctx context.Context, namespace tenancy.NamespaceID, id string, req SyncRequest) (Synced, error) {
+	answer := newReply[Synced]()
+	_, err := s.serveMember(ctx, namespace, id, func(sh *shard, g *group) error {
+		if err := sh.checkBacklog(); err != nil {
+			return err
+		}
+		g.classic.sync(time.Now(), req, maxMemberBytes-sh.memberBytes, answer)
+		sh.settle(g)
+		return nil
+	})
+	if err != nil {
+		return Synced{}, err
+	}
+	return answer.await(ctx, Synced{})
+}
+
+// Heartbeat renews a member's session. ErrRebalancing tells it to join again.
+func (s *Service) Heartbeat(ctx context.Context, namespace tenancy.NamespaceID, id string, who Identity, generation int32) error {
+	_, err := s.serveMember(ctx, namespace, id, func(sh *shard, g *group) error {
+		defer sh.settle(g)
+		return g.classic.heartbeat(time.Now(), who, generation)
+	})
+	return err
+}
+
+// Leave removes members, and returns an outcome for each, or one for all. If that empties the
+// group, it returns once that is durable.
+func (s *Service) Leave(ctx context.Context, namespace tenancy.NamespaceID, id string, leavers []Identity) ([]error, error) {
+	var outcomes []error
+	var emptied *write
+	sh, err := s.serveMember(ctx, namespace, id, func(sh *shard, g *group) error {
+		outcomes = g.classic.leave(time.Now(), leavers)
+		emptied = sh.settle(g)
+		return nil
+	})
+	if err == nil {
+		err = sh.await(ctx, emptied)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return outcomes, nil
+}

@@ -1,0 +1,200 @@
+package groups
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/rs/zerolog"
+
+	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/tenancy"
+)
+
+// Options configure a Service.
+type Options struct {
+	Cluster    *cluster.Cluster
+	Partitions *partition.Manager
+	// Tenancy gives namespaces their names in the log.
+	Tenancy *tenancy.Registry
+	Log     zerolog.Logger
+	Metrics prometheus.Registerer
+}
+
+// A catalogue is what a Service needs of a cluster.Cluster.
+type catalogue interface {
+	Topic(namespace tenancy.NamespaceID, name string) (*cluster.Topic, bool)
+	TopicByID(id cluster.TopicID) (*cluster.Topic, bool)
+	CreateTopic(ctx context.Context, spec cluster.TopicSpec) (*cluster.Topic, error)
+	AwaitOwners(ctx context.Context, id cluster.TopicID) error
+	Owner(id cluster.PartitionID) (cluster.Ownership, bool)
+	Sync(ctx context.Context) error
+}
+
+// Service is a broker's group coordinator, for all namespaces.
+type Service struct {
+	catalogue     catalogue
+	lookup        func(cluster.PartitionID) (partitionLog, error)
+	tenancy       *tenancy.Registry
+	log, refusals zerolog.Logger
+	metrics       *metrics
+	minLogBytes   int
+	running       sync.WaitGroup
+
+	mu     sync.RWMutex
+	shards map[cluster.PartitionID]*shard // Nil once closed.
+}
+
+// New returns a coordinator. It loads a partition when one of its groups is first asked for.
+func New(options Options) *Service {
+	return newService(options, options.Cluster, func(id cluster.PartitionID) (partitionLog, error) {
+		return options.Partitions.Lookup(id)
+	})
+}
+
+func newService(options Options, catalogue catalogue, lookup func(cluster.PartitionID) (partitionLog, error)) *Service {
+	return &Service{
+		catalogue: catalogue, lookup: lookup, tenancy: options.Tenancy,
+		log:         options.Log,
+		refusals:    options.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}),
+		metrics:     newMetrics(options.Metrics),
+		minLogBytes: minLogBytes,
+		shards:      map[cluster.PartitionID]*shard{},
+	}
+}
+
+// Close answers waiting requests with ErrNotCoordinator, and waits for its goroutines.
+func (s *Service) Close() {
+	s.mu.Lock()
+	shards := slices.Collect(maps.Values(s.shards))
+	s.shards = nil
+	s.mu.Unlock()
+	for _, sh := range shards {
+		sh.stop(ErrNotCoordinator)
+	}
+	s.running.Wait()
+	for _, sh := range shards {
+		sh.partition.Unwatch(sh)
+	}
+}
+
+// Find returns the broker that coordinates a group, or ErrNotAvailable. It makes the namespace's
+// topic on first use.
+func (s *Service) Find(ctx context.Context, namespace tenancy.NamespaceID, group string) (cluster.NodeID, error) {
+	if topic, found := s.catalogue.Topic(namespace, cluster.OffsetsTopic); found {
+		if owner, owned := s.catalogue.Owner(partitionOf(topic, group)); owned {
+			return owner.Broker, nil
+		}
+	}
+	topic, err := s.ensureTopic(ctx, namespace)
+	if err != nil {
+		s.refusals.Warn().Err(err).Uint64("namespace_id", uint64(namespace)).Msg("cannot create the topic of consumer groups")
+		return cluster.NoNode, fmt.Errorf("%w: %s", ErrNotAvailable, err.Error())
+	}
+	if owner, owned := s.catalogue.Owner(partitionOf(topic, group)); owned {
+		return owner.Broker, nil
+	}
+	return cluster.NoNode, ErrNotAvailable
+}
+
+func (s *Service) ensureTopic(ctx context.Context, namespace tenancy.NamespaceID) (*cluster.Topic, error) {
+	ctx, cancel := context.WithTimeout(ctx, catalogueTimeout)
+	defer cancel()
+	topic, err := s.catalogue.CreateTopic(ctx, cluster.TopicSpec{
+		Namespace: namespace, Name: cluster.OffsetsTopic, Partitions: logPartitions,
+		Configs: map[string]string{"cleanup.policy": "compact"}, Internal: true,
+	})
+	if !errors.Is(err, cluster.ErrTopicExists) {
+		return topic, err
+	}
+	if topic, found := s.catalogue.Topic(namespace, cluster.OffsetsTopic); found {
+		return topic, s.catalogue.AwaitOwners(ctx, topic.ID)
+	}
+	return nil, err
+}
+
+// partitionOf is part of the stored format: a group's records are found by it.
+func partitionOf(topic *cluster.Topic, group string) cluster.PartitionID {
+	return cluster.PartitionID{Topic: topic.ID, Index: int32(crc32.ChecksumIEEE([]byte(group)) % uint32(topic.Partitions))}
+}
+
+// serve runs an event in a group's shard, and returns that shard unless there is an error.
+func (s *Service) serve(ctx context.Context, namespace tenancy.NamespaceID, group string, event func(*shard) error) (*shard, error) {
+	if len(group) > maxIDBytes {
+		return nil, fmt.Errorf("%w: it has %d bytes, and the limit is %d", ErrInvalidGroupID, len(group), maxIDBytes)
+	}
+	topic, found := s.catalogue.Topic(namespace, cluster.OffsetsTopic)
+	if !found {
+		return nil, ErrNotCoordinator
+	}
+	sh, err := s.shard(namespace, partitionOf(topic, group))
+	if err != nil {
+		return nil, err
+	}
+	return sh, sh.serve(ctx, func() error { return event(sh) })
+}
+
+// shard returns the shard of the partition as this broker owns it at the moment.
+func (s *Service) shard(namespace tenancy.NamespaceID, id cluster.PartitionID) (*shard, error) {
+	for {
+		owned, err := s.lookup(id)
+		if err != nil {
+			return nil, ErrNotCoordinator
+		}
+		if _, err := owned.Offsets(); errors.Is(err, partition.ErrNotOwner) {
+			return nil, ErrNotCoordinator
+		}
+		s.mu.RLock()
+		sh := s.shards[id]
+		s.mu.RUnlock()
+		if sh == nil {
+			if sh = s.openShard(namespace, id, owned); sh == nil {
+				return nil, ErrNotCoordinator
+			}
+		}
+		if sh.partition == owned {
+			return sh, nil
+		}
+		// One of the two is of an earlier term, and the shard goes only once its own has ended.
+		if sh.Changed(); sh.ctx.Err() == nil {
+			return nil, ErrNotCoordinator
+		}
+	}
+}
+
+func (s *Service) openShard(namespace tenancy.NamespaceID, id cluster.PartitionID, owned partitionLog) *shard {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.shards == nil || s.shards[id] != nil {
+		return s.shards[id]
+	}
+	fields := s.log.With().Int32("partition", id.Index)
+	if s.tenancy != nil {
+		if named, found := s.tenancy.Namespace(namespace); found {
+			fields = fields.Stringer("namespace", named)
+		}
+	}
+	sh := &shard{
+		service: s, id: id, partition: owned, log: fields.Logger(),
+		loaded: make(chan struct{}), groups: map[string]*group{},
+	}
+	sh.ctx, sh.cancel = context.WithCancelCause(context.Background())
+	s.shards[id] = sh
+	s.running.Go(sh.load)
+	return sh
+}
+
+func (s *Service) forget(sh *shard) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.shards[sh.id] == sh {
+		delete(s.shards, sh.id)
+	}
+}
