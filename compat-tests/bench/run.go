@@ -121,8 +121,12 @@ func (b *bench) warmUpKafka(t harness.T, steady []workload) {
 	deadline := time.Now().Add(b.warmUp)
 	for i := 0; time.Until(deadline) > 0; i++ {
 		w, system, length := steady[i%len(steady)], modes[0], warmUpRound
-		if i/len(steady) == 1 {
+		pass := i / len(steady)
+		if pass == 1 {
 			system, length = modes[len(modes)-1], warmUpRound/4
+		}
+		if pass > 0 {
+			w.partitions = usualPartitions // Making and deleting 1,000 would take the time meant for load.
 		}
 		harness.Within(t, "warming up with "+w.name, func(t harness.T) {
 			t.Logf("warm-up, %s, %s: %s", w.name, system, b.steady(t, w, system, min(length, time.Until(deadline)+rampTime)))
@@ -157,6 +161,7 @@ func (b *bench) settle(t harness.T) {
 			return
 		}
 	}
+	t.Logf("going on, though the servers are still busy")
 }
 
 func (b *bench) steady(t harness.T, w workload, system string, length time.Duration) figures {

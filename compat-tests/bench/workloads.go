@@ -44,19 +44,21 @@ const (
 	failover  = "failover"
 )
 
+const usualPartitions = 24
+
 var workloads = []workload{
-	{name: "bulk", partitions: 24, steady: bulk, rows: []row{
+	{name: "bulk", partitions: usualPartitions, steady: bulk, rows: []row{
 		{megabytes, &target{ratio: 2, orDiskShare: 0.85}}, {cpuPerGB, &target{ratio: 0.5, atMost: true}},
 		{cpuSeconds, nil}, {resident, nil},
 	}},
-	{name: "small-24", partitions: 24, steady: small, rows: smallRows(2.5)},
+	{name: "small-24", partitions: usualPartitions, steady: small, rows: smallRows(2.5)},
 	{name: "small-1000", partitions: 1000, steady: small, rows: smallRows(6)},
-	{name: "latency-500", partitions: 24, steady: latency(500), rows: latencyRows},
-	{name: "latency-10000", partitions: 24, steady: latency(10_000), rows: latencyRows},
+	{name: "latency-500", partitions: usualPartitions, steady: latency(500), rows: latencyRows},
+	{name: "latency-10000", partitions: usualPartitions, steady: latency(10_000), rows: latencyRows},
 	{name: footprint, rows: []row{
 		{startSeconds, &target{ratio: 0.1, atMost: true}}, {idleResident, &target{ratio: 0.2, atMost: true}},
 	}},
-	{name: failover, partitions: 24, rows: []row{{gapSeconds, &target{ratio: 0.25, atMost: true, ceiling: 2}}}},
+	{name: failover, partitions: usualPartitions, rows: []row{{gapSeconds, &target{ratio: 0.25, atMost: true, ceiling: 2}}}},
 }
 
 var latencyRows = []row{{median, nil}, {tail, &target{ratio: 0.25, atMost: true}}, {cpuSeconds, nil}, {resident, nil}}
