@@ -15,6 +15,16 @@ func apiTable() []*api {
 		onConn(kmsg.Fetch, 4, 18, (*conn).fetch),
 		handled(1, 11, serveListOffsets, refuseListOffsets),
 		onConn(kmsg.Metadata, 0, 13, (*conn).metadata),
+		// Kafka 4 has dropped OffsetCommit version 1, which older clients send and librdkafka looks for.
+		handled(1, 10, serveOffsetCommit, refuseOffsetCommit),
+		handled(1, 10, serveOffsetFetch, refuseOffsetFetch),
+		handled(0, 6, serveFindCoordinator, refuseFindCoordinator).limitedTo(maxAdminElements),
+		handled(0, 9, serveJoinGroup, refuseJoinGroup),
+		handled(0, 4, serveHeartbeat, refuseHeartbeat),
+		handled(0, 5, serveLeaveGroup, refuseLeaveGroup),
+		handled(0, 5, serveSyncGroup, refuseSyncGroup),
+		handled(0, 6, serveDescribeGroups, refuseDescribeGroups).limitedTo(maxAdminElements),
+		handled(0, 5, serveListGroups, refuseListGroups),
 		onConn(kmsg.ApiVersions, 0, 5, (*conn).apiVersions),
 		handled(0, 7, serveCreateTopics, refuseCreateTopics).limitedTo(maxAdminElements),
 		handled(0, 6, serveDeleteTopics, refuseDeleteTopics).limitedTo(maxAdminElements),
@@ -22,6 +32,7 @@ func apiTable() []*api {
 		handled(0, 4, serveOffsetForLeaderEpoch, refuseOffsetForLeaderEpoch),
 		handled(0, 4, serveDescribeConfigs, refuseDescribeConfigs).limitedTo(maxAdminElements),
 		handled(0, 3, serveCreatePartitions, refuseCreatePartitions).limitedTo(maxAdminElements),
+		handled(0, 3, serveDeleteGroups, refuseDeleteGroups).limitedTo(maxAdminElements),
 		handled(0, 2, serveDescribeCluster, refuseDescribeCluster),
 	}
 }

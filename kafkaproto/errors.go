@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/recordbatch"
 )
@@ -40,6 +41,22 @@ var errorCodes = []struct {
 	{cluster.ErrInvalidTopic, kerr.InvalidTopicException},
 	{cluster.ErrInvalidPartitions, kerr.InvalidPartitions},
 	{cluster.ErrQuota, kerr.PolicyViolation},
+
+	{groups.ErrNotCoordinator, kerr.NotCoordinator},
+	{groups.ErrNotAvailable, kerr.CoordinatorNotAvailable},
+	{groups.ErrLoading, kerr.CoordinatorLoadInProgress},
+	{groups.ErrInvalidGroupID, kerr.InvalidGroupID},
+	{groups.ErrInvalidSessionTimeout, kerr.InvalidSessionTimeout},
+	{groups.ErrInconsistentProtocol, kerr.InconsistentGroupProtocol},
+	{groups.ErrMemberIDRequired, kerr.MemberIDRequired},
+	{groups.ErrUnknownMember, kerr.UnknownMemberID},
+	{groups.ErrFencedInstance, kerr.FencedInstanceID},
+	{groups.ErrIllegalGeneration, kerr.IllegalGeneration},
+	{groups.ErrRebalancing, kerr.RebalanceInProgress},
+	{groups.ErrNotFound, kerr.GroupIDNotFound},
+	{groups.ErrNotEmpty, kerr.NonEmptyGroup},
+	{groups.ErrGroupFull, kerr.GroupMaxSizeReached},
+	{groups.ErrOffsetsFull, kerr.InvalidCommitOffsetSize},
 }
 
 // errorCode returns Kafka's code for err. An error that it does not know gets one that

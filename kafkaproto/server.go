@@ -22,6 +22,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/tenancy"
 )
@@ -34,6 +35,7 @@ type Options struct {
 	Tenancy    *tenancy.Registry
 	Cluster    *cluster.Cluster
 	Partitions *partition.Manager
+	Groups     *groups.Service
 	// MemoryBytes bounds the requests and replies in flight. Zero means 256 MiB.
 	MemoryBytes int64
 	Log         zerolog.Logger

@@ -1,0 +1,75 @@
+package kafkaproto
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// The types of coordinator that a client may ask for.
+const (
+	groupCoordinator       = 0
+	transactionCoordinator = 1
+	shareCoordinator       = 2
+)
+
+func serveFindCoordinator(ctx context.Context, s *scope, req *kmsg.FindCoordinatorRequest) *kmsg.FindCoordinatorResponse {
+	brokers := s.brokers()
+	var unavailable error // One failure stands for all keys, since each may take seconds.
+	return coordinatorsReply(req, func(key string) (endpoint, error) {
+		switch {
+		case req.CoordinatorType == transactionCoordinator:
+			return endpoint{}, errNoTransactions
+		case req.CoordinatorType == shareCoordinator:
+			return endpoint{}, explain(kerr.InvalidRequest, "this server has no share groups")
+		case req.CoordinatorType != groupCoordinator:
+			return endpoint{}, explain(kerr.InvalidRequest, "unknown coordinator type %d", req.CoordinatorType)
+		case unavailable != nil:
+			return endpoint{}, unavailable
+		}
+		id, err := s.server.opts.Groups.Find(ctx, s.namespace.ID, key)
+		if unavailable = err; err != nil {
+			return endpoint{}, err
+		}
+		for _, broker := range brokers {
+			if broker.id == id {
+				return broker, nil
+			}
+		}
+		return endpoint{}, explain(kerr.CoordinatorNotAvailable, "broker %d is down, or lacks the listener %q", id, s.listener)
+	})
+}
+
+func refuseFindCoordinator(req *kmsg.FindCoordinatorRequest, reason string) *kmsg.FindCoordinatorResponse {
+	code := errGroupRefused
+	if req.CoordinatorType == transactionCoordinator {
+		code = kerr.TransactionalIDAuthorizationFailed
+	}
+	refusal := explain(code, "%s", reason)
+	return coordinatorsReply(req, func(string) (endpoint, error) { return endpoint{}, refusal })
+}
+
+func coordinatorsReply(req *kmsg.FindCoordinatorRequest, find func(key string) (endpoint, error)) *kmsg.FindCoordinatorResponse {
+	answer := func(key string) kmsg.FindCoordinatorResponseCoordinator {
+		found, err := find(key)
+		if err != nil {
+			found = endpoint{id: -1, port: -1}
+		}
+		return kmsg.FindCoordinatorResponseCoordinator{
+			Key: key, NodeID: found.id, Host: found.host, Port: found.port,
+			ErrorCode: errorCode(err), ErrorMessage: errorMessage(err),
+		}
+	}
+	if req.Version < 4 {
+		one := answer(req.CoordinatorKey)
+		return &kmsg.FindCoordinatorResponse{
+			ErrorCode: one.ErrorCode, ErrorMessage: one.ErrorMessage, NodeID: one.NodeID, Host: one.Host, Port: one.Port,
+		}
+	}
+	resp := new(kmsg.FindCoordinatorResponse)
+	for _, key := range req.CoordinatorKeys {
+		resp.Coordinators = append(resp.Coordinators, answer(key))
+	}
+	return resp
+}

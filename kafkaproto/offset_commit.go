@@ -1,0 +1,65 @@
+package kafkaproto
+
+import (
+	"context"
+	"errors"
+	"unicode/utf8"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/internal/groups"
+)
+
+func serveOffsetCommit(ctx context.Context, s *scope, req *kmsg.OffsetCommitRequest) *kmsg.OffsetCommitResponse {
+	commit := groups.CommitRequest{
+		Identity: memberIdentity(req.MemberID, req.InstanceID), Generation: req.Generation, Offsets: groups.Offsets{},
+	}
+	resp := offsetCommitReply(req, func(topic topicRef, p *kmsg.OffsetCommitRequestTopicPartition) error {
+		id, err := s.partitionID(ctx, topic, p.Partition)
+		metadata := emptyIfNull(p.Metadata)
+		switch {
+		case err != nil:
+			return err
+		case utf8.RuneCountInString(metadata) > groups.MaxOffsetMetadataChars:
+			return kerr.OffsetMetadataTooLarge
+		}
+		commit.Offsets[id] = groups.Offset{Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: metadata}
+		return nil
+	})
+	if len(commit.Offsets) == 0 {
+		return resp
+	}
+	err := s.server.opts.Groups.Commit(ctx, s.namespace.ID, req.Group, commit)
+	if errors.Is(err, groups.ErrNotFound) && req.Version < 9 {
+		err = groups.ErrIllegalGeneration
+	}
+	code := errorCode(err)
+	for _, topic := range resp.Topics {
+		for i := range topic.Partitions {
+			if p := &topic.Partitions[i]; p.ErrorCode == 0 {
+				p.ErrorCode = code
+			}
+		}
+	}
+	return resp
+}
+
+func refuseOffsetCommit(req *kmsg.OffsetCommitRequest, _ string) *kmsg.OffsetCommitResponse {
+	return offsetCommitReply(req, func(topicRef, *kmsg.OffsetCommitRequestTopicPartition) error { return errGroupRefused })
+}
+
+func offsetCommitReply(req *kmsg.OffsetCommitRequest, judge func(topicRef, *kmsg.OffsetCommitRequestTopicPartition) error) *kmsg.OffsetCommitResponse {
+	resp := new(kmsg.OffsetCommitResponse)
+	for _, topic := range req.Topics {
+		ref := topicRef{name: topic.Topic, id: topic.TopicID, byID: req.Version >= 10}
+		answered := kmsg.OffsetCommitResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID}
+		for i := range topic.Partitions {
+			answered.Partitions = append(answered.Partitions, kmsg.OffsetCommitResponseTopicPartition{
+				Partition: topic.Partitions[i].Partition, ErrorCode: errorCode(judge(ref, &topic.Partitions[i])),
+			})
+		}
+		resp.Topics = append(resp.Topics, answered)
+	}
+	return resp
+}
