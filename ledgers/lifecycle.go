@@ -59,12 +59,11 @@ func (w *Writer) Roll(ctx context.Context, spec Spec, observer Observer, with fu
 
 // draft places a ledger that has no ID yet.
 func (c *Client) draft(spec Spec) (*ledger, error) {
-	list := c.bookies.load()
-	replicas, ackQuorum, err := spec.shape(list.replicated)
+	replicas, ackQuorum, err := spec.shape(c.bookies.load().replicated)
 	if err != nil {
 		return nil, err
 	}
-	ensemble, err := place(list.candidates(), spec.Pools, replicas, ackQuorum)
+	ensemble, err := place(c.bookies.candidates(), spec.Pools, replicas, ackQuorum)
 	if err != nil {
 		return nil, err
 	}

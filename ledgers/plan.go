@@ -22,7 +22,7 @@ const (
 	staying standing = iota
 	// leaving gives up its slots where there is a spare: it is draining, or lost.
 	leaving
-	// full keeps the slots that it has filled, but cannot take what it lacks.
+	// full keeps the slots that it has filled, and is sent nothing: its reserve is for recovery.
 	full
 )
 
@@ -49,7 +49,7 @@ func planRepair(a audit, all []candidate, standingOf func(bookie.ID) standing, o
 					continue
 				}
 			}
-			if gappy && overdue {
+			if gappy && overdue && standingOf(id) != full {
 				tasks = append(tasks, task{index, slot, id, a.missing(index, id)})
 			}
 		}

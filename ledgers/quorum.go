@@ -8,18 +8,13 @@ import "github.com/terrace/terrace/bookie"
 type veto struct {
 	ackQuorum int
 	silent    slots // Those that may have acknowledged, or may yet. A vacant slot never is.
-	forgotten slots
 }
 
-func newVeto(ensemble []bookie.ID, ackQuorum int, isForgotten func(bookie.ID) bool) veto {
+func newVeto(ensemble []bookie.ID, ackQuorum int) veto {
 	v := veto{ackQuorum: ackQuorum}
 	for slot, id := range ensemble {
-		if id == vacant {
-			continue
-		}
-		v.silent.add(slot)
-		if isForgotten(id) {
-			v.forgotten.add(slot)
+		if id != vacant {
+			v.silent.add(slot)
 		}
 	}
 	return v
@@ -33,7 +28,7 @@ func (v *veto) proven() bool { return v.silent.count() < v.ackQuorum }
 
 // settled is proven, or else that only forgotten bookies are silent. The operator has given up
 // what only they had. They never count as an answer, since that could outvote a surviving copy.
-func (v *veto) settled() bool { return v.proven() || v.silent&^v.forgotten == 0 }
+func (v *veto) settled(forgotten slots) bool { return v.proven() || v.silent&^forgotten == 0 }
 
 // recoveryStart returns the first entry that recovery must look for. Those before the last fragment
 // were confirmed, though the bookies of that fragment may know nothing of them.

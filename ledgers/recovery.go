@@ -100,11 +100,22 @@ func (r *recovery) run(ctx context.Context) (*ledger, error) {
 func askSource[T any](r *recovery, calls *fanOut[T], do func(context.Context, *member) (T, error)) veto {
 	list := r.client.bookies.load()
 	for slot, id := range r.source.Ensemble {
-		if list.condition(id) != forgotten {
+		if id != vacant {
 			calls.insist(slot, func(ctx context.Context) (T, error) { return do(ctx, list.byID[id]) })
 		}
 	}
-	return newVeto(r.source.Ensemble, r.stored.AckQuorum, func(id bookie.ID) bool { return list.condition(id) == forgotten })
+	return newVeto(r.source.Ensemble, r.stored.AckQuorum)
+}
+
+// forgotten is asked again after each failed attempt, so that Forget frees a recovery that waits.
+func (r *recovery) forgotten() (gone slots) {
+	list := r.client.bookies.load()
+	for slot, id := range r.source.Ensemble {
+		if list.condition(id) == forgotten {
+			gone.add(slot)
+		}
+	}
+	return gone
 }
 
 // fence returns, once the writer can confirm no more, the last entry known to be confirmed.
@@ -117,7 +128,7 @@ func (r *recovery) fence(ctx context.Context) (bookie.EntryID, error) {
 		})
 	})
 	confirmed := bookie.NoEntry
-	for !veto.settled() {
+	for !veto.settled(r.forgotten()) {
 		a, ok := calls.next(nil)
 		if !ok {
 			return 0, calls.failure(fmt.Sprintf("fencing ledger %d", r.stored.id))
@@ -140,7 +151,7 @@ func (r *recovery) read(ctx context.Context, from bookie.EntryID) ([]bookie.Entr
 	veto := askSource(r, calls, func(ctx context.Context, m *member) (bookie.ReadResult, error) {
 		return m.read(ctx, request)
 	})
-	for !veto.settled() {
+	for !veto.settled(r.forgotten()) {
 		switch a, ok := calls.next(nil); {
 		case !ok:
 			return nil, vacant, calls.failure(fmt.Sprintf("recovering entry %d of ledger %d", from, r.stored.id))
@@ -211,7 +222,7 @@ func (r *recovery) replaceOne(ctx context.Context, first bookie.EntryID, have []
 	if slot < 0 {
 		return false, nil
 	}
-	spare, found := pickSpare(list.candidates(), r.local.Pools, ensemble, slot)
+	spare, found := pickSpare(r.client.bookies.candidates(), r.local.Pools, ensemble, slot)
 	if !found {
 		return false, nil
 	}

@@ -21,6 +21,7 @@ import (
 type registry struct {
 	client *Client
 	list   atomic.Pointer[roster]
+	luck   func() float64
 
 	// generation rises whenever placement might decide differently.
 	generation atomic.Uint64
@@ -37,7 +38,7 @@ type roster struct {
 }
 
 func newRegistry(c *Client) *registry {
-	r := &registry{client: c, changed: make(chan struct{})}
+	r := &registry{client: c, luck: rand.ExpFloat64, changed: make(chan struct{})}
 	r.list.Store(&roster{byID: map[bookie.ID]*member{}})
 	r.generation.Store(1)
 	return r
@@ -164,13 +165,14 @@ func (l *roster) condition(id bookie.ID) condition {
 }
 
 // candidates describes the bookies to placement, with a fresh draw of luck.
-func (l *roster) candidates() []candidate {
+func (r *registry) candidates() []candidate {
+	l := r.load()
 	all := make([]candidate, len(l.members))
 	for i, m := range l.members {
 		info := m.info.Load()
 		all[i] = candidate{
 			id: m.id, rack: info.Rack, pool: info.Pool, condition: m.condition(),
-			freeBytes: m.health.Load().status.FreeBytes, luck: rand.ExpFloat64(), //nolint:gosec // Spreads load only.
+			freeBytes: m.health.Load().status.FreeBytes, luck: r.luck(),
 		}
 		if l.replaced(m) {
 			all[i].condition = forgotten

@@ -180,7 +180,7 @@ func (r *repairer) auditAll(ctx context.Context, ledgers []*ledger, each func(au
 			if f.due = now.Add(retryInterval); !overdue && !f.shortSince.IsZero() {
 				f.due = f.shortSince.Add(delay)
 			}
-			each(a, planRepair(a, r.client.bookies.load().candidates(), r.standingOf, overdue))
+			each(a, planRepair(a, r.client.bookies.candidates(), r.standingOf, overdue))
 		}
 	}
 }

@@ -41,7 +41,7 @@ func NewOn(t testing.TB, store meta.Store, bookies int) *Cluster {
 	}
 	c := &Cluster{Store: store, Identity: identity, t: t}
 	c.Client = c.NewClient(ledgers.Options{})
-	for i := range int32(bookies) { //nolint:gosec // A handful.
+	for i := range int32(bookies) {
 		c.Bookies = append(c.Bookies, c.AddBookie(ledgers.BookieInfo{Node: i + 1}))
 	}
 	return c
