@@ -1,0 +1,173 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/spf13/cobra"
+
+	"github.com/terrace/terrace/internal/admin"
+)
+
+const (
+	dialTimeout = 5 * time.Second
+	// readTimeout is longer than any that the server puts on a read, so it ends only calls to a node that hangs.
+	readTimeout   = 90 * time.Second
+	maxReplyBytes = 256 << 20
+)
+
+// apiError is an error that the server reported.
+type apiError struct{ model huma.ErrorModel }
+
+func (e *apiError) Error() string {
+	text := e.model.Detail
+	for _, detail := range e.model.Errors {
+		text += fmt.Sprintf("; %s: %s", detail.Location, detail.Message)
+	}
+	return text
+}
+
+func serverURL(cmd *cobra.Command) (string, error) {
+	server := cmp.Or(cmd.Flag("server").Value.String(), os.Getenv(serverVariable), defaultServer)
+	if !strings.Contains(server, "://") {
+		server = "http://" + server
+	}
+	if u, err := url.Parse(server); err != nil || u.Host == "" || u.User != nil || u.Scheme != "http" && u.Scheme != "https" {
+		return "", errors.New("--server or " + serverVariable + " must be a node's HTTP address, such as " + defaultServer)
+	}
+	return strings.TrimSuffix(server, "/"), nil
+}
+
+// send makes a request, and returns the body of a successful reply for the caller to close.
+func send(cmd *cobra.Command, method, path string, body any) (io.ReadCloser, error) {
+	server, err := serverURL(cmd)
+	if err != nil {
+		return nil, err
+	}
+	var encoded bytes.Buffer
+	if body != nil {
+		if err := json.NewEncoder(&encoded).Encode(body); err != nil {
+			return nil, err
+		}
+	}
+	request, err := http.NewRequestWithContext(cmd.Context(), method, server+path, &encoded)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext, DisableKeepAlives: true}
+	if method == http.MethodGet {
+		transport.ResponseHeaderTimeout = readTimeout
+	}
+	response, err := transport.RoundTrip(request) // No redirect is followed: one could turn a request into another.
+	switch {
+	case cmd.Context().Err() != nil && err != nil:
+		return nil, errors.New("interrupted" + when(method != http.MethodGet, ": the change may still take effect"))
+	case err != nil:
+		return nil, fmt.Errorf("no answer from %s (%w): start a node with `terrace serve`, or name its HTTP address with --server", server, err)
+	case response.StatusCode == http.StatusOK:
+		return response.Body, nil
+	}
+	defer response.Body.Close()
+	var failure apiError
+	if json.NewDecoder(io.LimitReader(response.Body, maxReplyBytes)).Decode(&failure.model) != nil || failure.model.Detail == "" {
+		return nil, fmt.Errorf("%s answered %s: check that --server names the HTTP address of a Terrace node of this release", server, response.Status)
+	}
+	return nil, &failure
+}
+
+// callAPI makes a request, and decodes its reply.
+func callAPI[Reply any](cmd *cobra.Command, method, path string, body any) (reply Reply, err error) {
+	stream, err := send(cmd, method, path, body)
+	if err != nil {
+		return reply, err
+	}
+	defer stream.Close()
+	if err := json.NewDecoder(io.LimitReader(stream, maxReplyBytes)).Decode(&reply); err != nil {
+		return reply, fmt.Errorf("the server's reply cannot be read (%w): check that --server names a Terrace node", err)
+	}
+	return reply, nil
+}
+
+// query gets a path, and shows the reply.
+func query[Reply any](cmd *cobra.Command, path string, draw func(*table, Reply)) error {
+	reply, err := callAPI[Reply](cmd, http.MethodGet, path, nil)
+	if err != nil {
+		return err
+	}
+	return show(cmd, reply, func(t *table) { draw(t, reply) })
+}
+
+// change makes a change, and shows its outcome.
+func change(cmd *cobra.Command, method, path string, body any) error {
+	outcome, err := callAPI[admin.Outcome](cmd, method, path, body)
+	if err != nil {
+		return err
+	}
+	defer warn(cmd, outcome.Warnings)
+	return show(cmd, outcome, func(t *table) { t.row(outcome.Message) })
+}
+
+// confirming gives a command --yes, for use with askFirst.
+func confirming(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().BoolP("yes", "y", false, "do not ask before deleting data")
+	return cmd
+}
+
+// askFirst tries a change unconfirmed. If the server says that it would delete data, the user sees
+// how much, and the change is sent again, confirmed, once they agree.
+func askFirst(cmd *cobra.Command, try func(confirm bool) error) error {
+	err := try(false)
+	failure, refused := errors.AsType[*apiError](err)
+	if !refused || failure.model.Status != admin.StatusUnconfirmed {
+		return err
+	}
+	note(cmd, "%s", failure.model.Detail)
+	if !switchedOn(cmd, "yes") && !agrees(cmd) {
+		return errors.New("nothing was changed: answer yes, or pass --yes, to go ahead")
+	}
+	return try(true)
+}
+
+// switchedOn reports whether a command has a boolean flag, and it is on.
+func switchedOn(cmd *cobra.Command, name string) bool {
+	on, err := cmd.Flags().GetBool(name)
+	return on && err == nil
+}
+
+func agrees(cmd *cobra.Command) bool {
+	fmt.Fprint(cmd.ErrOrStderr(), "This cannot be undone. Go ahead? [y/N] ")
+	// A read cannot be interrupted, so after Ctrl-C this goroutine ends with the process.
+	answers := make(chan string, 1)
+	go func() {
+		answer, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n') // No answer is a no.
+		answers <- answer
+	}()
+	var answer string
+	select {
+	case answer = <-answers:
+	case <-cmd.Context().Done():
+	}
+	if !strings.HasSuffix(answer, "\n") {
+		fmt.Fprintln(cmd.ErrOrStderr())
+	}
+	answer = strings.ToLower(strings.TrimSpace(answer))
+	return answer == "y" || answer == "yes"
+}
+
+// segment makes a user's text one element of a URL's path.
+func segment(text string) string {
+	return "/" + strings.ReplaceAll(url.PathEscape(text), ".", "%2E")
+}

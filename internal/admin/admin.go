@@ -1,0 +1,132 @@
+// Package admin serves a node's HTTP address: the API under /v1, metrics, health and profiles.
+//
+// A change is durable when its reply is sent, and every broker that answered in time already
+// applies it; the reply names those that did not. A read shows every change made before it, unless
+// the metadata store is away. The package holds no state of its own, and is safe for concurrent use.
+package admin
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/pprof"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/rs/zerolog"
+
+	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/meta"
+	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/internal/peer"
+	"github.com/terrace/terrace/ledgers"
+	"github.com/terrace/terrace/offload"
+	"github.com/terrace/terrace/tenancy"
+)
+
+// Options is what a Handler needs from the start of the process.
+type Options struct {
+	Metrics prometheus.Gatherer // Nil serves no /metrics.
+	// Ready says why the node should get no clients. It must not block. Nil means ready once attached.
+	Ready func() error
+	// Hosts are names, besides localhost and IP addresses, by which a loopback address may be called.
+	Hosts []string
+	Log   zerolog.Logger
+}
+
+// Backend is the running node behind the API. Only Meta may be nil.
+type Backend struct {
+	Identity   meta.Identity
+	Store      meta.Store
+	Tenancy    *tenancy.Registry
+	Cluster    Cluster
+	Partitions Partitions
+	Stores     *offload.Service
+	Ledgers    *ledgers.Client
+	Meta       Meta // Nil where etcd is external.
+	PeerServer *peer.Server
+	Peers      cluster.Caller
+}
+
+// Cluster is what the API needs of a *cluster.Cluster.
+type Cluster interface {
+	Self() cluster.Node
+	Nodes() []cluster.NodeStatus
+	ForgetNode(ctx context.Context, id cluster.NodeID) error
+	Topic(namespace tenancy.NamespaceID, name string) (*cluster.Topic, bool)
+	Topics(namespace tenancy.NamespaceID) []*cluster.Topic
+	Sync(ctx context.Context) error
+}
+
+// Partitions is what the API needs of a *partition.Remote.
+type Partitions interface {
+	Describe(ctx context.Context, topic *cluster.Topic) ([]partition.Description, error)
+	Offload(ctx context.Context, topic *cluster.Topic, free bool) (partition.Offloaded, error)
+	UsesStore(ctx context.Context, store string) (bool, error)
+}
+
+// Handler answers health and metrics from the start, and the API once it is attached. Its server
+// should set no write timeout, since an offload or a profile takes as long as it takes.
+type Handler struct {
+	options Options
+	mux     *http.ServeMux
+	api     atomic.Pointer[http.ServeMux]
+}
+
+// New returns a handler that has no API yet.
+func New(options Options) *Handler {
+	h := &Handler{options: options, mux: http.NewServeMux()}
+	h.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	h.mux.HandleFunc("GET /readyz", h.serveReady)
+
+	guarded := http.NewServeMux()
+	guarded.HandleFunc("/v1/", h.serveAPI)
+	guarded.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintln(w, "Terrace. The API is described at /v1/openapi.json. See also /metrics, /healthz, /readyz and /debug/pprof/.")
+	})
+	guarded.HandleFunc("GET /debug/pprof/", pprof.Index)
+	guarded.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+	guarded.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+	if options.Metrics != nil {
+		guarded.Handle("GET /metrics", promhttp.HandlerFor(options.Metrics, promhttp.HandlerOpts{}))
+	}
+	h.mux.Handle("/", guard(options.Hosts, guarded))
+	return h
+}
+
+// Attach starts serving the API, and the calls that other nodes' APIs make. It is called once.
+func (h *Handler) Attach(backend Backend) { h.api.Store(newAPI(backend, h.options.Log)) }
+
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	h.mux.ServeHTTP(w, r)
+}
+
+func (h *Handler) serveReady(w http.ResponseWriter, _ *http.Request) {
+	if err := h.ready(); err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	fmt.Fprintln(w, "ok")
+}
+
+func (h *Handler) ready() error {
+	switch {
+	case h.options.Ready != nil:
+		return h.options.Ready()
+	case h.api.Load() == nil:
+		return errStarting
+	}
+	return nil
+}
+
+func (h *Handler) serveAPI(w http.ResponseWriter, r *http.Request) {
+	if api := h.api.Load(); api != nil {
+		api.ServeHTTP(w, r)
+	} else if err := h.ready(); err != nil {
+		refuse(w, http.StatusServiceUnavailable, fmt.Sprintf("this node is not ready (%v): try again, or call another with --server", err))
+	} else {
+		refuse(w, http.StatusServiceUnavailable, "this node does not serve the API: call a broker with --server")
+	}
+}

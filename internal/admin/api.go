@@ -1,0 +1,115 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+	"github.com/rs/zerolog"
+)
+
+const (
+	// requestTimeout bounds a request that depends on the cluster alone.
+	requestTimeout = 15 * time.Second
+	// slowTimeout bounds one that asks every partition, or an object store.
+	slowTimeout = time.Minute
+	// noTimeout is for work that lasts as long as its caller waits.
+	noTimeout = 0
+)
+
+// Outcome is the reply to a change.
+type Outcome struct {
+	Message  string   `json:"message"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+func done(format string, args ...any) Outcome { return Outcome{Message: fmt.Sprintf(format, args...)} }
+
+type api struct {
+	Backend
+	huma huma.API
+	log  zerolog.Logger
+}
+
+func newAPI(backend Backend, log zerolog.Logger) *http.ServeMux {
+	config := huma.DefaultConfig("Terrace", "1")
+	config.OpenAPIPath = "/v1/openapi"
+	config.DocsPath = "" // That page would load scripts from another site.
+	config.SchemasPath, config.CreateHooks = "", nil
+	config.RejectUnknownQueryParameters = true
+
+	mux := http.NewServeMux()
+	a := &api{Backend: backend, huma: humago.New(mux, config), log: log}
+	a.servePeers()
+	a.addTenants()
+	a.addNamespaces()
+	a.addPolicies()
+	a.addRoutes()
+	a.addStores()
+	a.addTopics()
+	a.addStatus()
+	a.addBookies()
+	a.addMeta()
+	return mux
+}
+
+// operation is one method on one path.
+type operation struct {
+	method, path, summary string
+	timeout               time.Duration
+}
+
+func (op operation) describe() huma.Operation {
+	return huma.Operation{
+		OperationID: huma.GenerateOperationID(op.method, op.path, nil),
+		Method:      op.method, Path: op.path, Summary: op.summary, MaxBodyBytes: maxBodyBytes,
+	}
+}
+
+type reply[T any] struct{ Body T }
+
+// serve registers an operation, which runs on caches that have caught up.
+func serve[In, Out any](a *api, op operation, handle func(context.Context, *In) (Out, error)) {
+	huma.Register(a.huma, op.describe(), func(ctx context.Context, in *In) (*reply[Out], error) {
+		if op.timeout != noTimeout {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, op.timeout)
+			defer cancel()
+		}
+		a.catchUp(ctx)
+		out, err := handle(ctx, in)
+		if err != nil {
+			status := toStatus(err)
+			if status.GetStatus() >= http.StatusInternalServerError {
+				a.log.Warn().Err(err).Str("method", op.method).Str("path", op.path).Msg("an API request failed")
+			}
+			return nil, status
+		}
+		return &reply[Out]{out}, nil
+	})
+}
+
+// serveChange registers an operation after which every broker must catch up.
+func serveChange[In any](a *api, op operation, handle func(context.Context, *In) (Outcome, error)) {
+	serve(a, op, func(ctx context.Context, in *In) (Outcome, error) {
+		outcome, err := handle(ctx, in)
+		if a.logged(outcome, err) == nil {
+			outcome.Warnings = append(outcome.Warnings, a.spread(ctx)...)
+		}
+		return outcome, err
+	})
+}
+
+// logged records a change unless it failed, and passes its error on.
+func (a *api) logged(outcome Outcome, err error) error {
+	if err == nil {
+		a.log.Info().Str("change", outcome.Message).Msg("changed through the API")
+	}
+	return err
+}
+
+// nothing is the input of an operation that takes none.
+type nothing struct{}

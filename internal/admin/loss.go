@@ -1,0 +1,110 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/tenancy"
+)
+
+func unconfirmed(format string, args ...any) error {
+	return huma.NewError(StatusUnconfirmed, fmt.Sprintf(format, args...))
+}
+
+func count(n int, noun string) string { return english.Plural(n, noun, "") }
+
+// loss is the data that a change would delete.
+type loss struct {
+	topics  int // Those that lose something.
+	unknown int // Topics that could not be measured.
+	offsets int64
+	bytes   int64
+}
+
+func (l *loss) add(p partition.Description, segments []partition.SegmentDescription) {
+	for _, s := range segments {
+		l.offsets += max(0, s.EndOffset-max(s.BaseOffset, p.StartOffset))
+		l.bytes += s.Bytes
+	}
+}
+
+func (l loss) String() string {
+	text := fmt.Sprintf("%s (%s) in %s", count(int(l.offsets), "record"), humanize.IBytes(uint64(l.bytes)), count(l.topics, "topic"))
+	if l.unknown > 0 {
+		text += fmt.Sprintf(", and an unknown amount in %s whose brokers did not answer", count(l.unknown, "more topic"))
+	}
+	return text
+}
+
+// lossOfAll says what deleting namespaces deletes.
+func (a *api) lossOfAll(ctx context.Context, namespaces []*tenancy.Namespace) string {
+	var topics []*cluster.Topic
+	for _, n := range namespaces {
+		topics = append(topics, a.userTopics(n)...)
+	}
+	var lost loss
+	for _, d := range a.describeAll(ctx, topics) {
+		if d.err != nil {
+			lost.unknown++
+			continue
+		}
+		lost.topics++
+		for _, p := range d.partitions {
+			lost.add(p, p.Segments)
+		}
+	}
+	return lost.String() + ", from every tier, and all group offsets"
+}
+
+// lossByRetention measures what a policy change would delete at once.
+func (a *api) lossByRetention(ctx context.Context, effects []tenancy.Effect) loss {
+	var topics []*cluster.Topic
+	var settings []tenancy.TopicSettings
+	for _, effect := range effects {
+		for _, topic := range a.userTopics(effect.Before) {
+			before, after := effect.Before.TopicSettings(topic.Configs), effect.After.TopicSettings(topic.Configs)
+			if after.RetentionTime < before.RetentionTime || after.RetentionBytes < before.RetentionBytes {
+				topics, settings = append(topics, topic), append(settings, after)
+			}
+		}
+	}
+	var lost loss
+	for i, d := range a.describeAll(ctx, topics) {
+		if d.err != nil {
+			lost.unknown++
+			continue
+		}
+		bytesBefore := lost.bytes
+		for _, p := range d.partitions {
+			lost.add(p, expired(p.Segments, settings[i], time.Now()))
+		}
+		if lost.bytes > bytesBefore {
+			lost.topics++
+		}
+	}
+	return lost
+}
+
+// expired returns the segments that the settings would drop now: as in Kafka, whole ones from the
+// front, and by size only while at least the limit remains.
+func expired(segments []partition.SegmentDescription, settings tenancy.TopicSettings, now time.Time) []partition.SegmentDescription {
+	var remaining int64
+	for _, s := range segments {
+		remaining += s.Bytes
+	}
+	for i, s := range segments {
+		remaining -= s.Bytes
+		tooOld := settings.RetentionTime != tenancy.Unlimited && now.UnixMilli()-s.MaxTimeMs >= settings.RetentionTime.Milliseconds()
+		if !tooOld && remaining < settings.RetentionBytes {
+			return segments[:i]
+		}
+	}
+	return segments
+}

@@ -1,0 +1,105 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/terrace/terrace/offload"
+)
+
+// Store is an object store's description, and the policies that name it.
+type Store struct {
+	offload.StoreConfig
+	UsedBy []string `json:"used_by"`
+}
+
+type storeInput struct {
+	Store string `path:"store"`
+}
+
+type putStoreInput struct {
+	Store string `path:"store"`
+	Body  offload.StoreConfig
+}
+
+type deleteStoreInput struct {
+	Store string `path:"store"`
+	Force bool   `query:"force" doc:"Do not look in the bucket. A store that a partition or a policy refers to is still refused"`
+}
+
+func (a *api) addStores() {
+	const all, one = "/v1/stores", "/v1/stores/{store}"
+	serve(a, operation{http.MethodGet, all, "List object stores", requestTimeout}, a.listStores)
+	serveChange(a, operation{http.MethodPost, all, "Try an object store, and define it", slowTimeout}, a.createStore)
+	serve(a, operation{http.MethodGet, one, "Get an object store", requestTimeout}, a.getStore)
+	serveChange(a, operation{http.MethodPut, one, "Change anything of an object store but its location", slowTimeout}, a.putStore)
+	serveChange(a, operation{http.MethodDelete, one, "Forget an unused object store", slowTimeout}, a.deleteStore)
+}
+
+func (a *api) describeStore(config offload.StoreConfig) Store {
+	store := Store{StoreConfig: config, UsedBy: []string{}}
+	for _, use := range a.Tenancy.StoreUses(config.Name) {
+		store.UsedBy = append(store.UsedBy, fmt.Sprintf("%s (%s)", use.Scope, use.Key))
+	}
+	return store
+}
+
+func (a *api) listStores(context.Context, *nothing) ([]Store, error) {
+	stores := []Store{}
+	for _, config := range a.Stores.Stores() {
+		stores = append(stores, a.describeStore(config))
+	}
+	return stores, nil
+}
+
+func (a *api) getStore(_ context.Context, in *storeInput) (Store, error) {
+	config, err := a.Stores.Store(in.Store)
+	return a.describeStore(config), err
+}
+
+func (a *api) createStore(ctx context.Context, in *struct{ Body offload.StoreConfig }) (Outcome, error) {
+	if strings.EqualFold(in.Body.Name, "none") {
+		return Outcome{}, huma.Error400BadRequest("a store cannot be called none, which in a policy means no store")
+	}
+	if err := a.Stores.CreateStore(ctx, in.Body); err != nil {
+		return Outcome{}, err
+	}
+	outcome := done("created store %s; a namespace uses it with offload.store=%s", in.Body.Name, in.Body.Name)
+	if location, err := in.Body.Location(); err == nil && location.Dir != "" && len(a.Cluster.Nodes()) > 1 {
+		outcome.Warnings = []string{"every broker must see this same directory, on a shared file system: a partition's next owner reads what the last one wrote"}
+	}
+	return outcome, nil
+}
+
+func (a *api) putStore(ctx context.Context, in *putStoreInput) (Outcome, error) {
+	if in.Body.Name != in.Store {
+		return Outcome{}, huma.Error400BadRequest("a store cannot be renamed, since segments are found by its name")
+	}
+	return done("changed store %s", in.Store), a.Stores.UpdateStore(ctx, in.Body)
+}
+
+func (a *api) deleteStore(ctx context.Context, in *deleteStoreInput) (Outcome, error) {
+	// Policies come first: once no broker has one that names the store, no upload to it can begin.
+	if err := a.Tenancy.Sync(ctx); err != nil {
+		return Outcome{}, err
+	}
+	store, err := a.getStore(ctx, &storeInput{in.Store})
+	if err != nil {
+		return Outcome{}, err
+	}
+	if len(store.UsedBy) > 0 {
+		return Outcome{}, huma.Error409Conflict(fmt.Sprintf("store %s is named by %s: change or unset that first", in.Store, strings.Join(store.UsedBy, ", ")))
+	}
+	switch used, err := a.Partitions.UsesStore(ctx, in.Store); {
+	case err != nil:
+		return Outcome{}, err
+	case used:
+		return Outcome{}, huma.Error409Conflict(fmt.Sprintf(
+			"store %s still holds segments of topics: wait until retention has dropped them, or delete those topics", in.Store))
+	}
+	return done("deleted store %s", in.Store), a.Stores.DeleteStore(ctx, in.Store, in.Force)
+}

@@ -1,0 +1,201 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/tenancy"
+)
+
+const (
+	describeWorkers = 8
+	offloadWorkers  = 4
+	// describeTimeout bounds the measuring of many topics. Those not reached by then are unknown.
+	describeTimeout = 20 * time.Second
+)
+
+// Topic is a topic with its totals. A segment that both tiers hold counts in each.
+type Topic struct {
+	Name       string                  `json:"name"`
+	ID         string                  `json:"id"`
+	Internal   bool                    `json:"internal,omitempty"`
+	Configs    map[string]string       `json:"configs,omitempty" doc:"Those set on the topic itself"`
+	Partitions int32                   `json:"partition_count"`
+	Segments   int                     `json:"segment_count"`
+	HotBytes   int64                   `json:"hot_bytes" doc:"On bookies, before replication"`
+	ColdBytes  int64                   `json:"cold_bytes" doc:"In object stores"`
+	Error      string                  `json:"error,omitempty" doc:"In a list, why the totals are unknown"`
+	Details    []partition.Description `json:"partitions,omitempty" doc:"Left out of lists"`
+}
+
+// OffloadRequest asks for a namespace's data to be offloaded now.
+type OffloadRequest struct {
+	Topic string `json:"topic,omitempty" doc:"Only this topic"`
+	Free  bool   `json:"free,omitempty" doc:"Drop the bookies' copies too, without the deletion lag"`
+}
+
+// TopicOffloaded is the work done on one topic.
+type TopicOffloaded struct {
+	Topic      string `json:"topic"`
+	Segments   int    `json:"segments"`
+	Bytes      int64  `json:"bytes"`
+	FreedBytes int64  `json:"freed_bytes"`
+}
+
+type topicInput struct {
+	Tenant    string `path:"tenant"`
+	Namespace string `path:"namespace"`
+	Topic     string `path:"topic"`
+}
+
+type offloadInput struct {
+	Tenant    string `path:"tenant"`
+	Namespace string `path:"namespace"`
+	Body      OffloadRequest
+}
+
+func (a *api) addTopics() {
+	serve(a, operation{http.MethodGet, namespacePath + "/topics", "List topics with their sizes", slowTimeout}, a.listTopics)
+	serve(a, operation{http.MethodGet, namespacePath + "/topics/{topic}", "Get a topic's segments and their tiers", slowTimeout}, a.getTopic)
+	serve(a, operation{http.MethodPost, namespacePath + "/offload", "Seal and offload now, and wait", noTimeout}, a.offload)
+}
+
+func (a *api) userTopics(n *tenancy.Namespace) []*cluster.Topic {
+	return slices.DeleteFunc(slices.Clone(a.Cluster.Topics(n.ID)), func(topic *cluster.Topic) bool { return topic.Internal })
+}
+
+func (a *api) topic(n *tenancy.Namespace, name string) (*cluster.Topic, error) {
+	if topic, found := a.Cluster.Topic(n.ID, name); found {
+		return topic, nil
+	}
+	return nil, huma.Error404NotFound(fmt.Sprintf("namespace %s has no topic %q: see `terrace topic list %s`", n, name, n))
+}
+
+type description struct {
+	partitions []partition.Description
+	err        error
+}
+
+// describeAll describes each topic, or says why not, in the order given.
+func (a *api) describeAll(ctx context.Context, topics []*cluster.Topic) []description {
+	ctx, cancel := context.WithTimeout(ctx, describeTimeout)
+	defer cancel()
+	described := make([]description, len(topics))
+	var group errgroup.Group
+	group.SetLimit(describeWorkers)
+	for i, topic := range topics {
+		group.Go(func() error {
+			described[i].partitions, described[i].err = a.Partitions.Describe(ctx, topic)
+			return nil
+		})
+	}
+	_ = group.Wait() // Each error is with its topic.
+	return described
+}
+
+func summariseTopic(topic *cluster.Topic, d description) Topic {
+	summary := Topic{Name: topic.Name, ID: topic.ID.String(), Internal: topic.Internal, Configs: topic.Configs, Partitions: topic.Partitions}
+	if d.err != nil {
+		summary.Error = d.err.Error()
+		return summary
+	}
+	for _, p := range d.partitions {
+		summary.Segments += len(p.Segments)
+		for _, s := range p.Segments {
+			if s.Tier != partition.TierCold {
+				summary.HotBytes += s.Bytes
+			}
+			if s.Tier == partition.TierCold || s.Tier == partition.TierBoth {
+				summary.ColdBytes += s.Bytes
+			}
+		}
+	}
+	return summary
+}
+
+func (a *api) listTopics(ctx context.Context, in *namespaceInput) ([]Topic, error) {
+	n, err := a.namespace(in.Tenant, in.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	topics := a.userTopics(n)
+	summaries := make([]Topic, len(topics))
+	for i, d := range a.describeAll(ctx, topics) {
+		summaries[i] = summariseTopic(topics[i], d)
+	}
+	return summaries, nil
+}
+
+func (a *api) getTopic(ctx context.Context, in *topicInput) (Topic, error) {
+	n, err := a.namespace(in.Tenant, in.Namespace)
+	if err != nil {
+		return Topic{}, err
+	}
+	topic, err := a.topic(n, in.Topic)
+	if err != nil {
+		return Topic{}, err
+	}
+	partitions, err := a.Partitions.Describe(ctx, topic)
+	if err != nil {
+		return Topic{}, huma.Error503ServiceUnavailable(err.Error() + ": check `terrace cluster status`, and try again")
+	}
+	summary := summariseTopic(topic, description{partitions: partitions})
+	summary.Details = partitions
+	return summary, nil
+}
+
+func (a *api) offload(ctx context.Context, in *offloadInput) ([]TopicOffloaded, error) {
+	n, err := a.namespace(in.Tenant, in.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	topics, err := a.topicsToOffload(n, in.Body.Topic)
+	if err != nil {
+		return nil, err
+	}
+	results := make([]TopicOffloaded, len(topics))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(offloadWorkers)
+	for i, topic := range topics {
+		group.Go(func() error {
+			work, err := a.Partitions.Offload(ctx, topic, in.Body.Free)
+			results[i] = TopicOffloaded{topic.Name, work.Segments, work.Bytes, work.FreedBytes}
+			return err
+		})
+	}
+	switch err := group.Wait(); {
+	case errors.Is(err, partition.ErrNoStore):
+		return nil, noStore(n)
+	case err != nil:
+		return nil, huma.Error503ServiceUnavailable(err.Error() + "; nothing is lost, and running it again goes on from where it stopped")
+	}
+	return results, nil
+}
+
+func (a *api) topicsToOffload(n *tenancy.Namespace, name string) ([]*cluster.Topic, error) {
+	if n.Policy.OffloadStore == "" {
+		return nil, noStore(n)
+	}
+	if name == "" {
+		return a.userTopics(n), nil
+	}
+	topic, err := a.topic(n, name)
+	if err == nil && topic.Internal {
+		err = huma.Error400BadRequest(name + " is an internal topic, and those stay on the bookies")
+	}
+	return []*cluster.Topic{topic}, err
+}
+
+func noStore(n *tenancy.Namespace) error {
+	return huma.Error409Conflict(fmt.Sprintf(
+		"namespace %s has nowhere to offload to: choose from `terrace store list`, and run `terrace namespace set %s offload.store=STORE`", n, n))
+}
