@@ -2,6 +2,7 @@ package groups
 
 import (
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -239,4 +240,25 @@ func TestBadRequests(t *testing.T) {
 		wantEqual(w.T, len(w.shards[w.logID()].groups), 0)
 		wantError(w.T, join("g", func(r *JoinRequest) { r.Protocols = append(r.Protocols, r.Protocols...) }), nil)
 	})
+}
+
+func TestFailoverInTheMiddleOfARewrite(t *testing.T) {
+	for _, stalled := range []string{"ack", "trim"} {
+		inWorld(t, func(w *world) {
+			id := w.newTopic()
+			for i := range 2 * rewriteStride {
+				wantError(w.T, w.commit(strconv.Itoa(i), id, int64(i)), nil)
+			}
+			before, written := w.savedState(), w.term().end
+			w.hold(stalled)
+			sh := w.shards[w.logID()]
+			sh.mu.Lock()
+			sh.startRewrite()
+			sh.mu.Unlock()
+			synctest.Wait()
+			wantEqual(w.T, []any{w.term().start, w.term().end > written}, []any{int64(0), true})
+			w.failOver()
+			wantEqual(w.T, w.savedState(), before)
+		})
+	}
 }
