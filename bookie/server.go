@@ -24,7 +24,8 @@ const (
 // ServerOptions configures Register.
 type ServerOptions struct {
 	// AddBytes bounds the frames whose entries are not done, across all connections. Past it they are
-	// not read. It should be below what the service takes before it refuses. Zero means 32 MiB.
+	// not read. At an eighth of a Bookie's MemoryBytes, that happens before it refuses entries.
+	// Zero means 32 MiB.
 	AddBytes int64
 }
 
