@@ -127,14 +127,16 @@ func (a audit) unavailable() bool {
 	if a.State != stateClosed {
 		return len(a.held) == 0
 	}
-	if a.Last == bookie.NoEntry {
-		return false
-	}
-	nowhere := []bookie.Run{{From: 0, To: a.Last + 1}}
+	return len(a.unreachable(bookie.Run{From: 0, To: a.Last + 1})) > 0
+}
+
+// unreachable returns the entries of a run that no bookie within reach has.
+func (a audit) unreachable(run bookie.Run) []bookie.Run {
+	rest := subtract([]bookie.Run{run}, nil)
 	for _, runs := range a.held {
-		nowhere = subtract(nowhere, runs)
+		rest = subtract(rest, runs)
 	}
-	return len(nowhere) > 0
+	return rest
 }
 
 // subtract returns the entries of wanted that are not in held. All three are in rising order.

@@ -21,6 +21,8 @@ type Stored = ledger
 
 func (c *Client) Load(ctx context.Context, id ID) (*Stored, error) { return c.load(ctx, id) }
 
+func (l *ledger) ID() ID { return l.id }
+
 func (l *ledger) Closed() bool { return l.State == stateClosed }
 
 func (l *ledger) EnsembleOf(entry bookie.EntryID) []bookie.ID {

@@ -265,5 +265,8 @@ func TestNoAppendsAfterACloseOfUnknownOutcome(t *testing.T) {
 		wantError(t, err, meta.ErrUnknownOutcome)
 		p.write(1).wantConfirmed(0)
 		wantRuns(t, r.Bookies[0], p.ID(), run(0, 1))
+		if p.Verify(t.Context()) == nil {
+			t.Fatal("a ledger that may be closed was verified")
+		}
 	})
 }

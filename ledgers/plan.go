@@ -35,14 +35,17 @@ func planRepair(a audit, all []candidate, standingOf func(bookie.ID) standing, o
 		for len(ensemble) < a.width(index, a.replicated) {
 			ensemble = append(ensemble, vacant)
 		}
+		// While an entry is out of reach no slot moves, since the bookie that is away may have it.
+		unreachable := a.unreachable(a.span(index, a.Last))
 		for slot, id := range ensemble {
 			_, answered := a.held[id]
-			gappy := answered && len(a.missing(index, id)) > 0
+			gaps := subtract(a.missing(index, id), unreachable)
+			gappy := answered && len(gaps) > 0
 			move := overdue
 			if id != vacant {
 				move = standingOf(id) == leaving || standingOf(id) == full && gappy && overdue
 			}
-			if move {
+			if move && len(unreachable) == 0 {
 				if spare, found := pickSpare(all, a.Pools, ensemble, slot); found {
 					ensemble[slot] = spare
 					tasks = append(tasks, task{index, slot, spare, a.missing(index, spare)})
@@ -50,7 +53,7 @@ func planRepair(a audit, all []candidate, standingOf func(bookie.ID) standing, o
 				}
 			}
 			if gappy && overdue && standingOf(id) != full {
-				tasks = append(tasks, task{index, slot, id, a.missing(index, id)})
+				tasks = append(tasks, task{index, slot, id, gaps})
 			}
 		}
 	}

@@ -227,3 +227,21 @@ func TestDeletionDuringRepairLeaksNothing(t *testing.T) {
 		r.wantGone(0)
 	})
 }
+
+func TestAnEntryOutOfReachDoesNotStopTheRepairOfOthers(t *testing.T) {
+	withRig(t, 3, func(t *testing.T, r *rig) {
+		id := withGap(r)
+		spare := r.AddBookie(ledgers.BookieInfo{Node: 4})
+		r.Bookies[1].Damage(id, 3)
+		r.Bookies[2].SetDown(true) // It has the only good copy of entry 3.
+		r.repair()
+		pass(3 * repairDelay)
+		r.wantShort(1, 1)
+		wantRuns(t, r.Bookies[0], id, run(0, 3), run(4, 9))
+		wantRuns(t, spare, id)
+
+		r.Bookies[2].SetDown(false)
+		pass(5 * time.Second)
+		r.wantShort(0, 0)
+	})
+}

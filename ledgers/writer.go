@@ -216,8 +216,12 @@ func (w *Writer) Verify(ctx context.Context) error {
 		}
 	}
 	w.mu.Unlock()
-	if state == writerClosed || state == writerStopped {
+	switch state {
+	case writerClosed, writerStopped:
 		return w.errFenced()
+	case writerSealed:
+		// If the close went through, a new owner has taken over without fencing anything.
+		return fmt.Errorf("ledger %d cannot be verified while it is being closed", w.ID())
 	}
 
 	calls := newFanOut[[]bookie.Holding](ctx, w.client)
