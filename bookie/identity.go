@@ -1,0 +1,214 @@
+package bookie
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+
+	"github.com/google/uuid"
+
+	"github.com/terrace/terrace/internal/vfs"
+)
+
+// An identity file is a line with the format's name and version, then a line of JSON.
+const (
+	identityName    = "identity"
+	identityFormat  = "terrace-bookie "
+	identityVersion = "1"
+	// journalIndex marks the journal directory. Ledger directories count from zero.
+	journalIndex = -1
+	// wipeRemedy ends each message that refuses a bookie's directories.
+	wipeRemedy = "restore what is missing, or empty all of this bookie's directories to start it " +
+		"under a new identity, whose ledgers are then copied from other bookies"
+)
+
+type identity struct {
+	Cluster uuid.UUID `json:"cluster"`
+	Bookie  ID        `json:"bookie"`
+	Secret  uint64    `json:"secret,string"`
+	Index   int       `json:"index"`
+	// LedgerDirs is set in the journal directory, so that a missing ledger directory is noticed.
+	LedgerDirs int `json:"ledgerDirs,omitempty"`
+}
+
+func (i identity) encode() ([]byte, error) {
+	body, err := json.Marshal(i)
+	return fmt.Appendf(nil, "%s%s\n%s\n", identityFormat, identityVersion, body), err
+}
+
+func parseIdentity(data []byte) (identity, error) {
+	line, body, _ := bytes.Cut(data, []byte("\n"))
+	version, ok := strings.CutPrefix(string(line), identityFormat)
+	if !ok {
+		return identity{}, errors.New("not a bookie's identity file")
+	}
+	if version != identityVersion {
+		return identity{}, fmt.Errorf("format version %q is unknown, and this release reads version %s", version, identityVersion)
+	}
+	var i identity
+	err := json.Unmarshal(body, &i)
+	return i, err
+}
+
+func writeIdentity(disk vfs.FS, dir string, i identity, index, ledgerDirs int) error {
+	i.Index, i.LedgerDirs = index, ledgerDirs
+	data, err := i.encode()
+	if err != nil {
+		return err
+	}
+	return vfs.WriteFile(disk, filepath.Join(dir, identityName), data)
+}
+
+// surveyedDir is what a directory holds before the bookie starts.
+type surveyedDir struct {
+	path     string
+	identity *identity
+	// used means that it has a catalog, a ledger file or a journal file that is not empty.
+	used bool
+}
+
+func surveyDir(disk vfs.FS, dir string, cluster uuid.UUID) (surveyedDir, error) {
+	found := surveyedDir{path: dir}
+	path := filepath.Join(dir, identityName)
+	data, err := vfs.ReadFile(disk, path)
+	if err == nil {
+		i, err := parseIdentity(data)
+		if err != nil {
+			return found, fmt.Errorf("%s: %w", path, err)
+		}
+		if i.Cluster != cluster {
+			return found, fmt.Errorf("%s belongs to cluster %s, but this is cluster %s: use another directory", dir, i.Cluster, cluster)
+		}
+		found.identity = &i
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return found, err
+	}
+	found.used, err = dirIsUsed(disk, dir)
+	return found, err
+}
+
+func dirIsUsed(disk vfs.FS, dir string) (bool, error) {
+	names, err := disk.List(dir)
+	if err != nil {
+		return false, err
+	}
+	for _, name := range names {
+		if name == catalogName || strings.HasSuffix(name, ledgerSuffix) {
+			return true, nil
+		}
+		if _, ok := parseJournalName(name); !ok {
+			continue
+		}
+		file, err := disk.Open(filepath.Join(dir, name), 0)
+		if err != nil {
+			return false, err
+		}
+		size, err := file.Size()
+		if err := errors.Join(err, file.Close()); err != nil || size > 0 {
+			return size > 0, err
+		}
+	}
+	return false, nil
+}
+
+// claimDirs locks the directories, and finds or creates their identity. It returns the ledger
+// directories in the order of their indexes.
+func (b *Bookie) claimDirs(options Options) ([]string, error) {
+	var found []surveyedDir
+	used := false
+	for _, dir := range append([]string{options.JournalDir}, options.LedgerDirs...) {
+		if err := b.disk.MakeDir(dir); err != nil {
+			return nil, err
+		}
+		lock, err := b.disk.Lock(dir)
+		if errors.Is(err, vfs.ErrLocked) {
+			return nil, fmt.Errorf("%w: stop the other process, and name no directory twice", err)
+		}
+		if err != nil {
+			return nil, err
+		}
+		b.locks = append(b.locks, lock)
+		surveyed, err := surveyDir(b.disk, dir, options.Cluster)
+		if err != nil {
+			return nil, err
+		}
+		found, used = append(found, surveyed), used || surveyed.used
+	}
+	if !used {
+		return options.LedgerDirs, b.format(options)
+	}
+	return b.recognise(found[0], found[1:])
+}
+
+// format gives unused directories a new identity, whatever an interrupted attempt left there.
+// The catalog comes last, since it is what makes them used.
+func (b *Bookie) format(options Options) error {
+	var secret [8]byte
+	if _, err := rand.Read(secret[:]); err != nil {
+		return err
+	}
+	b.identity = identity{Cluster: options.Cluster, Bookie: uuid.New(), Secret: binary.LittleEndian.Uint64(secret[:])}
+	for index, dir := range options.LedgerDirs {
+		if err := writeIdentity(b.disk, dir, b.identity, index, 0); err != nil {
+			return err
+		}
+	}
+	state := newCatalogState()
+	first, err := b.disk.Open(journalPath(options.JournalDir, state.checkpoint.file), vfs.Create)
+	if err != nil {
+		return err
+	}
+	if err := first.Close(); err != nil {
+		return err
+	}
+	// This syncs the directory, for the journal file too.
+	if err := writeIdentity(b.disk, options.JournalDir, b.identity, journalIndex, len(options.LedgerDirs)); err != nil {
+		return err
+	}
+	snapshot, _ := state.snapshot(b.identity.Secret)
+	return vfs.WriteFile(b.disk, filepath.Join(options.LedgerDirs[0], catalogName), snapshot)
+}
+
+// recognise checks that the directories are all of one bookie's, and enrols new ones.
+func (b *Bookie) recognise(journalDir surveyedDir, ledgerDirs []surveyedDir) ([]string, error) {
+	if journalDir.identity == nil || journalDir.identity.Index != journalIndex {
+		return nil, fmt.Errorf("%s is not the journal directory that belongs with this bookie's data: %s", journalDir.path, wipeRemedy)
+	}
+	b.identity = *journalDir.identity
+	known := map[int]string{}
+	var added []string
+	for _, dir := range ledgerDirs {
+		switch i := dir.identity; {
+		case i == nil && !dir.used:
+			added = append(added, dir.path)
+		case i == nil || i.Bookie != b.identity.Bookie || i.Secret != b.identity.Secret || i.Index < 0 || known[i.Index] != "":
+			return nil, fmt.Errorf("%s is not a ledger directory of bookie %s, whose journal is in %s: %s",
+				dir.path, b.identity.Bookie, journalDir.path, wipeRemedy)
+		default:
+			known[i.Index] = dir.path
+		}
+	}
+	var ordered []string
+	for index := range max(len(known), b.identity.LedgerDirs, 1) {
+		if known[index] == "" {
+			return nil, fmt.Errorf("ledger directory number %d of bookie %s is missing or was emptied: %s", index+1, b.identity.Bookie, wipeRemedy)
+		}
+		ordered = append(ordered, known[index])
+	}
+	for _, dir := range added {
+		if err := writeIdentity(b.disk, dir, b.identity, len(ordered), 0); err != nil {
+			return nil, err
+		}
+		ordered = append(ordered, dir)
+	}
+	if len(ordered) == b.identity.LedgerDirs {
+		return ordered, nil
+	}
+	return ordered, writeIdentity(b.disk, journalDir.path, b.identity, journalIndex, len(ordered))
+}
