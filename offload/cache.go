@@ -170,15 +170,15 @@ func (c *cache) wait(ctx context.Context, p *piece) (content, error) {
 	return p.content, p.err
 }
 
-// ready returns a piece's content, if it has arrived.
-func (c *cache) ready(key pieceKey) (content, bool) {
+// ready returns a block's batches, if they have arrived and the first fits in room bytes.
+func (c *cache) ready(key pieceKey, room int) []recordbatch.Batch {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if p := c.pieces[key]; p == nil || p.recency == nil || p.err != nil {
-		return content{}, false
+	if p := c.pieces[key]; p == nil || p.recency == nil || p.err != nil || len(p.content.batches[0]) > room {
+		return nil
 	}
 	c.metrics.cacheHits.Inc()
-	return c.claim(key).content, true
+	return c.claim(key).content.batches
 }
 
 func (c *cache) has(key pieceKey) bool {

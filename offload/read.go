@@ -69,11 +69,9 @@ func (s *Service) Read(ctx context.Context, object Object, offset int64, maxByte
 			out = append(out, batch)
 		}
 		number++
-		next, ok := s.cache.ready(pieceKey{object, number})
-		if !ok {
+		if batches = s.cache.ready(pieceKey{object, number}, maxBytes); batches == nil {
 			return out, nil
 		}
-		batches = next.batches
 		r.readAhead(index, number+1, aheadBlocks)
 	}
 }

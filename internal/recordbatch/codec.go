@@ -2,6 +2,7 @@ package recordbatch
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -114,11 +115,7 @@ func (d *decoder) decompress(codec Codec, data []byte) (err error) {
 	case Snappy:
 		return d.unsnappy(data)
 	case LZ4:
-		if d.lz4 == nil {
-			d.lz4 = lz4.NewReader(nil)
-		}
-		d.lz4.Reset(&d.source)
-		return d.drain(d.lz4)
+		return d.unlz4(data)
 	case Zstd:
 		return d.unzstd(data)
 	default:
@@ -143,6 +140,49 @@ func (d *decoder) drain(r io.Reader) error {
 			return err
 		}
 	}
+}
+
+func (d *decoder) unlz4(data []byte) error {
+	size := lz4FrameBytes(data)
+	if size < 0 {
+		return errors.New("they are not a whole frame of independent blocks")
+	}
+	if d.lz4 == nil {
+		d.lz4 = lz4.NewReader(nil)
+	}
+	d.source.Reset(data[:size])
+	d.lz4.Reset(&d.source)
+	return d.drain(d.lz4)
+}
+
+// lz4FrameBytes returns the size of the frame that data begins with, or -1. The library also reads
+// linked blocks, legacy frames and further frames, on which Java's consumers would fail.
+func lz4FrameBytes(data []byte) int64 {
+	const (
+		frameMagic, flagsAt, minHeaderBytes = 0x184d2204, 4, 7
+		// The flags, and the bit of a block's size that marks it as not compressed.
+		independent, blockChecksums, contentSize, contentChecksum = 0x20, 0x10, 0x08, 0x04
+		storedBit                                                 = 1 << 31
+	)
+	le := binary.LittleEndian
+	if len(data) < minHeaderBytes || le.Uint32(data) != frameMagic || data[flagsAt]&independent == 0 {
+		return -1
+	}
+	optional := func(flag byte, bytes int64) int64 {
+		if data[flagsAt]&flag == 0 {
+			return 0
+		}
+		return bytes
+	}
+	at, end := minHeaderBytes+optional(contentSize, 8), int64(len(data))-optional(contentChecksum, 4)
+	for at+4 <= end {
+		size := int64(le.Uint32(data[at:]) &^ storedBit)
+		if size == 0 {
+			return at + 4 + optional(contentChecksum, 4)
+		}
+		at += 4 + size + optional(blockChecksums, 4)
+	}
+	return -1
 }
 
 func (d *decoder) unzstd(data []byte) (err error) {

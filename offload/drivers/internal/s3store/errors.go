@@ -69,7 +69,7 @@ func ignoring(code string, err error) error {
 	return err
 }
 
-// retry returns the error of the last attempt, also when the context ends between two.
+// retry returns the error of the last attempt, which the library drops when the context ends.
 func retry(ctx context.Context, bytes int64, request func(context.Context) error) error {
 	delays := backoff.NewExponentialBackOff()
 	delays.InitialInterval, delays.Multiplier = firstRetryDelay, 2
@@ -83,8 +83,8 @@ func retry(ctx context.Context, bytes int64, request func(context.Context) error
 		return struct{}{}, last
 	}, backoff.WithBackOff(delays), backoff.WithMaxTries(maxAttempts))
 
-	if err != nil && ctx.Err() != nil && !errors.Is(last, ctx.Err()) {
-		return fmt.Errorf("%w, after %w", ctx.Err(), last)
+	if err == nil {
+		return nil
 	}
 	return last
 }
@@ -103,7 +103,7 @@ func transient(err error) bool {
 }
 
 // explain names the object, the likely cause and the remedy.
-func (s *Store) explain(verb, key string, err error) error {
+func (s *Store) explain(ctx context.Context, verb, key string, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -113,6 +113,9 @@ func (s *Store) explain(verb, key string, err error) error {
 	} else if request, ok := errors.AsType[*url.Error](err); ok && !errors.Is(err, context.Canceled) {
 		// The libraries' own wrapping adds only noise.
 		cause, err = fmt.Sprintf("no S3 server answers at %s; check the endpoint", s.endpoint), request.Err
+	}
+	if ended := ctx.Err(); ended != nil && !errors.Is(err, ended) {
+		err = fmt.Errorf("%w, then %w", err, ended)
 	}
 	if cause == "" {
 		return fmt.Errorf("%s s3://%s/%s: %w", verb, s.location.Bucket, key, err)

@@ -74,7 +74,7 @@ func (s *Store) onKey(ctx context.Context, verb, key string, bytes int64, reques
 		return err
 	}
 	key = s.location.Prefix + key
-	return s.explain(verb, key, retry(ctx, bytes, func(ctx context.Context) error { return request(ctx, key) }))
+	return s.explain(ctx, verb, key, retry(ctx, bytes, func(ctx context.Context) error { return request(ctx, key) }))
 }
 
 // Get implements objectstore.Driver.
@@ -136,7 +136,7 @@ func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[string, error
 				err = errors.New("the server sends the same page again")
 			}
 			if err != nil {
-				yield("", s.explain("listing", whole, err))
+				yield("", s.explain(ctx, "listing", whole, err))
 				return
 			}
 			for _, key := range keys {
