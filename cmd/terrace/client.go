@@ -28,6 +28,9 @@ const (
 	maxReplyBytes = 256 << 20
 )
 
+// dialServer is a variable so that tests can run the commands on an in-memory network.
+var dialServer = (&net.Dialer{Timeout: dialTimeout}).DialContext
+
 // apiError is an error that the server reported.
 type apiError struct{ model huma.ErrorModel }
 
@@ -67,7 +70,7 @@ func send(cmd *cobra.Command, method, path string, body any) (io.ReadCloser, err
 		return nil, err
 	}
 	request.Header.Set("Content-Type", "application/json")
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext, DisableKeepAlives: true}
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: dialServer, DisableKeepAlives: true}
 	if method == http.MethodGet {
 		transport.ResponseHeaderTimeout = readTimeout
 	}

@@ -37,17 +37,14 @@ func ruleFlags(cmd *cobra.Command) func() (admin.Rule, error) {
 		tenancy.RulePattern:  "client IDs that this `regexp` matches from end to end",
 		tenancy.RuleListener: "every connection to the listener of this `name`",
 	}
+	given := map[tenancy.RuleKind]*[]string{}
 	for kind, usage := range usages {
-		cmd.Flags().StringArray(string(kind), nil, usage)
+		given[kind] = cmd.Flags().StringArray(string(kind), nil, usage)
 	}
 	return func() (admin.Rule, error) {
 		var rules []admin.Rule
-		for kind := range usages {
-			matches, err := cmd.Flags().GetStringArray(string(kind))
-			if err != nil {
-				return admin.Rule{}, err
-			}
-			for _, match := range matches {
+		for kind, matches := range given {
+			for _, match := range *matches {
 				rules = append(rules, admin.Rule{Kind: string(kind), Match: match})
 			}
 		}

@@ -64,7 +64,7 @@ type operation struct {
 
 func (op operation) describe() huma.Operation {
 	return huma.Operation{
-		OperationID: huma.GenerateOperationID(op.method, op.path, nil),
+		OperationID: huma.GenerateOperationID(op.method, op.path, nothing{}),
 		Method:      op.method, Path: op.path, Summary: op.summary, MaxBodyBytes: maxBodyBytes,
 	}
 }
