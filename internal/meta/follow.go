@@ -1,6 +1,7 @@
 package meta
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,9 @@ const (
 
 // ErrClosed means that the follower or the store has been closed.
 var ErrClosed = errors.New("metadata access is closed")
+
+// FromNow starts a ProgressWatcher's watch at the present, which it reports at once.
+const FromNow Revision = -1
 
 // ProgressWatcher is a Store whose watches can tell how far they have got when nothing changes
 // under their prefix. With any other Store, Follower.Sync costs a List.
@@ -64,11 +68,20 @@ func Follow(ctx context.Context, store Store, prefix string, sink Sink, log zero
 		store: store, prefix: prefix, sink: sink, log: log,
 		nudge: make(chan struct{}, 1), done: make(chan struct{}), advanced: make(chan struct{}),
 	}
-	if err := f.load(ctx); err != nil {
-		return nil, err
+	life, stop := context.WithCancel(context.WithoutCancel(ctx))
+	f.stop = stop
+	first := make(chan error, 1)
+	go f.run(life, first)
+	var err error
+	select {
+	case err = <-first:
+	case <-ctx.Done():
+		err = ctx.Err()
 	}
-	ctx, f.stop = context.WithCancel(context.WithoutCancel(ctx))
-	go f.run(ctx)
+	if err != nil {
+		f.Close()
+		return nil, fmt.Errorf("loading metadata under %s: %w", prefix, err)
+	}
 	return f, nil
 }
 
@@ -121,28 +134,62 @@ func (f *Follower) Close() {
 	<-f.done
 }
 
-func (f *Follower) run(ctx context.Context) {
+// run keeps the sink in step. It reports the outcome of the first load, and ends if that failed.
+func (f *Follower) run(ctx context.Context, first chan<- error) {
 	defer close(f.done)
 	delays := backoff.NewExponentialBackOff()
 	delays.InitialInterval, delays.MaxInterval = minRelistDelay, maxRelistDelay
-	for ctx.Err() == nil {
-		err := f.watch(ctx)
-		if err == nil || errors.Is(err, ErrCompacted) {
-			delays.Reset()
-			err = f.load(ctx)
-		}
-		for err != nil {
-			if ctx.Err() != nil || errors.Is(err, ErrClosed) {
-				return
-			}
-			f.log.Error().Err(err).Str("prefix", f.prefix).Msg("cached metadata is stale; listing it again")
-			select {
-			case <-time.After(delays.NextBackOff()):
-				err = f.load(ctx)
-			case <-ctx.Done():
-			}
+	loaded := func() {
+		if first != nil {
+			first <- nil
+			first = nil
 		}
 	}
+	for {
+		err := f.loadAndWatch(ctx, loaded)
+		switch {
+		case first != nil:
+			first <- err
+			return
+		case ctx.Err() != nil || errors.Is(err, ErrClosed):
+			return
+		case err == nil || errors.Is(err, ErrCompacted):
+			delays.Reset()
+			continue
+		}
+		f.log.Error().Err(err).Str("prefix", f.prefix).Msg("cached metadata is stale; listing it again")
+		select {
+		case <-time.After(delays.NextBackOff()):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// loadAndWatch feeds the sink until the keys must be listed again. It opens the watch before it
+// lists, because etcd serves a watch that starts in the past only on a timer.
+func (f *Follower) loadAndWatch(ctx context.Context, loaded func()) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	watch := f.watchUntilNudged
+	if store, ok := f.store.(ProgressWatcher); ok {
+		watch = store.WatchProgress
+	}
+	var listed bool
+	var failure error
+	err := watch(ctx, f.prefix, FromNow, f.nudge, func(events []Event, through Revision) {
+		if !listed {
+			if listed, failure = true, f.load(ctx); failure == nil {
+				loaded()
+			}
+		}
+		if failure == nil {
+			failure = f.apply(events, through)
+		}
+		if failure != nil {
+			cancel()
+		}
+	})
+	return cmp.Or(failure, err)
 }
 
 func (f *Follower) load(ctx context.Context) error {
@@ -150,49 +197,36 @@ func (f *Follower) load(ctx context.Context) error {
 	if err == nil {
 		err = f.sink.Reset(all)
 	}
-	if err != nil {
-		return fmt.Errorf("loading metadata under %s: %w", f.prefix, err)
-	}
-	f.advance(revision)
-	return nil
-}
-
-// watch feeds the sink until the keys must be listed again.
-func (f *Follower) watch(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var sinkErr error
-	apply := func(events []Event, through Revision) {
-		if sinkErr == nil && len(events) > 0 {
-			sinkErr = f.sink.Apply(events)
-		}
-		if sinkErr != nil {
-			cancel()
-			return
-		}
-		f.advance(through)
-	}
-	watch := f.watchUntilNudged
-	if store, ok := f.store.(ProgressWatcher); ok {
-		watch = store.WatchProgress
-	}
-	after, _ := f.position()
-	err := watch(ctx, f.prefix, after, f.nudge, apply)
-	if sinkErr != nil {
-		return sinkErr
+	if err == nil {
+		f.advance(revision)
 	}
 	return err
 }
 
-// watchUntilNudged answers a nudge by returning nil, which leads to a List and so to progress.
-func (f *Follower) watchUntilNudged(ctx context.Context, prefix string, after Revision, nudge <-chan struct{},
+func (f *Follower) apply(events []Event, through Revision) error {
+	for applied := f.Revision(); len(events) > 0 && events[0].Revision <= applied; {
+		events = events[1:]
+	}
+	if len(events) > 0 {
+		if err := f.sink.Apply(events); err != nil {
+			return err
+		}
+	}
+	f.advance(through)
+	return nil
+}
+
+// watchUntilNudged stands in for WatchProgress. It answers a nudge by returning nil, which leads
+// to a List and so to progress.
+func (f *Follower) watchUntilNudged(ctx context.Context, prefix string, _ Revision, nudge <-chan struct{},
 	apply func([]Event, Revision),
 ) error {
+	apply(nil, 0)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	ended := make(chan error)
 	go func() {
-		ended <- f.store.Watch(ctx, prefix, after, func(events []Event) {
+		ended <- f.store.Watch(ctx, prefix, f.Revision(), func(events []Event) {
 			apply(events, events[len(events)-1].Revision)
 		})
 	}()

@@ -45,11 +45,18 @@ func Found(ctx context.Context, store Store, name string) (Identity, error) {
 		if kv.Revision != 0 {
 			return decodeIdentity(kv)
 		}
+		restoring, err := store.Get(ctx, restoringKey)
+		if err != nil {
+			return Identity{}, fmt.Errorf("reading the cluster's identity: %w", err)
+		}
+		if restoring.Revision != 0 {
+			return Identity{}, errors.New("a restore of the metadata has not finished: wait for it, or run it again")
+		}
 		identity, err := Identity{ClusterID: uuid.New(), Name: name}.renewed(time.Now())
 		if err != nil {
 			return Identity{}, err
 		}
-		_, err = store.Commit(ctx, Txn{If: []Cond{{Key: IdentityKey}}, Then: []Op{identity.put()}})
+		_, err = store.Commit(ctx, Txn{If: []Cond{{Key: IdentityKey}, {Key: restoringKey}}, Then: []Op{identity.put()}})
 		if err == nil {
 			return identity, nil
 		}

@@ -141,6 +141,9 @@ func (s *Store) WatchProgress(ctx context.Context, prefix string, after meta.Rev
 		if err := s.enter(ctx); err != nil {
 			return err
 		}
+		if after == meta.FromNow {
+			after, nudged = s.revision, true
+		}
 		if after < s.compacted {
 			s.mu.Unlock()
 			return meta.ErrCompacted

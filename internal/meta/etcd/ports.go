@@ -1,0 +1,162 @@
+package etcd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"go.etcd.io/etcd/server/v3/etcdserver/api/etcdhttp"
+	etcdmembership "go.etcd.io/etcd/server/v3/etcdserver/api/membership"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
+)
+
+const (
+	// freePortTries bounds the search for two free ports side by side.
+	freePortTries     = 32
+	peerHeaderTimeout = 10 * time.Second
+)
+
+// ports are a member's two listeners, and the servers on them.
+type ports struct {
+	peers, clients net.Listener
+	peerServer     *http.Server
+	clientServer   *grpc.Server
+	serving        sync.WaitGroup
+}
+
+// Listen makes a single node's member reachable, so that other nodes can Dial or Join it. Port 0
+// picks free ports. The address is kept for every later start, and a member that has one keeps it.
+func (s *Server) Listen(ctx context.Context, addr string) error {
+	addr, err := s.openPorts(addr)
+	if err != nil {
+		return err
+	}
+	return s.announce(ctx, addr)
+}
+
+// Addr returns where the member hears other members, or nothing if it does not listen.
+func (s *Server) Addr() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.membership.Addr
+}
+
+// openPorts serves at the member's address, which becomes addr if it has none, and returns it.
+func (s *Server) openPorts(addr string) (_ string, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() != nil || s.membership.Removed {
+		return "", errors.New("this node's etcd member has stopped")
+	}
+	addr = cmp.Or(s.membership.Addr, addr)
+	if s.ports == nil {
+		if s.ports, addr, err = bindPorts(addr, s.options.Bind); err != nil {
+			return "", err
+		}
+	}
+	if s.membership.Addr == "" {
+		listening := s.membership
+		listening.Addr = addr
+		if err := listening.write(s.options.Dir); err != nil {
+			s.ports.close()
+			s.ports = nil
+			return "", err
+		}
+		s.membership = listening
+	}
+	if s.ports.peerServer == nil {
+		s.serve(s.ports)
+	}
+	return addr, nil
+}
+
+// announce tells etcd the member's address, if it has another on record.
+func (s *Server) announce(ctx context.Context, addr string) error {
+	self := s.etcd.Cluster().Member(s.etcd.MemberID())
+	if self == nil || memberAddr(self.PeerURLs) == addr {
+		return nil
+	}
+	update := etcdmembership.Member{ID: self.ID}
+	update.PeerURLs = memberURLs(addr).StringSlice()
+	if _, err := s.etcd.UpdateMember(ctx, update); err != nil {
+		return fmt.Errorf("recording the etcd member's address %s: %w", addr, err)
+	}
+	return nil
+}
+
+// bindPorts listens for the member at addr, and returns its address with the port filled in.
+func bindPorts(addr, bind string) (*ports, string, error) {
+	host, port, err := splitAddr(addr)
+	if err != nil {
+		return nil, "", fmt.Errorf("the etcd member's address: %w", err)
+	}
+	if ip := net.ParseIP(host); ip != nil && ip.IsUnspecified() {
+		return nil, "", fmt.Errorf("the etcd member's address %s must be one that other nodes can reach", addr)
+	}
+	for tries := 1; ; tries++ {
+		p := &ports{}
+		if p.peers, err = net.Listen("tcp", cmp.Or(bind, addr)); err != nil {
+			return nil, "", fmt.Errorf("listening for etcd's members: %w", err)
+		}
+		bound := p.peers.Addr().(*net.TCPAddr)
+		if p.clients, err = net.Listen("tcp", clientAddr(bound.String())); err == nil {
+			return p, net.JoinHostPort(host, strconv.Itoa(cmp.Or(port, bound.Port))), nil
+		}
+		p.close()
+		if port != 0 || tries == freePortTries {
+			return nil, "", fmt.Errorf("listening for etcd's clients, one port below %s: %w", addr, err)
+		}
+	}
+}
+
+func (s *Server) serve(p *ports) {
+	p.peerServer = &http.Server{
+		Handler:           etcdhttp.NewPeerHandler(s.log, s.etcd),
+		ReadHeaderTimeout: peerHeaderTimeout,
+		ErrorLog:          log.New(io.Discard, "", 0),
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			if state == http.StateClosed {
+				select {
+				case s.hangups <- struct{}{}:
+				default:
+				}
+			}
+		},
+	}
+	p.clientServer = v3rpc.Server(s.etcd, nil, nil,
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: keepaliveInterval / 2}))
+	report := func(err error) {
+		if err != nil && !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, grpc.ErrServerStopped) {
+			s.options.Log.Error().Err(err).Msg("etcd has stopped accepting connections")
+		}
+	}
+	p.serving.Go(func() { report(p.peerServer.Serve(p.peers)) })
+	p.serving.Go(func() { report(p.clientServer.Serve(p.clients)) })
+}
+
+// close may be called on nil. Its errors say only that something was closed already.
+func (p *ports) close() {
+	if p == nil {
+		return
+	}
+	if p.peerServer != nil {
+		_ = p.peerServer.Close()
+		p.clientServer.Stop()
+		p.serving.Wait()
+	}
+	for _, listener := range []net.Listener{p.peers, p.clients} {
+		if listener != nil {
+			_ = listener.Close()
+		}
+	}
+}
