@@ -98,9 +98,8 @@ func (a *api) maxFrameBytes() int {
 // elementLimit bounds the elements in a frame of the given size. Memory for a Produce
 // frame is set aside by its size alone, so it may not be much denser than batches are.
 func (a *api) elementLimit(frameBytes int) int {
-	const freeElements, bytesPerElement = 1024, 32
 	if a.key == kmsg.Produce {
-		return min(a.maxElements, freeElements+frameBytes/bytesPerElement)
+		return min(a.maxElements, freeProduceElements+frameBytes/bytesPerProduceElement)
 	}
 	return min(a.maxElements, frameBytes)
 }

@@ -15,7 +15,8 @@ const refusalLifetime = time.Second
 // A binding ties a connection to the namespace of its first accepted request.
 type binding struct {
 	// namespace is nil until then. Its ID never changes.
-	namespace *tenancy.Namespace
+	namespace  *tenancy.Namespace
+	acceptedID string // The latest client ID that led there.
 
 	// The verdict on the latest client ID, which holds for one version of tenancy.
 	clientID  string
@@ -55,7 +56,7 @@ func (c *conn) rebind(clientID string) error {
 	b := &c.binding
 	namespace, version, err := c.route(clientID)
 	if err == nil && b.namespace != nil && namespace.ID != b.namespace.ID {
-		if b.scope != nil && clientID == b.clientID {
+		if clientID == b.acceptedID {
 			// The rules have changed, and the client's other connections will follow them.
 			return errRerouted
 		}
@@ -69,7 +70,7 @@ func (c *conn) rebind(clientID string) error {
 		return nil
 	}
 	host, _, _ := net.SplitHostPort(c.socket.RemoteAddr().String())
-	b.namespace, b.refusal = namespace, ""
+	b.namespace, b.acceptedID, b.refusal = namespace, clientID, ""
 	b.scope = &scope{server: c.server, namespace: namespace, listener: c.listener, clientID: clientID, clientHost: "/" + host}
 	return nil
 }

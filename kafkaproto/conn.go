@@ -3,7 +3,6 @@ package kafkaproto
 import (
 	"bufio"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
@@ -14,9 +13,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
-
-// keptBufferBytes is the largest encoding buffer that a connection keeps for reuse.
-const keptBufferBytes = 16 << 10
 
 // A hangup is a reason for which the server ends a connection. It is a metric's label.
 type hangup string
@@ -136,61 +132,4 @@ func (c *conn) abort(cause error) {
 		close(c.aborted)
 		c.socket.Close()
 	})
-}
-
-// reply writes one response.
-func (c *conn) reply(r *request, response kmsg.Response) error {
-	c.out = appendReply(c.out[:0], r, response)
-	return c.flush()
-}
-
-// appendReply appends the whole frame of a response.
-func appendReply(dst []byte, r *request, response kmsg.Response) []byte {
-	response.SetVersion(r.version)
-	start := len(dst)
-	// A client that does not yet know the server's versions must be able to read
-	// the header of ApiVersions, so that never has tags.
-	dst = appendReplyHeader(dst, r.correlationID, response.IsFlexible() && r.api.key != kmsg.ApiVersions)
-	dst = response.AppendTo(dst)
-	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start-sizeBytes))
-	return dst
-}
-
-// appendReplyHeader leaves the frame's size at zero.
-func appendReplyHeader(dst []byte, correlationID int32, tags bool) []byte {
-	dst = binary.BigEndian.AppendUint32(dst, 0)
-	dst = binary.BigEndian.AppendUint32(dst, uint32(correlationID))
-	if tags {
-		dst = append(dst, 0)
-	}
-	return dst
-}
-
-// flush writes what is in c.out.
-func (c *conn) flush() error {
-	c.extendWriteDeadline()
-	_, err := c.socket.Write(c.out)
-	c.resetOut()
-	return writeError(err)
-}
-
-func (c *conn) resetOut() {
-	if c.out = c.out[:0]; cap(c.out) > keptBufferBytes {
-		c.out = nil
-	}
-}
-
-// extendWriteDeadline moves the socket's timer at most once a second.
-func (c *conn) extendWriteDeadline() {
-	if deadline := time.Now().Add(idleTimeout); deadline.Sub(c.writeDeadline) > time.Second {
-		c.writeDeadline = deadline
-		_ = c.socket.SetWriteDeadline(deadline) // The write reports a closed socket.
-	}
-}
-
-func writeError(err error) error {
-	if isTimeout(err) {
-		return fmt.Errorf("%w: the client does not read its replies", errStalled)
-	}
-	return err
 }

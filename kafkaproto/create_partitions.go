@@ -27,7 +27,7 @@ func growTopic(ctx context.Context, s *scope, wanted *kmsg.CreatePartitionsReque
 	if err != nil {
 		return err
 	}
-	if added := int(wanted.Count) - int(topic.Partitions); added > 0 && len(wanted.Assignment) > 0 && added != len(wanted.Assignment) {
+	if added := int(wanted.Count) - int(topic.Partitions); added > 0 && wanted.Assignment != nil && added != len(wanted.Assignment) {
 		return explain(kerr.InvalidReplicaAssignment, "%d partitions are added, but %d are assigned", added, len(wanted.Assignment))
 	}
 	for _, assignment := range wanted.Assignment {

@@ -155,5 +155,6 @@ func refuseCreateTopics(req *kmsg.CreateTopicsRequest, reason string) *kmsg.Crea
 func createTopicError(name string, err error) kmsg.CreateTopicsResponseTopic {
 	reply := kmsg.NewCreateTopicsResponseTopic()
 	reply.Topic, reply.ErrorCode, reply.ErrorMessage = name, errorCode(err), errorMessage(err)
+	reply.Configs = []kmsg.CreateTopicsResponseTopicConfig{}
 	return reply
 }

@@ -21,7 +21,7 @@ func serveDeleteTopics(ctx context.Context, s *scope, req *kmsg.DeleteTopicsRequ
 		if err == nil {
 			ref, err = deleteTopic(ctx, s, ref)
 		}
-		resp.Topics = append(resp.Topics, deleteTopicReply(ref, err))
+		resp.Topics = append(resp.Topics, deleteTopicReply(req, ref, err))
 	}
 	return resp
 }
@@ -53,14 +53,14 @@ func topicsToDelete(req *kmsg.DeleteTopicsRequest) []topicRef {
 func refuseDeleteTopics(req *kmsg.DeleteTopicsRequest, reason string) *kmsg.DeleteTopicsResponse {
 	resp := kmsg.NewPtrDeleteTopicsResponse()
 	for _, ref := range topicsToDelete(req) {
-		resp.Topics = append(resp.Topics, deleteTopicReply(ref, topicRefusal(reason)))
+		resp.Topics = append(resp.Topics, deleteTopicReply(req, ref, topicRefusal(reason)))
 	}
 	return resp
 }
 
-func deleteTopicReply(ref topicRef, err error) kmsg.DeleteTopicsResponseTopic {
+func deleteTopicReply(req *kmsg.DeleteTopicsRequest, ref topicRef, err error) kmsg.DeleteTopicsResponseTopic {
 	reply := kmsg.DeleteTopicsResponseTopic{TopicID: ref.id, ErrorCode: errorCode(err), ErrorMessage: errorMessage(err)}
-	if !ref.byID || ref.name != "" {
+	if ref.name != "" || req.Version < 6 {
 		reply.Topic = &ref.name
 	}
 	return reply

@@ -1,15 +1,12 @@
 package kafkaproto
 
 import (
-	"fmt"
-	"net"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/cluster"
-	"github.com/terrace/terrace/tenancy"
 )
 
 const (
@@ -86,42 +83,7 @@ func (c *conn) fetch(r *request) error {
 		c.out = f.encoder.reset()
 		c.resetOut()
 	}()
-	return c.writeRecords(buffers, r.scope.namespace.ID, p.bytes)
-}
-
-// writeRecords sends a reply, whose records count against shared memory until they have left.
-func (c *conn) writeRecords(buffers net.Buffers, account tenancy.NamespaceID, bytes int) error {
-	c.extendWriteDeadline()
-	if bytes > allowanceBytes {
-		memory := grant{pool: &c.server.memory.replies, account: account}
-		memory.resize(bytes)
-		defer memory.release()
-		defer c.watchWrite(account)()
-	}
-	_, err := buffers.WriteTo(c.socket)
-	return writeError(err)
-}
-
-// watchWrite closes the connection if its reply keeps memory from others for long.
-func (c *conn) watchWrite(account tenancy.NamespaceID) (stop func()) {
-	written, checked := make(chan struct{}), make(chan struct{})
-	timer := time.AfterFunc(contendedWriteTimeout, func() {
-		defer close(checked)
-		for replies := &c.server.memory.replies; !replies.contended() && replies.free(account) >= 2*minFetchBytes; {
-			select {
-			case <-written:
-				return
-			case <-time.After(paceInterval):
-			}
-		}
-		c.abort(fmt.Errorf("%w: the client does not read its reply, and others need the memory", errStalled))
-	})
-	return func() {
-		if !timer.Stop() {
-			close(written)
-			<-checked
-		}
-	}
+	return c.writeCounted(buffers, r.account())
 }
 
 // refuseFetch has no field for the reason.

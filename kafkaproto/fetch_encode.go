@@ -155,7 +155,7 @@ func (e *fetchEncoder) partition(reply *fetchReply, r *fetchResult) {
 	if reply.version >= 5 {
 		e.out = kbin.AppendInt64(e.out, r.offsets.Start)
 	}
-	if reply.committed { // Aborted transactions.
+	if reply.committed && r.code == 0 { // Aborted transactions.
 		e.length(0)
 	} else {
 		e.length(-1)

@@ -83,7 +83,7 @@ func (p *poll) run(ctx context.Context) {
 			// Reads that prove slow give up the room that was kept for them.
 			if wait = min(wait, time.Until(p.patientTo)); wait <= 0 {
 				f.reads.begin()
-				p.reserved, p.patientTo = 0, time.Time{}
+				p.reserved, p.patientTo, s.carried = 0, time.Time{}, append(s.carried, f.touched...)
 				continue
 			}
 		}

@@ -16,6 +16,9 @@ const (
 	// maxAdminElements does so for requests whose every element costs a write to
 	// the metadata store, or a page of configs in the reply.
 	maxAdminElements = 1 << 14
+	// A Produce request may have freeProduceElements, and more in step with its size.
+	freeProduceElements    = 1024
+	bytesPerProduceElement = 32
 	// elementBytes is the memory that one decoded element is taken to cost.
 	elementBytes = 128
 

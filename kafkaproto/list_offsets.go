@@ -117,6 +117,8 @@ func findTierBoundary(ctx context.Context, p *partition.Partition, timeCode int6
 		return partition.NotFound, err
 	case timeCode == timeEarliestHot:
 		return foundAt(p, tiers.HotStart), nil
+	case tiers.ArchivedEnd < 0 && timeCode == timeFirstToArchive && p.Settings().Namespace.Policy.OffloadStore != "":
+		return foundAt(p, tiers.HotStart), nil
 	case tiers.ArchivedEnd < 0:
 		return partition.NotFound, nil
 	case timeCode == timeLatestArchived:

@@ -17,7 +17,7 @@ type memory struct {
 	produce      pool // Produce frames, until they are answered.
 	largeProduce pool
 	requests     pool // Other requests, which may wait for minutes.
-	replies      pool // Records on their way to consumers.
+	replies      pool // Large replies, and the records read for them.
 	sessions     pool // Fetch sessions.
 }
 

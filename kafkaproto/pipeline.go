@@ -1,6 +1,7 @@
 package kafkaproto
 
 import (
+	"net"
 	"slices"
 	"sync"
 	"time"
@@ -129,7 +130,8 @@ func (p *pipeline) answer(ready []*produceCall) error {
 		}
 	}
 	if len(c.out) > 0 {
-		if err := c.flush(); err != nil {
+		defer c.resetOut()
+		if err := c.writeCounted(net.Buffers{c.out}, ready[0].request.account()); err != nil {
 			return err
 		}
 	}

@@ -26,10 +26,6 @@ const (
 	// localAckTimeout is for acks of 0 and 1, where Kafka ignores the client's.
 	localAckTimeout = 30 * time.Second
 
-	// The tail cache counts a batch's bytes, but keeps its whole frame alive. So a batch
-	// is copied out of a frame that is mostly waste, or that is maxPinning times its size.
-	maxPinning          = 32
-	frameOverheadBytes  = 256
 	firstZstdProduce    = 7
 	firstHintingProduce = 10
 )
@@ -82,20 +78,27 @@ func (c *conn) produce(r *request) error {
 	}
 	r.memory = lease{} // The call has it.
 
-	wasteful := r.frameBytes > 2*acceptedBytes+frameOverheadBytes
 	for i := range call.appends {
 		a := &call.appends[i]
 		if a.target == nil {
 			continue
 		}
 		batch := a.batch
-		if a.batch = nil; wasteful || r.frameBytes > maxPinning*len(batch) {
+		if a.batch = nil; pinsTooMuch(len(batch), acceptedBytes, r.frameBytes) {
 			batch = slices.Clone(batch)
 		}
 		a.target.Append(batch, bookie.ClassNormal, a)
 	}
 	call.settleOne()
 	return nil
+}
+
+// pinsTooMuch reports whether a batch is to be copied out of its frame. The tail cache counts
+// only the batch, but keeps the whole frame alive. That is harmless while the frame's other
+// batches are cached beside it, but any of them may yet turn out to be a retry.
+func pinsTooMuch(batchBytes, acceptedBytes, frameBytes int) bool {
+	const headerBytes, worstRatio = 256, 32
+	return frameBytes > 2*acceptedBytes+headerBytes || frameBytes > worstRatio*batchBytes
 }
 
 func newProduceCall(p *pipeline, r *request, req *kmsg.ProduceRequest) *produceCall {

@@ -40,6 +40,14 @@ type request struct {
 	clientID string
 }
 
+// account is whose memory a request uses. Clients with no namespace share account 0.
+func (r *request) account() tenancy.NamespaceID {
+	if r.scope == nil {
+		return 0
+	}
+	return r.scope.namespace.ID
+}
+
 func (r *request) observe() { r.api.duration.Observe(time.Since(r.received).Seconds()) }
 
 // A lease is a request's memory: part of its connection's allowance, or a grant.
@@ -251,10 +259,6 @@ func (c *conn) acquire(r *request, bytes int) (err error) {
 			from = &m.largeProduce
 		}
 	}
-	var account tenancy.NamespaceID // Clients with no namespace share account 0.
-	if r.scope != nil {
-		account = r.scope.namespace.ID
-	}
-	r.memory.shared, err = from.acquire(c.ctx, account, bytes)
+	r.memory.shared, err = from.acquire(c.ctx, r.account(), bytes)
 	return err
 }

@@ -1,0 +1,78 @@
+package kafkaproto
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/dustin/go-humanize"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+var update = flag.Bool("update", false, "rewrite the generated tables of docs/compatibility.md")
+
+func apiRows() string {
+	var rows strings.Builder
+	rows.WriteString("| Key | API | Versions |\n| --- | --- | --- |\n")
+	for key := range kmsg.Key(kmsg.MaxKey + 1) {
+		for _, a := range apiTable() {
+			if a.key != key {
+				continue
+			}
+			fmt.Fprintf(&rows, "| %d | %s | %d to %d", key, key.Name(), a.minVersion, a.maxVersion)
+			if a.minAdvertised != a.minVersion {
+				fmt.Fprintf(&rows, ", advertised from %d", a.minAdvertised)
+			}
+			rows.WriteString(" |\n")
+		}
+	}
+	return rows.String()
+}
+
+func limitRows() string {
+	size, count := humanize.IBytes, humanize.Comma
+	var rows strings.Builder
+	rows.WriteString("| What | Limit | Past it |\n| --- | --- | --- |\n")
+	const closed = "The connection is closed"
+	for _, row := range [][3]any{
+		{"Connections to one broker", count(maxConnections), "New ones are closed"},
+		{"Time with no request", fmt.Sprint(idleTimeout.Minutes(), " min"), closed},
+		{"Time for one request to arrive", fmt.Sprint(frameTimeout.Minutes(), " min"), closed},
+		{"A Produce request", size(maxProduceFrameBytes), closed},
+		{"Any other request", size(maxOtherFrameBytes), closed},
+		{"A client ID", size(maxClientIDBytes), closed},
+		{"Array elements and tagged fields in a request", count(maxElements), closed},
+		{"The same in requests that create, grow or delete topics, describe configs, or describe or delete groups", count(maxAdminElements), closed},
+		{"The same in Produce", fmt.Sprintf("%s, and one more for each %d bytes", count(freeProduceElements), bytesPerProduceElement), closed},
+		{"Produce requests that await their fsync, on one connection", count(maxPipelined), "The next one waits"},
+		{"Records in a Fetch reply", size(maxFetchBytes), "The rest comes with the next fetch"},
+		{"A fetch's wait", fmt.Sprint(maxFetchWait.Seconds(), " s"), "The reply has what there is"},
+		{"Fetch sessions on one connection", count(maxSessionsPerConn), "The least recently used one ends"},
+	} {
+		fmt.Fprintf(&rows, "| %s | %s | %s |\n", row[0], row[1], row[2])
+	}
+	return rows.String()
+}
+
+func TestCompatibilityPage(t *testing.T) {
+	const path = "../docs/compatibility.md"
+	page, err := os.ReadFile(path)
+	check(t, err)
+	want := string(page)
+	for name, rows := range map[string]string{"apis": apiRows(), "limits": limitRows()} {
+		begin, end := "<!-- generated: "+name+" -->\n", "<!-- end -->"
+		block := regexp.MustCompile("(?s)" + begin + ".*?" + end)
+		if !block.MatchString(want) {
+			t.Fatalf("%s has no block that begins %q", path, begin)
+		}
+		want = block.ReplaceAllLiteralString(want, begin+rows+end)
+	}
+	if *update {
+		check(t, os.WriteFile(path, []byte(want), 0o644))
+	} else if want != string(page) {
+		t.Errorf("%s is out of date: run go test ./kafkaproto -run TestCompatibilityPage -update", path)
+	}
+}

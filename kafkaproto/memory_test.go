@@ -1,0 +1,121 @@
+package kafkaproto
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/terrace/terrace/tenancy"
+)
+
+// demand asks for bytes in the background. The grant arrives if it is made.
+func demand(ctx context.Context, p *pool, account tenancy.NamespaceID, bytes int) chan grant {
+	granted := make(chan grant, 1)
+	go func() {
+		if g, err := p.acquire(ctx, account, bytes); err == nil {
+			granted <- g
+		}
+	}()
+	synctest.Wait()
+	return granted
+}
+
+func TestOneNamespaceCannotTakeAWholePool(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := &pool{limit: 100}
+		giant := <-demand(t.Context(), p, 1, 1000)
+		more := demand(t.Context(), p, 1, 1)
+		equal(t, "grants past the share", len(more), 0)
+		equal(t, "grants to another namespace", len(demand(t.Context(), p, 2, 25)), 1)
+
+		giant.release()
+		synctest.Wait()
+		equal(t, "grants once there is room", len(more), 1)
+		equal(t, "bytes used", p.usedBytes(), 26)
+	})
+}
+
+func TestTheNamespaceThatHoldsLeastGoesFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := &pool{limit: 100}
+		<-demand(t.Context(), p, 1, 50)
+		filler := <-demand(t.Context(), p, 2, 50)
+		early, late := demand(t.Context(), p, 1, 20), demand(t.Context(), p, 3, 40)
+
+		filler.resize(30)
+		synctest.Wait()
+		equal(t, "grants that overtake the waiter who holds least", len(early), 0)
+		filler.release()
+		synctest.Wait()
+		equal(t, "grants to the one who holds least", len(late), 1)
+		equal(t, "grants past the limit", len(early), 0)
+	})
+}
+
+func TestAWaiterThatGivesUpMakesWay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := &pool{limit: 100}
+		<-demand(t.Context(), p, 1, 70)
+		ctx, cancel := context.WithCancel(t.Context())
+		demand(ctx, p, 2, 60)
+		behind := demand(t.Context(), p, 2, 10)
+		equal(t, "grants out of order", len(behind), 0)
+
+		cancel()
+		synctest.Wait()
+		equal(t, "grants", len(behind), 1)
+		equal(t, "bytes used", p.usedBytes(), 80)
+		equal(t, "contended", p.contended(), false)
+	})
+}
+
+func TestRefreshesAreSharedAndNeverStale(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var written, seen, syncs atomic.Int64
+		r := newRefresher(func(context.Context) error {
+			syncs.Add(1)
+			snapshot := written.Load()
+			time.Sleep(time.Millisecond)
+			seen.Store(snapshot)
+			return nil
+		})
+		start := time.Now()
+		var callers sync.WaitGroup
+		for i := range 200 {
+			callers.Go(func() {
+				time.Sleep(time.Duration(i) * 300 * time.Microsecond)
+				mine := written.Add(1)
+				if r.refresh(t.Context()); seen.Load() < mine {
+					t.Errorf("write %d is not seen after a refresh", mine)
+				}
+			})
+		}
+		callers.Wait()
+		if most := int64(time.Since(start)/refreshInterval) + 1; syncs.Load() > most || most > 10 {
+			t.Errorf("%d syncs in %v", syncs.Load(), time.Since(start))
+		}
+	})
+}
+
+func TestRefreshesPauseWhileTheStoreIsAway(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		syncs := 0
+		r := newRefresher(func(ctx context.Context) error {
+			syncs++
+			<-ctx.Done()
+			return errors.New("no store")
+		})
+		start := time.Now()
+		for range 5 {
+			r.refresh(t.Context())
+		}
+		equal(t, "time lost", time.Since(start), refreshTimeout)
+		time.Sleep(refreshPause)
+		r.refresh(t.Context())
+		equal(t, "syncs", syncs, 2)
+	})
+}

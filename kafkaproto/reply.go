@@ -1,0 +1,104 @@
+package kafkaproto
+
+import (
+	"encoding/binary"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/tenancy"
+)
+
+// keptBufferBytes is the largest encoding buffer that a connection keeps for reuse.
+const keptBufferBytes = 16 << 10
+
+// reply writes one response.
+func (c *conn) reply(r *request, response kmsg.Response) error {
+	c.out = appendReply(c.out[:0], r, response)
+	defer c.resetOut()
+	return c.writeCounted(net.Buffers{c.out}, r.account())
+}
+
+// appendReply appends the whole frame of a response.
+func appendReply(dst []byte, r *request, response kmsg.Response) []byte {
+	response.SetVersion(r.version)
+	start := len(dst)
+	// A client that does not yet know the server's versions must be able to read
+	// the header of ApiVersions, so that never has tags.
+	dst = appendReplyHeader(dst, r.correlationID, response.IsFlexible() && r.api.key != kmsg.ApiVersions)
+	dst = response.AppendTo(dst)
+	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start-sizeBytes))
+	return dst
+}
+
+// appendReplyHeader leaves the frame's size at zero.
+func appendReplyHeader(dst []byte, correlationID int32, tags bool) []byte {
+	dst = binary.BigEndian.AppendUint32(dst, 0)
+	dst = binary.BigEndian.AppendUint32(dst, uint32(correlationID))
+	if tags {
+		dst = append(dst, 0)
+	}
+	return dst
+}
+
+// writeCounted sends a reply that, if it is large, counts against shared memory until it has left.
+func (c *conn) writeCounted(buffers net.Buffers, account tenancy.NamespaceID) error {
+	bytes := 0
+	for _, buffer := range buffers {
+		bytes += len(buffer)
+	}
+	c.extendWriteDeadline()
+	if bytes > allowanceBytes {
+		memory := grant{pool: &c.server.memory.replies, account: account}
+		memory.resize(bytes)
+		defer memory.release()
+		defer c.watchWrite(account)()
+	}
+	_, err := buffers.WriteTo(c.socket)
+	return writeError(err)
+}
+
+// watchWrite closes the connection if its reply keeps memory from others for long.
+func (c *conn) watchWrite(account tenancy.NamespaceID) (stop func()) {
+	written, checked := make(chan struct{}), make(chan struct{})
+	timer := time.AfterFunc(contendedWriteTimeout, func() {
+		defer close(checked)
+		for replies := &c.server.memory.replies; !replies.contended() && replies.free(account) >= 2*minFetchBytes; {
+			select {
+			case <-written:
+				return
+			case <-time.After(paceInterval):
+			}
+		}
+		c.abort(fmt.Errorf("%w: the client does not read its reply, and others need the memory", errStalled))
+	})
+	return func() {
+		if !timer.Stop() {
+			close(written)
+			<-checked
+		}
+	}
+}
+
+func (c *conn) resetOut() {
+	if c.out = c.out[:0]; cap(c.out) > keptBufferBytes {
+		c.out = nil
+	}
+}
+
+// extendWriteDeadline moves the socket's timer at most once a second.
+func (c *conn) extendWriteDeadline() {
+	if deadline := time.Now().Add(idleTimeout); deadline.Sub(c.writeDeadline) > time.Second {
+		c.writeDeadline = deadline
+		_ = c.socket.SetWriteDeadline(deadline) // The write reports a closed socket.
+	}
+}
+
+func writeError(err error) error {
+	if isTimeout(err) {
+		return fmt.Errorf("%w: the client does not read its replies", errStalled)
+	}
+	return err
+}
