@@ -1,10 +1,8 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"path/filepath"
 	"slices"
@@ -24,16 +22,13 @@ const (
 )
 
 func newArchiveCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "archive",
-		Short: "List, print and verify offloaded records, with no cluster running",
-		Long: `Reads a store directly. URL is the store's own: s3://bucket/prefix, file:///directory, or the
-path of a directory, such as data/archive. Credentials come from the AWS_* variables, unless a
-profile or a file is named.`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
 	store := new(drivers.Config)
+	cmd := group("archive", "List, print and verify offloaded records, with no cluster running",
+		newArchiveLsCommand(store), newArchiveCatCommand(store), newArchiveVerifyCommand(store))
+	cmd.Long = `List, print and verify offloaded records, with no cluster running.
+
+URL is the store's own: s3://bucket/prefix, file:///directory, or the path of a directory, such as
+data/archive. Credentials come from the AWS_* variables, unless a profile or a file is named.`
 	flags := cmd.PersistentFlags()
 	flags.StringVar(&store.Driver, "driver", "", "aws, minio or file (default: file for a directory, minio with --endpoint, else aws)")
 	flags.StringVar(&store.Endpoint, "endpoint", "", "address of a store other than AWS, such as http://127.0.0.1:9000")
@@ -41,15 +36,7 @@ profile or a file is named.`,
 	flags.StringVar(&store.Profile, "profile", "", "profile in AWS's shared credentials file")
 	flags.StringVar(&store.CredentialsFile, "credentials-file", "", "file in the format of AWS's shared credentials file")
 	flags.StringVar(&store.RoleARN, "role-arn", "", "role to assume, with the aws driver")
-	cmd.AddCommand(newArchiveLsCommand(store), newArchiveCatCommand(store), newArchiveVerifyCommand(store))
 	return cmd
-}
-
-func archiveArgs(cmd *cobra.Command, args []string) error {
-	if len(args) < 1 || len(args) > 2 {
-		return fmt.Errorf("usage: %s %s, where URL is s3://bucket/prefix or a directory", cmd.CommandPath(), archiveArgsUsage)
-	}
-	return nil
 }
 
 // archiveListing is what a command's arguments select. It has at least one partition.
@@ -140,15 +127,4 @@ func archiveTopic(p archive.Partition) string { return p.Tenant + "/" + p.Namesp
 
 func describeArchiveGap(p archive.Partition, gap archive.Gap) string {
 	return fmt.Sprintf("%s partition %d: no segment holds offsets %d to %d", archiveTopic(p), p.Index, gap.From, gap.To-1)
-}
-
-func archiveWantsJSON(cmd *cobra.Command) bool {
-	flag := cmd.Flag("output")
-	return flag != nil && flag.Value.String() == "json"
-}
-
-func printArchiveJSON(out io.Writer, value any) error {
-	encoder := json.NewEncoder(out)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
 }

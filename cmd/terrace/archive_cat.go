@@ -37,7 +37,7 @@ A null value is an empty line. With --output json, each line is a JSON object th
 record's topic, partition, offset, timestamp, key and headers.`,
 		Example: "  terrace archive cat data/archive acme/prod/orders\n" +
 			"  terrace archive cat s3://bucket/prefix acme/prod/orders --partition 0 --from-time 2026-03-01 --output json",
-		Args: archiveArgs,
+		Args: arguments(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			filter, err := selection.filter(cmd.Flags().Changed("to-offset"))
 			if err != nil {
@@ -117,7 +117,7 @@ func (s archiveSelection) narrow(partitions []archive.Partition) ([]archive.Part
 func catArchive(cmd *cobra.Command, listing archiveListing, filter archive.Filter) error {
 	warnBeforeCat(cmd, listing.partitions, filter)
 	out := bufio.NewWriterSize(cmd.OutOrStdout(), archiveCatBufferBytes)
-	asJSON, encoder := archiveWantsJSON(cmd), json.NewEncoder(out)
+	asJSON, encoder := cmd.Flag("output").Value.String() == jsonOutput, json.NewEncoder(out)
 	encoder.SetEscapeHTML(false)
 	for _, p := range listing.partitions {
 		for record, err := range listing.reader.Records(cmd.Context(), p, filter) {
@@ -142,12 +142,12 @@ func catArchive(cmd *cobra.Command, listing archiveListing, filter archive.Filte
 func warnBeforeCat(cmd *cobra.Command, partitions []archive.Partition, filter archive.Filter) {
 	for i, p := range partitions {
 		if i > 0 && archiveTopic(p) == archiveTopic(partitions[i-1]) && p.TopicID != partitions[i-1].TopicID {
-			cmd.PrintErrf("note: %s was deleted and created again; %s is printed before %s, and --topic-id selects one\n",
+			note(cmd, "note: %s was deleted and created again; %s is printed before %s, and --topic-id selects one",
 				archiveTopic(p), partitions[i-1].TopicID, p.TopicID)
 		}
 		for _, gap := range p.Gaps() {
 			if gap.To > filter.FromOffset && (filter.ToOffset == 0 || gap.From < filter.ToOffset) {
-				cmd.PrintErrln("warning:", describeArchiveGap(p, gap))
+				note(cmd, "warning: %s", describeArchiveGap(p, gap))
 			}
 		}
 	}

@@ -3,11 +3,8 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
-	"text/tabwriter"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/google/uuid"
 	"github.com/spf13/cobra"
 
@@ -40,7 +37,7 @@ func newArchiveLsCommand(store *drivers.Config) *cobra.Command {
 		Long: `Lists segments from their manifests, without reading their records. A segment is superseded
 when others are read for all of its offsets.`,
 		Example: "  terrace archive ls data/archive\n  terrace archive ls s3://bucket/prefix acme/prod --endpoint http://127.0.0.1:9000",
-		Args:    archiveArgs,
+		Args:    arguments(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return withArchive(cmd, *store, args, func(listing archiveListing) error { return listArchive(cmd, listing) })
 		},
@@ -56,16 +53,13 @@ func listArchive(cmd *cobra.Command, listing archiveListing) error {
 			unreadable = append(unreadable, segment.Err)
 		}
 		for _, gap := range p.Gaps() {
-			cmd.PrintErrln("warning:", describeArchiveGap(p, gap))
+			note(cmd, "warning: %s", describeArchiveGap(p, gap))
 		}
 		if len(p.Unfinished) > 0 {
-			cmd.PrintErrf("note: %s partition %d has objects without a manifest, which are not part of the archive\n", archiveTopic(p), p.Index)
+			note(cmd, "note: %s partition %d has objects without a manifest, which are not part of the archive", archiveTopic(p), p.Index)
 		}
 	}
-	if archiveWantsJSON(cmd) {
-		return errors.Join(printArchiveJSON(cmd.OutOrStdout(), rows), errors.Join(unreadable...))
-	}
-	return errors.Join(printArchiveRows(cmd.OutOrStdout(), rows), errors.Join(unreadable...))
+	return errors.Join(show(cmd, rows, func(t *table) { drawArchiveRows(t, rows) }), errors.Join(unreadable...))
 }
 
 func newArchiveRow(p archive.Partition, segment archive.Segment) archiveRow {
@@ -92,19 +86,11 @@ func jsonableTime(t time.Time) time.Time {
 	return t
 }
 
-func printArchiveRows(out io.Writer, rows []archiveRow) error {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "TOPIC\tPARTITION\tOFFSETS\tRECORDS\tSIZE\tNEWEST RECORD\tSTATE\tTOPIC ID")
+func drawArchiveRows(t *table, rows []archiveRow) {
+	t.row("TOPIC", "PARTITION", "OFFSETS", "RECORDS", "SIZE", "NEWEST RECORD", "STATE", "TOPIC ID")
 	for _, row := range rows {
-		offsets, newest := fmt.Sprintf("%d-%d", row.BaseOffset, row.EndOffset-1), "-"
-		if row.EndOffset <= row.BaseOffset {
-			offsets = fmt.Sprintf("%d-", row.BaseOffset)
-		}
-		if !row.MaxTime.IsZero() {
-			newest = row.MaxTime.Format(time.RFC3339)
-		}
-		fmt.Fprintf(table, "%s\t%d\t%s\t%d\t%s\t%s\t%s\t%s\n",
-			row.Topic, row.Partition, offsets, row.Records, humanize.IBytes(uint64(row.Bytes)), newest, row.State, row.TopicID)
+		offsets := fmt.Sprint(row.BaseOffset, "-", when(row.EndOffset > row.BaseOffset, fmt.Sprint(row.EndOffset-1)))
+		newest := when(!row.MaxTime.IsZero(), row.MaxTime.Format(time.RFC3339))
+		t.row(row.Topic, row.Partition, offsets, row.Records, byteSize(row.Bytes), newest, row.State, row.TopicID)
 	}
-	return table.Flush()
 }

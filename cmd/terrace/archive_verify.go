@@ -2,10 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"io"
 
-	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -37,7 +36,7 @@ func newArchiveVerifyCommand(store *drivers.Config) *cobra.Command {
 		Long: `Checks every checksum, decodes every record, and looks for offsets that are missing between
 segments. It names each object that is damaged, missing or unreadable, and then fails.`,
 		Example: "  terrace archive verify data/archive\n  terrace archive verify s3://bucket/prefix acme/prod --output json",
-		Args:    archiveArgs,
+		Args:    arguments(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return withArchive(cmd, *store, args, func(listing archiveListing) error {
 				verdict, err := verifyArchive(cmd.Context(), listing)
@@ -45,15 +44,8 @@ segments. It names each object that is damaged, missing or unreadable, and then 
 					return err
 				}
 				failure := verdict.failure(allowGaps)
-				if verdict.OK = failure == nil; archiveWantsJSON(cmd) {
-					err = printArchiveJSON(cmd.OutOrStdout(), verdict)
-				} else {
-					err = verdict.print(cmd.OutOrStdout())
-				}
-				if failure != nil {
-					return failure
-				}
-				return err
+				verdict.OK = failure == nil
+				return errors.Join(failure, show(cmd, verdict, verdict.draw))
 			})
 		},
 	}
@@ -108,17 +100,16 @@ func (v archiveVerdict) failure(allowGaps bool) error {
 	return nil
 }
 
-func (v archiveVerdict) print(out io.Writer) error {
+func (v archiveVerdict) draw(t *table) {
 	for _, problem := range v.Problems {
-		fmt.Fprintln(out, "failed:", problem)
+		t.row("failed: " + problem)
 	}
 	for _, gap := range v.Gaps {
-		fmt.Fprintln(out, "gap:", gap)
+		t.row("gap: " + gap)
 	}
 	for _, key := range v.Unfinished {
-		fmt.Fprintln(out, "no manifest, so not part of the archive:", key)
+		t.row("no manifest, so not part of the archive: " + key)
 	}
-	_, err := fmt.Fprintf(out, "%s intact: %s, %s\n",
-		english.Plural(v.Segments, "segment", ""), english.Plural(int(v.Records), "record", ""), humanize.IBytes(uint64(v.Bytes)))
-	return err
+	t.row(fmt.Sprintf("%s intact: %s, %s",
+		english.Plural(v.Segments, "segment", ""), english.Plural(int(v.Records), "record", ""), byteSize(v.Bytes)))
 }
