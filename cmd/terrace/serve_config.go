@@ -1,0 +1,125 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/goccy/go-yaml"
+	"github.com/spf13/pflag"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/terrace/terrace/tenancy"
+)
+
+const maxConfigBytes = 64 << 10
+
+func variableOf(flag string) string {
+	return "TERRACE_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+// applyVariables gives each flag that was not typed the value of its TERRACE_* variable.
+// A flag that repeats takes its values separated by semicolons.
+func applyVariables(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		text := strings.TrimSpace(os.Getenv(variableOf(flag.Name)))
+		if flag.Changed || text == "" {
+			return
+		}
+		values := []string{text}
+		if _, repeats := flag.Value.(pflag.SliceValue); repeats {
+			values = strings.Split(text, ";")
+		}
+		if setErr := setFlag(flags, flag.Name, values); setErr != nil {
+			err = errors.Join(err, fmt.Errorf("%s: %w", variableOf(flag.Name), setErr))
+		}
+	})
+	return err
+}
+
+// applyConfigFile gives each flag that is still unset the value of its key in a YAML file.
+func applyConfigFile(flags *pflag.FlagSet, path string) error {
+	settings, err := readConfigFile(path)
+	if err != nil {
+		return fmt.Errorf("--config %s: %w", path, err)
+	}
+	seen := map[string]bool{}
+	for _, key := range slices.Sorted(maps.Keys(settings)) {
+		name := strings.ToLower(strings.ReplaceAll(strings.TrimSpace(key), "_", "-"))
+		flag, values := flags.Lookup(name), settings[key]
+		switch {
+		case flag == nil || name == "config" || name == "help":
+			err = errors.New("no such setting: the keys are the flags that `terrace serve --help` lists")
+		case seen[name]:
+			err = errors.New("is given twice")
+		case !flag.Changed:
+			err = setFlag(flags, name, values)
+		}
+		if err != nil {
+			return fmt.Errorf("--config %s: key %q: %w", path, key, err)
+		}
+		seen[name] = true
+	}
+	return nil
+}
+
+func readConfigFile(path string) (map[string]configValues, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(transform.NewReader(io.LimitReader(file, maxConfigBytes+1), unicode.BOMOverride(unicode.UTF8.NewDecoder())))
+	if err != nil {
+		return nil, err
+	}
+	if info, err := file.Stat(); len(text) > maxConfigBytes || err == nil && info.Size() > maxConfigBytes {
+		return nil, fmt.Errorf("the file is larger than %d KiB", maxConfigBytes>>10)
+	}
+	var settings map[string]configValues
+	return settings, yaml.Unmarshal(text, &settings)
+}
+
+// configValues is one value, or a list of them.
+type configValues []string
+
+func (v *configValues) UnmarshalYAML(decode func(any) error) error {
+	var one string
+	if err := decode(&one); err == nil {
+		*v = configValues{one}
+		return nil
+	}
+	return decode((*[]string)(v))
+}
+
+func setFlag(flags *pflag.FlagSet, name string, values []string) error {
+	if _, repeats := flags.Lookup(name).Value.(pflag.SliceValue); !repeats && len(values) > 1 {
+		return errors.New("takes one value, not a list")
+	}
+	for _, value := range values {
+		if err := flags.Set(name, strings.TrimSpace(value)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// sizeFlag is a number of bytes, typed as a policy's is. Zero stands for the flag's default.
+type sizeFlag int64
+
+func (f *sizeFlag) Type() string   { return "size" }
+func (f *sizeFlag) String() string { return "" }
+
+func (f *sizeFlag) Set(text string) error {
+	size, err := tenancy.ParseSize(text)
+	if err == nil && size == 0 {
+		err = errors.New("give a size above zero")
+	}
+	*f = sizeFlag(size)
+	return err
+}

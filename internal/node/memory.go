@@ -1,0 +1,45 @@
+package node
+
+import (
+	"github.com/KimMachineGun/automemlimit/memlimit"
+)
+
+const (
+	minMemoryBytes = 64 << 20
+	// The default limit is a share of the cgroup or the machine, up to a ceiling: past that,
+	// more cache gains little, and the operator can ask for it.
+	defaultMemoryShare    = 4
+	maxDefaultMemoryBytes = 2 << 30
+)
+
+// MemoryLimit is --memory-limit, or its default.
+func (c *Config) MemoryLimit() int64 {
+	if c.MemoryLimitBytes != 0 {
+		return c.MemoryLimitBytes
+	}
+	total, err := memlimit.ApplyFallback(memlimit.FromCgroup, memlimit.FromSystem)()
+	if err != nil {
+		return maxDefaultMemoryBytes
+	}
+	return max(minMemoryBytes, int64(min(total/defaultMemoryShare, maxDefaultMemoryBytes)))
+}
+
+// budget divides the memory limit between the buffers and caches. Together they get about half,
+// which leaves the rest to metadata and to garbage between collections.
+type budget struct {
+	requests  int64 // Kafka requests and replies in flight.
+	pending   int64 // Appends that await an ack quorum. These are the requests' bytes, but can outlive them.
+	tail      int64
+	lagging   int64 // Confirmed entries that a slower bookie still needs.
+	coldCache int64
+	bookie    int64
+	inbound   int64 // Entries from other brokers. Small, so that the wire pushes back before the bookie refuses.
+}
+
+func divide(limitBytes int64) budget {
+	part := limitBytes / 32
+	return budget{
+		requests: 3 * part, pending: 4 * part, tail: 3 * part, lagging: 2 * part,
+		coldCache: 3 * part, bookie: 8 * part, inbound: part,
+	}
+}

@@ -1,0 +1,234 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	stdlog "log"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/terrace/terrace/bookie"
+	"github.com/terrace/terrace/internal/admin"
+	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/groups"
+	"github.com/terrace/terrace/internal/meta"
+	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/internal/peer"
+	"github.com/terrace/terrace/kafkaproto"
+	"github.com/terrace/terrace/ledgers"
+	"github.com/terrace/terrace/offload"
+	"github.com/terrace/terrace/offload/drivers"
+	"github.com/terrace/terrace/tenancy"
+)
+
+const (
+	httpHeaderTimeout = 10 * time.Second
+	httpIdleTimeout   = 2 * time.Minute
+	// replicatedFounders is how many founders make `auto` mean three copies from the first record,
+	// before all their bookies have registered.
+	replicatedFounders = 3
+)
+
+// start brings the layers up from the bottom. Stop takes them down from the top.
+func (n *Node) start(ctx context.Context) error {
+	if err := n.listen(); err != nil {
+		return err
+	}
+	api, stopHTTP := n.serveHTTP()
+	n.peers = peer.NewServer(peer.ServerOptions{Log: n.log})
+	stopPeers := sync.OnceFunc(n.peers.Close)
+	n.onStop(stopPeers)
+	n.run(func() error { return n.peers.Serve(n.sockets.peer) })
+
+	if err := n.joinCluster(ctx); err != nil {
+		return err
+	}
+	local, err := n.openBookie()
+	if err != nil {
+		return err
+	}
+	n.onStop(stopPeers) // Before the bookie, so that other brokers see it go rather than fail.
+
+	backend := admin.Backend{Identity: n.identity, Store: n.metadata.store, PeerServer: n.peers, Peers: n.caller}
+	if err := n.openServices(ctx, &backend, local); err != nil {
+		return err
+	}
+	if n.metadata.embedded {
+		backend.Meta = members{n}
+	}
+	n.startBroker(&backend)
+	api.Attach(backend)
+	n.onStop(stopHTTP)
+	return nil
+}
+
+// serveHTTP answers health checks while the node waits for its cluster.
+func (n *Node) serveHTTP() (api *admin.Handler, stop func()) {
+	host, _, _ := net.SplitHostPort(n.self.HTTPAddr)
+	api = admin.New(admin.Options{Metrics: n.metrics, Ready: n.ready, Hosts: []string{host}, Log: n.log})
+	server := &http.Server{
+		Handler: api, ReadHeaderTimeout: httpHeaderTimeout, IdleTimeout: httpIdleTimeout,
+		ErrorLog: stdlog.New(n.log, "", 0),
+	}
+	stop = func() { _ = server.Close() } // That also ends the contexts of requests under way.
+	n.onStop(stop)
+	n.run(func() error { return server.Serve(n.sockets.http) })
+	return api, stop
+}
+
+// joinCluster reaches etcd, and learns there which cluster this is.
+func (n *Node) joinCluster(ctx context.Context) (err error) {
+	if n.metadata, err = n.openMetadata(ctx); err != nil {
+		return err
+	}
+	n.onStop(n.metadata.close)
+	if n.identity, err = meta.Found(ctx, n.metadata.store, n.config.ClusterName); err != nil {
+		return err
+	}
+	n.caller = peer.NewCaller(peer.CallerOptions{Cluster: n.identity.ClusterID})
+	n.onStop(n.caller.Close)
+	if err := n.checkJoinedPeers(ctx); err != nil {
+		return err
+	}
+	n.peers.SetCluster(n.identity.ClusterID)
+	n.serveMembership()
+	return nil
+}
+
+// openBookie returns nil on a node without that role.
+func (n *Node) openBookie() (*bookie.Bookie, error) {
+	if !n.config.Roles.Bookie {
+		return nil, nil
+	}
+	b, err := bookie.Open(bookie.Options{
+		JournalDir: n.config.JournalDir, LedgerDirs: n.config.LedgerDirs, Cluster: n.identity.ClusterID,
+		MemoryBytes: n.memory.bookie, DiskLimitBytes: n.config.DiskLimitBytes, Log: n.log, Metrics: n.metrics,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("starting the bookie: %w", err)
+	}
+	n.onStop(func() { n.stopErr = errors.Join(n.stopErr, b.Close()) })
+	if b.SharesDevice() && !n.config.alone() {
+		n.log.Warn().Msg("the journal and the ledgers share a device: --journal-dir on a device of its own gives steadier latency")
+	}
+	bookie.Register(n.peers, b.ID(), b, bookie.ServerOptions{AddBytes: n.memory.inbound})
+	return b, nil
+}
+
+// openServices opens what every node has, whatever its roles, since each serves the API.
+func (n *Node) openServices(ctx context.Context, backend *admin.Backend, local *bookie.Bookie) (err error) {
+	store := n.metadata.store
+	if backend.Ledgers, err = n.openLedgers(ctx, local); err != nil {
+		return err
+	}
+	stores := offload.Options{
+		Store: store, OpenDriver: drivers.Open, ClusterID: n.identity.ClusterID,
+		CacheBytes: n.memory.coldCache, Log: n.log, Metrics: n.metrics,
+	}
+	if n.config.alone() {
+		stores.LocalDir = n.config.archiveDir()
+	}
+	if backend.Stores, err = offload.Open(ctx, stores); err != nil {
+		return err
+	}
+	n.onStop(backend.Stores.Close)
+	backend.Tenancy, err = tenancy.Open(ctx, tenancy.Options{
+		Store: store, ClusterID: n.identity.ClusterID, CheckStore: backend.Stores.CheckStore, Log: n.log,
+	})
+	if err != nil {
+		return err
+	}
+	n.onStop(backend.Tenancy.Close)
+	n.cluster, err = cluster.Open(ctx, cluster.Options{
+		Store: store, Identity: n.identity, Self: n.self, Tenancy: backend.Tenancy,
+		Peers: n.caller, PeerServer: n.peers, Log: n.log, Metrics: n.metrics,
+	})
+	if err != nil {
+		return err
+	}
+	backend.Cluster = n.cluster
+	n.onStop(n.cluster.Close)
+	n.failIfSuperseded()
+	return n.registerBookie(ctx, backend.Ledgers, local)
+}
+
+func (n *Node) failIfSuperseded() {
+	stopped := make(chan struct{})
+	n.onStop(func() { close(stopped) })
+	n.run(func() error {
+		select {
+		case <-n.cluster.Superseded():
+			return fmt.Errorf("another process has registered as node %d, or the node was forgotten", n.self.ID)
+		case <-stopped:
+			return nil
+		}
+	})
+}
+
+func (n *Node) openLedgers(ctx context.Context, local *bookie.Bookie) (*ledgers.Client, error) {
+	client, err := ledgers.Open(ctx, ledgers.Options{
+		Store: n.metadata.store, Identity: n.identity, MemoryBytes: n.memory.lagging,
+		RepairDelay: n.config.RepairDelay, RepairBytesPerSecond: n.config.RepairBytesPerSecond, Log: n.log, Metrics: n.metrics,
+		Connect: func(info ledgers.BookieInfo) bookie.Service {
+			if local != nil && info.ID == local.ID() {
+				return struct{ bookie.Service }{local} // Without its Close, which is the node's to call.
+			}
+			return bookie.NewClient(bookie.ClientOptions{Addr: info.Addr, Cluster: n.identity.ClusterID, Bookie: info.ID})
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	n.onStop(client.Close)
+	if n.config.Roles.Bookie && len(n.metadata.founders) >= replicatedFounders {
+		err = client.RequireReplication(ctx)
+	}
+	return client, err
+}
+
+// registerBookie comes after the cluster has accepted the node's ID.
+func (n *Node) registerBookie(ctx context.Context, client *ledgers.Client, local *bookie.Bookie) error {
+	if local == nil {
+		return nil
+	}
+	err := client.Register(ctx, ledgers.BookieInfo{
+		ID: local.ID(), Node: n.self.ID, Addr: n.self.PeerAddr, Rack: n.self.Rack, Pool: n.self.Pool,
+	})
+	if errors.Is(err, ledgers.ErrForgotten) {
+		return fmt.Errorf("%w: empty the journal and ledger directories, and it starts as a new one", err)
+	}
+	return err
+}
+
+func (n *Node) startBroker(backend *admin.Backend) {
+	if !n.config.Roles.Broker {
+		backend.Partitions = partition.NewRemote(backend.Store, n.cluster, n.caller)
+		n.cluster.Start(cluster.Hooks{})
+		return
+	}
+	partitions := partition.NewManager(partition.Options{
+		Store: backend.Store, Cluster: n.cluster, Tenancy: backend.Tenancy, Ledgers: backend.Ledgers, Offload: backend.Stores,
+		Peers: n.peers, Caller: n.caller, TailBytes: n.memory.tail, PendingBytes: n.memory.pending, Log: n.log, Metrics: n.metrics,
+	})
+	n.onStop(partitions.Close)
+	backend.Partitions = partitions.Remote()
+	hooks := partitions.Hooks()
+	hooks.Lead = backend.Ledgers.Maintain
+	n.cluster.Start(hooks)
+
+	coordinator := groups.New(groups.Options{
+		Cluster: n.cluster, Partitions: partitions, Tenancy: backend.Tenancy, Log: n.log, Metrics: n.metrics,
+	})
+	n.onStop(coordinator.Close)
+	server := kafkaproto.NewServer(kafkaproto.Options{
+		Tenancy: backend.Tenancy, Cluster: n.cluster, Partitions: partitions, Groups: coordinator,
+		MemoryBytes: n.memory.requests, Log: n.log, Metrics: n.metrics,
+	})
+	n.onStop(server.Close)
+	for name, socket := range n.sockets.kafka {
+		n.run(func() error { return server.Serve(name, socket) })
+	}
+}
