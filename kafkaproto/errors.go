@@ -23,6 +23,7 @@ var errorCodes = []struct {
 	code  *kerr.Error
 }{
 	{partition.ErrNotOwner, kerr.NotLeaderForPartition},
+	{partition.ErrSendAgain, kerr.NotLeaderForPartition},
 	{partition.ErrUnavailable, kerr.NotEnoughReplicas},
 	{partition.ErrOffsetOutOfRange, kerr.OffsetOutOfRange},
 	{partition.ErrOutOfOrderSequence, kerr.OutOfOrderSequenceNumber},

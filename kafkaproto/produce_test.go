@@ -143,7 +143,9 @@ func TestIdempotentProducer(t *testing.T) {
 	equal(t, "offset in a new epoch", c.tryProduce(sequenced(topic, id, 1, 0, "x")).BaseOffset, 5)
 	wantCode(t, c.tryProduce(sequenced(topic, id, 0, 5, "stale")).ErrorCode, kerr.InvalidProducerEpoch)
 
-	wantCode(t, c.tryProduce(sequenced(topic, c.producerID(), 0, 1, "overtook the first")).ErrorCode, kerr.OutOfOrderSequenceNumber)
+	stranger := c.producerID()
+	wantCode(t, c.tryProduce(sequenced(topic, stranger, 0, 1, "may have overtaken")).ErrorCode, kerr.NotLeaderForPartition)
+	equal(t, "offset of a stranger's retry", c.tryProduce(sequenced(topic, stranger, 0, 1, "may have overtaken")).BaseOffset, 6)
 }
 
 func TestProduceIsPipelinedAndKeepsItsOrder(t *testing.T) {

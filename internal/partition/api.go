@@ -23,6 +23,8 @@ var (
 	ErrOffsetOutOfRange = errors.New("offset is out of range")
 	// ErrOutOfOrderSequence refuses a batch that does not follow its producer's last one.
 	ErrOutOfOrderSequence = errors.New("sequence number is out of order")
+	// ErrSendAgain asks an unknown producer to retry, oldest batch first. Nothing was written.
+	ErrSendAgain = errors.New("send the oldest unacknowledged batch again")
 	// ErrStaleProducerEpoch refuses a batch from a producer that a newer epoch has replaced.
 	ErrStaleProducerEpoch = errors.New("producer epoch is stale")
 	// ErrNoStore means that the namespace has nowhere to offload to.

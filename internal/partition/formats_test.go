@@ -38,7 +38,6 @@ func sampleState() logState {
 			producerID: 1<<50 + int64(i/6), producerEpoch: 2, baseSequence: i % 6 * 3,
 		}, 1_800_000_000_000)
 	}
-	state.producers.forgottenBelow = 9
 	return state
 }
 

@@ -57,9 +57,8 @@ type producer struct {
 // producers deduplicates and orders the batches of idempotent producers.
 type producers struct {
 	byID map[int64]*producer
-	// forgottenBelow is above the ID of every producer that was forgotten. A stranger with a
-	// higher ID has certainly never written here.
-	forgottenBelow int64
+	// strangers holds the lowest sequence that each unknown producer was told to send again.
+	strangers map[int64]int32
 }
 
 // check returns the first copy of a retried batch, nothing for a batch that may be appended,
@@ -70,10 +69,8 @@ func (ps *producers) check(h batchHeader) (*sentBatch, error) {
 	}
 	expected := int32(0)
 	switch p := ps.byID[h.producerID]; {
-	case p == nil && h.producerID < ps.forgottenBelow:
-		return nil, nil
 	case p == nil:
-		// Its earlier batch is still to be retried. Taking this one would lock that one out.
+		return nil, ps.checkStranger(h)
 	case h.producerEpoch < p.epoch:
 		return nil, fmt.Errorf("%w: producer %d sent epoch %d, and has used %d",
 			ErrStaleProducerEpoch, h.producerID, h.producerEpoch, p.epoch)
@@ -90,6 +87,25 @@ func (ps *producers) check(h batchHeader) (*sentBatch, error) {
 			ErrOutOfOrderSequence, h.producerID, h.baseSequence, expected)
 	}
 	return nil, nil
+}
+
+// checkStranger lets an unknown producer start at any sequence, as Kafka does: it may have
+// expired, or the topic may have been made anew. But its earlier batch may also have failed on the
+// way, and taking this one would lock that one out. Clients retry oldest first, so one refusal
+// tells the cases apart.
+func (ps *producers) checkStranger(h batchHeader) error {
+	lowest, refused := ps.strangers[h.producerID]
+	if h.baseSequence == 0 || refused && h.baseSequence == lowest {
+		delete(ps.strangers, h.producerID)
+		return nil
+	}
+	if ps.strangers == nil || len(ps.strangers) >= maxProducers {
+		ps.strangers = make(map[int64]int32)
+	}
+	if !refused || h.baseSequence < lowest {
+		ps.strangers[h.producerID] = h.baseSequence
+	}
+	return fmt.Errorf("%w: producer %d begins at sequence %d", ErrSendAgain, h.producerID, h.baseSequence)
 }
 
 // record remembers a batch that was appended.
@@ -122,7 +138,7 @@ func (ps *producers) add(id int64) *producer {
 			return cmp.Or(cmp.Compare(ps.byID[a].activeMs, ps.byID[b].activeMs), cmp.Compare(a, b))
 		})
 		for _, oldest := range ids[:maxProducers/10] {
-			ps.forget(oldest)
+			delete(ps.byID, oldest)
 		}
 	}
 	p := &producer{}
@@ -132,14 +148,5 @@ func (ps *producers) add(id int64) *producer {
 
 // expire forgets the producers that have been silent for producerExpiry.
 func (ps *producers) expire(nowMs int64) {
-	for id, p := range ps.byID {
-		if nowMs-p.activeMs > producerExpiry.Milliseconds() {
-			ps.forget(id)
-		}
-	}
-}
-
-func (ps *producers) forget(id int64) {
-	delete(ps.byID, id)
-	ps.forgottenBelow = max(ps.forgottenBelow, min(id, math.MaxInt64-1)+1)
+	maps.DeleteFunc(ps.byID, func(_ int64, p *producer) bool { return nowMs-p.activeMs > producerExpiry.Milliseconds() })
 }

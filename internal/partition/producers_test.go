@@ -47,7 +47,11 @@ func TestProducerSequences(t *testing.T) {
 			{0, 2, 1, 2, false, nil},
 		},
 		"a second batch cannot overtake the first": {
-			{0, 2, 1, -1, false, ErrOutOfOrderSequence}, {0, 0, 2, 0, false, nil}, {0, 2, 1, 2, false, nil},
+			{0, 2, 1, -1, false, ErrSendAgain}, {0, 0, 2, 0, false, nil}, {0, 2, 1, 2, false, nil},
+		},
+		"a stranger starts with the oldest batch that it repeats": {
+			{0, 8, 1, -1, false, ErrSendAgain}, {0, 7, 1, -1, false, ErrSendAgain}, {0, 8, 1, -1, false, ErrSendAgain},
+			{0, 7, 1, 0, false, nil}, {0, 8, 1, 1, false, nil},
 		},
 		"a new epoch starts at zero and fences the old": {
 			{0, 0, 1, 0, false, nil}, {1, 1, 1, -1, false, ErrOutOfOrderSequence}, {1, 0, 1, 1, false, nil},
@@ -74,18 +78,14 @@ func TestProducerSequences(t *testing.T) {
 	}
 }
 
-func TestExpiredProducerCarriesOn(t *testing.T) {
+func TestSilentProducerExpires(t *testing.T) {
 	var s sender
 	_, _, _ = s.send(7, 0, 0, 1)
-	s.state.prune(0, producerExpiry.Milliseconds()+1)
-	if len(s.state.producers.byID) != 0 {
-		t.Fatal("the producer did not expire")
-	}
-	if _, _, err := s.send(7, 0, 1, 1); err != nil {
-		t.Errorf("expired producer: %v", err)
-	}
-	if _, _, err := s.send(8, 0, 1, 1); !errors.Is(err, ErrOutOfOrderSequence) {
-		t.Errorf("a producer that was never here: got %v, want ErrOutOfOrderSequence", err)
+	for afterMs, want := range []int{1, 0} {
+		s.state.prune(0, producerExpiry.Milliseconds()+int64(afterMs))
+		if got := len(s.state.producers.byID); got != want {
+			t.Errorf("%d ms past the expiry: %d producers, want %d", afterMs, got, want)
+		}
 	}
 }
 

@@ -19,7 +19,6 @@ const (
 //	version (one byte: 1), then signed varints:
 //	next offset, open bytes, open greatest timestamp
 //	count of epochs;    each: epoch, first offset
-//	forgotten below
 //	count of producers; each, by rising ID: ID, epoch, last active, count of batches;
 //	                    each, oldest first: base sequence, records, base offset, greatest timestamp
 const snapshotVersion = 1
@@ -37,7 +36,7 @@ func (s *logState) encode() []byte {
 	for _, e := range s.epochs {
 		put(int64(e.epoch), e.offset)
 	}
-	put(s.producers.forgottenBelow, int64(len(s.producers.byID)))
+	put(int64(len(s.producers.byID)))
 	for _, id := range slices.Sorted(maps.Keys(s.producers.byID)) {
 		p := s.producers.byID[id]
 		put(id, int64(p.epoch), p.activeMs, int64(p.count))
@@ -61,7 +60,6 @@ func decodeSnapshot(data []byte) (logState, error) {
 	for range in.count(0, int64(len(data))) {
 		s.epochs = append(s.epochs, epochStart{int32(in.next()), in.next()})
 	}
-	s.producers.forgottenBelow = in.next()
 	for range in.count(0, min(maxProducers, int64(len(data)))) {
 		p := s.producers.add(in.next())
 		p.epoch, p.activeMs, p.count = int16(in.next()), in.next(), uint8(in.count(1, rememberedBatches))
