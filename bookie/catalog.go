@@ -144,7 +144,7 @@ func (c *catalog) append(records []byte) error {
 
 // writeCopy writes whole blocks from memory that may not be aligned.
 func writeCopy(file vfs.File, data []byte, offset int64) error {
-	aligned := append(bufpool.Get(len(data))[:0], data...)
+	aligned := pooledCopy(data, len(data))
 	defer bufpool.Put(aligned)
 	_, err := file.WriteAt(aligned, offset)
 	return err
@@ -203,5 +203,6 @@ func fillDraft(file vfs.File, data []byte, reserveBytes int64) error {
 func (c *catalog) close() error {
 	close(c.wake)
 	c.running.Wait()
+	_ = c.file.Sync() // Only the end mark is unsynced.
 	return c.file.Close()
 }

@@ -75,7 +75,8 @@ func (f frame) parts(buffer []byte) (table, body []byte) {
 func (f frame) seal(buffer []byte) {
 	le := binary.LittleEndian
 	table, _ := f.parts(buffer)
-	header := append(buffer[:0], frameVersion, byte(f.kind), boolByte(f.last), 0)
+	header := buffer[:0]
+	header = append(header, frameVersion, byte(f.kind), boolByte(f.last), 0)
 	header = le.AppendUint32(header, crc32.Checksum(table, castagnoli))
 	header = le.AppendUint64(header, f.secret)
 	header = le.AppendUint64(header, f.number)

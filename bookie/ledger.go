@@ -134,7 +134,7 @@ func (l *ledger) holdLost(run Run) {
 func (l *ledger) bufferEntry(entry *Entry) {
 	w := &l.buffer
 	if need := len(w.data) + int(encodedBytes(entry)); need > cap(w.data) {
-		grown := append(bufpool.Get(max(need, 2*cap(w.data)))[:0], w.data...)
+		grown := pooledCopy(w.data, max(need, 2*cap(w.data)))
 		bufpool.Put(w.data)
 		w.data = grown
 	}
@@ -143,13 +143,18 @@ func (l *ledger) bufferEntry(entry *Entry) {
 	l.hold(entry)
 }
 
+func pooledCopy(data []byte, capacity int) []byte {
+	buffer := bufpool.Get(capacity)
+	return buffer[:copy(buffer, data)]
+}
+
 // dropWritten forgets the spans that have reached the file.
 func (w *writeBuffer) dropWritten() {
 	old := *w
 	*w = writeBuffer{}
 	if rest := old.spans[old.open:]; len(rest) > 0 {
 		start := rest[0].offset
-		w.data = append(bufpool.Get(len(old.data) - int(start))[:0], old.data[start:]...)
+		w.data = pooledCopy(old.data[start:], len(old.data)-int(start))
 		w.spans = slices.Delete(old.spans, 0, old.open)
 		for i := range w.spans {
 			w.spans[i].offset -= start

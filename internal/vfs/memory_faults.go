@@ -38,12 +38,6 @@ func (m *Memory) IgnoreSyncs(match func(path string) bool) { m.set(func() { m.ig
 // CutPowerAfter lets n more operations change the disk, and fails everything from the next on.
 func (m *Memory) CutPowerAfter(n int) { m.set(func() { m.cutAt = m.operations + n + 1 }) }
 
-// Operations counts the operations that could have changed the disk.
-func (m *Memory) Operations() (n int) {
-	m.set(func() { n = m.operations })
-	return n
-}
-
 // OpenFiles counts the files that are open.
 func (m *Memory) OpenFiles() (n int) {
 	m.set(func() { n = m.openFiles })
