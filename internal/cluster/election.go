@@ -69,7 +69,7 @@ func (e *election) decide(s *state, judgements map[NodeID]judgement, now time.Ti
 		return e.asController(s, verdictOn)
 	}
 	self := s.nodes[e.self.Node]
-	if self.claim() != e.self || !self.Roles.Broker || self.State != NodeLive && self.State != NodeDown {
+	if self.claim() != e.self || !self.Roles.Broker || self.State == NodeStopped {
 		return decision{}
 	}
 	holder, held := s.holder()
@@ -104,7 +104,7 @@ func (e *election) asCandidate(s *state, self, holder member, v verdict, now tim
 	challenge := meta.Cond{Key: challengeKey, Revision: s.challenge.revision}
 	depose := takeRole(s, self).And(meta.Txn{If: []meta.Cond{holder.unchanged()}, Then: []meta.Op{holder.put(NodeDown)}})
 	switch {
-	case v == verdictFailed && self.State == NodeLive:
+	case v == verdictFailed && self.State.serving():
 		return decision{depose, "node is down; took its role of controller", holder.ID}
 	case challenge.Revision != 0 && now.Sub(e.challengeSince) >= challengeLimit:
 		depose.If = append(depose.If, challenge)
@@ -116,13 +116,13 @@ func (e *election) asCandidate(s *state, self, holder member, v verdict, now tim
 	return decision{}
 }
 
-// takeRole makes a node the controller, and live if it was not.
+// takeRole makes a node the controller, and live if it was not serving.
 func takeRole(s *state, node member) meta.Txn {
 	txn := meta.Txn{
 		If:   []meta.Cond{s.term(), node.unchanged()},
 		Then: []meta.Op{node.claim().put(controllerKey), meta.Delete(challengeKey)},
 	}
-	if node.State != NodeLive {
+	if !node.State.serving() {
 		txn.Then = append(txn.Then, node.put(NodeLive))
 	}
 	return txn
@@ -153,10 +153,12 @@ func nextHandoverStep(s *state, claim claimRecord) (txn meta.Txn, last bool) {
 		return meta.Txn{If: []meta.Cond{self.unchanged()}, Then: []meta.Op{self.put(state)}}
 	}
 	switch {
-	case self.claim() != claim || !self.Roles.Broker || self.State == NodeStopped || heir.revision == 0:
+	case self.claim() != claim || !self.Roles.Broker || self.State == NodeStopped:
 		return meta.Txn{}, true
-	case self.State == NodeLive:
-		return mark(NodeLeaving), false
+	case self.State == NodeLive && len(s.brokers) > 1:
+		return mark(NodeLeaving), false // Also with no heir, or others that are leaving would wait for this one.
+	case heir.revision == 0:
+		return meta.Txn{}, true
 	case s.load[self.ID] > 0:
 		return meta.Txn{}, false
 	case s.ledBy(claim):

@@ -1,6 +1,7 @@
 package cluster_test
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"sync"
@@ -216,13 +217,13 @@ func TestAllBrokersCanStopAtOnceAndOneCanStartAgain(t *testing.T) {
 			topic, start := create(t, c.Nodes[0], "orders", 6), time.Now()
 			var stopping sync.WaitGroup
 			for _, node := range c.Nodes {
-				stopping.Go(func() { wantError(t, "handing over", node.Handover(t.Context()), nil) })
+				stopping.Go(func() {
+					wantError(t, "handing over", node.Handover(t.Context()), nil)
+					node.Kill()
+				})
 			}
 			if stopping.Wait(); time.Since(start) != 0 {
 				t.Errorf("%d brokers took %v to stop", brokers, time.Since(start))
-			}
-			for _, node := range c.Nodes {
-				node.Kill()
 			}
 			node := c.Add(clustertest.Broker(1))
 			pass(6 * time.Second)
@@ -230,6 +231,16 @@ func TestAllBrokersCanStopAtOnceAndOneCanStartAgain(t *testing.T) {
 			wantShares(t, node, topic, shares{1: 6})
 		})
 	}
+}
+
+func TestHandoverEndsWhenItsOnlyHeirDies(t *testing.T) {
+	inCluster(t, 2, func(t *testing.T, c *clustertest.Cluster) {
+		create(t, c.Nodes[0], "orders", 4)
+		c.Nodes[0].Kill()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		must(t, c.Nodes[1].Handover(ctx))
+	})
 }
 
 func TestNewBrokerFillsGraduallyAndThenAllIsQuiet(t *testing.T) {

@@ -1,13 +1,17 @@
 package etcd
 
 import (
+	"context"
 	"errors"
 	"net"
+	"net/http"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
 	"go.etcd.io/etcd/client/pkg/v3/types"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/rafthttp"
 	"go.etcd.io/raft/v3/raftpb"
 )
 
@@ -44,14 +48,33 @@ func (s *Server) voters() []types.ID {
 	return ids
 }
 
-// campaignIfAlone makes the only voter its own leader at once.
+// campaignIfAlone makes the only voter its own leader at once. After a crash, a member may know
+// of no voter until it has replayed its log.
 func (s *Server) campaignIfAlone() {
-	for s.etcd.Leader() == 0 && slices.Equal(s.voters(), []types.ID{s.etcd.MemberID()}) {
-		s.campaign()
-		if !pause(s.ctx, campaignRetry) {
+	for alive := true; alive && s.etcd.Leader() == 0; alive = pause(s.ctx, campaignRetry) {
+		voters := s.voters()
+		if slices.Equal(voters, []types.ID{s.etcd.MemberID()}) {
+			s.campaign()
+		} else if len(voters) > 0 {
 			return
 		}
 	}
+}
+
+// noticingHangups reports the end of each stream that another member reads. The stream's handler
+// itself would notice only when it next writes.
+func (s *Server) noticingHangups(peers http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, rafthttp.RaftStreamPrefix) {
+			context.AfterFunc(r.Context(), func() {
+				select {
+				case s.hangups <- struct{}{}:
+				default:
+				}
+			})
+		}
+		peers.ServeHTTP(w, r)
+	})
 }
 
 // replaceDeadLeaders starts an election as soon as the leader's process is known to be gone: a

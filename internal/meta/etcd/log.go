@@ -18,7 +18,22 @@ const repeatInterval = time.Minute
 // times over for one member that is down. They are logged at debug level.
 var routine = []string{
 	"simple token is not cryptographically signed",
+	"check file permission", // Of the directory above etcd's own, which is private.
 	"cannot campaign at term",
+	"Failed to detect schema version", // Until a new member's first write to its file.
+	"failed to update storage version",
+	"failed to reach the peer URL",
+	"failed to get version",
+	"TCP streaming connection with remote peer",
+	"prober detected unhealthy status",
+	"dropped internal Raft message",
+	"failed to publish local member",
+	"read index",
+	"ReadIndex",
+	"rejecting promote learner",
+	"failed to promote a member",
+	"rejecting member ", // The change is tried again, and its caller hears of a failure.
+	"bootstrap failed", // Start returns the reason.
 }
 
 // newLogger returns a logger that passes etcd's warnings and errors on, and a function that

@@ -60,15 +60,18 @@ func (s *Server) maintain() {
 
 // promoteSelf makes a learner a voter, which the leader allows once it has caught up.
 func (s *Server) promoteSelf() {
-	for s.learning() && pause(s.ctx, promotionInterval) {
+	for alive := true; alive && s.learning(); alive = pause(s.ctx, promotionInterval) {
 		ctx, cancel := context.WithTimeout(s.ctx, maxAttemptTimeout)
 		_, err := s.etcd.PromoteMember(ctx, uint64(s.etcd.MemberID()))
 		cancel()
-		s.options.Log.Debug().Err(err).Msg("asked to become a voting member of etcd")
+		if err == nil {
+			return
+		}
+		s.options.Log.Debug().Err(err).Msg("this node's etcd member cannot vote yet")
 	}
 }
 
-// learning is also true of a member that has yet to hear of its own admission.
+// learning reports whether the member runs, and has no vote.
 func (s *Server) learning() bool {
 	select {
 	case <-s.etcd.StoppingNotify():

@@ -121,17 +121,9 @@ func bindPorts(addr, bind string) (*ports, string, error) {
 
 func (s *Server) serve(p *ports) {
 	p.peerServer = &http.Server{
-		Handler:           etcdhttp.NewPeerHandler(s.log, s.etcd),
+		Handler:           s.noticingHangups(etcdhttp.NewPeerHandler(s.log, s.etcd)),
 		ReadHeaderTimeout: peerHeaderTimeout,
 		ErrorLog:          log.New(io.Discard, "", 0),
-		ConnState: func(_ net.Conn, state http.ConnState) {
-			if state == http.StateClosed {
-				select {
-				case s.hangups <- struct{}{}:
-				default:
-				}
-			}
-		},
 	}
 	p.clientServer = v3rpc.Server(s.etcd, nil, nil,
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: keepaliveInterval / 2}))

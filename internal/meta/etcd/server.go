@@ -156,7 +156,6 @@ func (s *Server) run(ctx context.Context, boot bootstrap) error {
 	}
 	s.running.Go(s.campaignIfAlone)
 	s.running.Go(s.replaceDeadLeaders)
-	s.running.Go(s.maintain)
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -169,8 +168,11 @@ func (s *Server) run(ctx context.Context, boot bootstrap) error {
 	case <-s.removed:
 		return fmt.Errorf("%w: it was removed", ErrNotMember)
 	default:
-		return err
 	}
+	if err == nil {
+		s.running.Go(s.maintain) // Only a member that has caught up knows whether it is a learner.
+	}
+	return err
 }
 
 func (s *Server) startEtcd(boot bootstrap) (err error) {

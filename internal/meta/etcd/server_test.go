@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"github.com/rs/zerolog"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
 
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/internal/meta/metatest"
@@ -36,6 +38,19 @@ func TestSingleNodeKeepsItsDataAndRefusesWrongFlags(t *testing.T) {
 	_, err = Start(t.Context(), ServerOptions{Dir: t.TempDir(), Node: 2, Founders: Founders{1: freeAddr(t)}})
 	wantMessage(t, err, "does not list node 2")
 	wantValue(t, start(t, options).Store(), "key", "kept")
+}
+
+func TestMemberStartsFromFilesAsACrashLeavesThem(t *testing.T) {
+	t.Parallel()
+	options, crashed := optionsFor(t, 1), optionsFor(t, 1)
+	server := start(t, options)
+	put(t, server.Store(), "key", "acknowledged")
+	// With the lock held, etcd cannot bring its file up to date with its log.
+	server.etcd.Backend().BatchTx().LockOutsideApply()
+	err := os.CopyFS(crashed.Dir, os.DirFS(options.Dir))
+	server.etcd.Backend().BatchTx().Unlock()
+	must(t, err)
+	wantValue(t, start(t, crashed).Store(), "key", "acknowledged")
 }
 
 func TestMembershipFileIsPinned(t *testing.T) {
@@ -182,12 +197,13 @@ func TestFullStoreFreesSpaceAndTakesWritesAgain(t *testing.T) {
 	options.QuotaBytes = 1 << 20
 	server := start(t, options)
 	value := strings.Repeat("x", 100<<10)
-	for range 25 {
+	for range 12 {
 		put(t, server.Store(), "key", value)
 		server.etcd.Backend().ForceCommit() // Only then does the quota see it.
 	}
-	if written := server.space(); written.fileBytes > 2*options.QuotaBytes {
-		t.Errorf("after 2.5 MB of history: %+v", written)
+	put(t, server.Store(), "key", value)
+	if _, err := server.etcd.Range(t.Context(), &pb.RangeRequest{Key: []byte("any"), Revision: 2}); !errors.Is(err, mvcc.ErrCompacted) {
+		t.Errorf("more was written than the quota holds, and reading the oldest history gives %v", err)
 	}
 }
 
