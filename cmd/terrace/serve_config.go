@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/goccy/go-yaml"
+	"github.com/goccy/go-yaml/ast"
+	"github.com/goccy/go-yaml/parser"
 	"github.com/spf13/pflag"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -81,28 +83,52 @@ func readConfigFile(path string) (map[string]configValues, error) {
 	if info, err := file.Stat(); len(text) > maxConfigBytes || err == nil && info.Size() > maxConfigBytes {
 		return nil, fmt.Errorf("the file is larger than %d KiB", maxConfigBytes>>10)
 	}
+	parsed, err := parser.ParseBytes(text, 0)
+	if err != nil {
+		return nil, err
+	}
+	if len(parsed.Docs) > 1 {
+		return nil, errors.New("the file must be one document, with no --- between its keys")
+	}
 	var settings map[string]configValues
 	return settings, yaml.Unmarshal(text, &settings)
 }
 
-// configValues is one value, or a list of them.
+// configValues is one value or a list of them, each as it was typed: rack 010 is not rack 8.
 type configValues []string
 
-func (v *configValues) UnmarshalYAML(decode func(any) error) error {
-	var one string
-	if err := decode(&one); err == nil {
-		*v = configValues{one}
-		return nil
+func (v *configValues) UnmarshalYAML(node ast.Node) error {
+	items := []ast.Node{node}
+	if list, isList := node.(*ast.SequenceNode); isList {
+		items = list.Values
 	}
-	return decode((*[]string)(v))
+	for _, item := range items {
+		switch item := item.(type) {
+		case *ast.NullNode:
+		case *ast.LiteralNode:
+			*v = append(*v, item.Value.Value)
+		case *ast.StringNode, *ast.IntegerNode, *ast.FloatNode, *ast.BoolNode:
+			*v = append(*v, item.GetToken().Value)
+		default:
+			return fmt.Errorf("line %d: write a value or a list of values", item.GetToken().Position.Line)
+		}
+	}
+	return nil
 }
+
+// switchWords are what people write for a flag that is on or off.
+var switchWords = map[string]string{"yes": "true", "on": "true", "no": "false", "off": "false"}
 
 func setFlag(flags *pflag.FlagSet, name string, values []string) error {
 	if _, repeats := flags.Lookup(name).Value.(pflag.SliceValue); !repeats && len(values) > 1 {
 		return errors.New("takes one value, not a list")
 	}
 	for _, value := range values {
-		if err := flags.Set(name, strings.TrimSpace(value)); err != nil {
+		value = strings.TrimSpace(value)
+		if word, known := switchWords[strings.ToLower(value)]; known && flags.Lookup(name).Value.Type() == "bool" {
+			value = word
+		}
+		if err := flags.Set(name, value); err != nil {
 			return err
 		}
 	}

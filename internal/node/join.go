@@ -72,7 +72,7 @@ func (n *Node) admit(ctx context.Context, _ struct{}) (whereabouts, error) {
 	if !m.embedded {
 		return whereabouts{Endpoints: m.external}, nil
 	}
-	if member := m.runningMember(); member != nil && member.Addr() == "" {
+	if member := m.runningMember(); member != nil {
 		addr, err := n.memberAddr()
 		if err == nil {
 			err = member.Listen(ctx, addr)
