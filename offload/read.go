@@ -41,12 +41,12 @@ func (s *Service) Read(ctx context.Context, object Object, offset int64, maxByte
 		return nil, err
 	}
 	index, err := r.index(ctx, func(got content) {
-		r.readAhead(got.index, got.index.Seek(offset, anyTime), 1+seekAheadBlocks)
+		r.readAhead(got.index, got.index.FindBlock(offset, anyTime), 1+seekAheadBlocks)
 	})
 	if err != nil {
 		return nil, err
 	}
-	number := index.Seek(offset, anyTime)
+	number := index.FindBlock(offset, anyTime)
 	if number == len(index.Blocks) {
 		return nil, nil
 	}
@@ -87,7 +87,7 @@ func (s *Service) ReadAtTime(ctx context.Context, object Object, timeMs, fromOff
 	if err != nil {
 		return nil, err
 	}
-	for number := index.Seek(fromOffset, timeMs); number < len(index.Blocks); {
+	for number := index.FindBlock(fromOffset, timeMs); number < len(index.Blocks); {
 		batches, err := r.block(ctx, index, number, 0)
 		if err != nil {
 			return nil, err
@@ -97,7 +97,7 @@ func (s *Service) ReadAtTime(ctx context.Context, object Object, timeMs, fromOff
 				return batch, nil
 			}
 		}
-		number = index.Seek(index.Blocks[number].LastOffset+1, timeMs)
+		number = index.FindBlock(index.Blocks[number].LastOffset+1, timeMs)
 	}
 	return nil, nil
 }

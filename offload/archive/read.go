@@ -69,7 +69,7 @@ func (r *Reader) readSpan(ctx context.Context, s span, filter Filter, yield func
 	}
 	var blocks []format.Block
 	for offset := s.from; offset < s.to; offset = blocks[len(blocks)-1].LastOffset + 1 {
-		i := index.Seek(offset, filter.fromMs())
+		i := index.FindBlock(offset, filter.fromMs())
 		if i == len(index.Blocks) || (i > 0 && index.Blocks[i-1].LastOffset+1 >= s.to) {
 			break
 		}

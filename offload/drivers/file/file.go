@@ -197,13 +197,18 @@ func (u *upload) Complete(ctx context.Context) error {
 // Abort implements objectstore.Driver.
 func (d *Driver) Abort(ctx context.Context, key string) error { return d.remove(ctx, key, partialExt) }
 
-// Delete implements objectstore.Driver. It also removes the directories that it leaves empty.
-func (d *Driver) Delete(ctx context.Context, key string) error { return d.remove(ctx, key, "") }
+// Delete implements objectstore.Driver. It also removes what a crash left of a Put, and the
+// directories that it leaves empty.
+func (d *Driver) Delete(ctx context.Context, key string) error {
+	return d.remove(ctx, key, partialExt, "")
+}
 
-func (d *Driver) remove(ctx context.Context, key, ext string) error {
+func (d *Driver) remove(ctx context.Context, key string, extensions ...string) error {
 	err := d.in(ctx, "deleting", key, func(root *os.Root) error {
-		if err := root.Remove(key + ext); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
+		for _, ext := range extensions {
+			if err := root.Remove(key + ext); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
 		}
 		for dir := path.Dir(key); ; dir = path.Dir(dir) {
 			if dir != "." && removeIfEmpty(root, dir) {

@@ -60,7 +60,7 @@ func TestEmptiedDirectoriesGo(t *testing.T) {
 	if exists(filepath.Join(dir, "a/b")) || !exists(filepath.Join(dir, "a/d")) {
 		t.Error("a/b should have gone, and a/d stayed")
 	}
-	must(t, driver.Abort(t.Context(), "a/d/2"))
+	must(t, driver.Delete(t.Context(), "a/d/2")) // As after a crash in the middle of a Put.
 	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
 		t.Errorf("left %v, %v", left, err)
 	}

@@ -97,7 +97,7 @@ func TestIndexAndManifestDescribeTheLog(t *testing.T) {
 		}
 	}
 	for _, c := range [][3]int64{{0, math.MinInt64, 0}, {105, 0, 0}, {106, 0, 1}, {106, 7001, 2}, {0, 9000, 0}, {0, 9001, 3}, {114, 0, 3}} {
-		if got := x.Seek(c[0], c[1]); int64(got) != c[2] {
+		if got := x.FindBlock(c[0], c[1]); int64(got) != c[2] {
 			t.Errorf("offset %d, time %d: block %d, want %d", c[0], c[1], got, c[2])
 		}
 	}

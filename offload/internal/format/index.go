@@ -168,9 +168,9 @@ func unknownVersion(found, known int) error {
 	return fmt.Errorf("it has format version %d, and this release reads version %d", found, known)
 }
 
-// Seek returns the first block that may hold a batch which ends at or after offset and has a
+// FindBlock returns the first block that may hold a batch which ends at or after offset and has a
 // timestamp of timeMs or more, or len(x.Blocks). Timestamps need not rise, so it may hold none.
-func (x *Index) Seek(offset, timeMs int64) int {
+func (x *Index) FindBlock(offset, timeMs int64) int {
 	i := sort.Search(len(x.Blocks), func(i int) bool { return x.Blocks[i].LastOffset >= offset })
 	for i < len(x.Blocks) && x.Blocks[i].MaxTimestamp < timeMs {
 		i++
