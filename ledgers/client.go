@@ -122,7 +122,6 @@ func Open(ctx context.Context, options Options) (*Client, error) {
 	}
 	c.lag.limitBytes = options.MemoryBytes
 	c.bookies = newRegistry(c)
-	c.metrics = newMetrics(c)
 
 	var err error
 	if c.follower, err = meta.Follow(ctx, c.store, bookiesPrefix, c.bookies, c.log); err != nil {
@@ -130,6 +129,7 @@ func Open(ctx context.Context, options Options) (*Client, error) {
 		c.bookies.disconnect()
 		return nil, fmt.Errorf("loading the list of bookies: %w", err)
 	}
+	c.metrics = newMetrics(c) // Last, so that a failed Open leaves nothing registered.
 	c.tasks.start(c.collectOwnMarks)
 	return c, nil
 }

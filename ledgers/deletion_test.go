@@ -3,6 +3,7 @@ package ledgers_test
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -11,6 +12,7 @@ import (
 	"github.com/terrace/terrace/bookie"
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/ledgers"
+	"github.com/terrace/terrace/ledgers/ledgerstest"
 )
 
 func (r *rig) delete(ids ...ledgers.ID) {
@@ -179,5 +181,41 @@ func TestIdleClusterIsLeftAlone(t *testing.T) {
 		if !slices.ContainsFunc(r.Client.Bookies(), func(b ledgers.BookieStatus) bool { return b.Status.UsedBytes > 0 }) {
 			t.Fatal("the bookies' space is not reported")
 		}
+	})
+}
+
+func TestNodeFromBeforeARestoreCannotCreate(t *testing.T) {
+	withRig(t, 1, func(t *testing.T, r *rig) {
+		stale := r.Client
+		old := r.create().close()
+		r.Identity.LedgerIncarnation++
+		restored := r.client(ledgers.Options{}, nil)
+		if id := r.createOn(restored, ledgers.Spec{}).close(); id>>38 != old>>38+1 {
+			t.Fatalf("ledger %x follows %x across a restore", id, old)
+		}
+		r.maintain(restored)
+		pass(ledgers.FloorInterval)
+		if _, err := stale.Create(t.Context(), ledgers.Spec{}, newPen(t), nil); err == nil || !strings.Contains(err.Error(), "restart") {
+			t.Fatalf("got %v, want the advice to restart", err)
+		}
+	})
+}
+
+func TestWriteBackThatLandsAfterTheDeletionLeaksNothing(t *testing.T) {
+	withRig(t, 3, func(t *testing.T, r *rig) {
+		id := r.create().write(2).ID()
+		slow := r.Bookies[0]
+		r.recover(r.client(ledgers.Options{}, func(b *ledgerstest.Bookie) bookie.Service {
+			if b != slow {
+				return b
+			}
+			return tap{Service: b, read: corrupting(b), add: func(request bookie.AddRequest, done bookie.AddObserver) {
+				time.AfterFunc(time.Second, func() { b.Add(request, done) })
+			}}
+		}), id)
+		r.delete(id)
+		r.wantGone(0)
+		pass(2 * time.Second)
+		r.wantGone(0)
 	})
 }

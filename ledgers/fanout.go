@@ -61,11 +61,12 @@ func (f *fanOut[T]) attempt(index int, do func(context.Context) (T, error)) bool
 func (f *fanOut[T]) next(alarm <-chan time.Time) (answer[T], bool) {
 	select {
 	case a := <-f.answers:
-		if a.err == nil {
+		switch {
+		case a.err == nil:
 			delete(f.errs, a.index)
-		} else if f.errs == nil {
+		case f.errs == nil:
 			f.errs = map[int]error{a.index: a.err}
-		} else {
+		default:
 			f.errs[a.index] = a.err
 		}
 		return a, true

@@ -6,14 +6,10 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/terrace/terrace/bookie"
 )
-
-// copyBytes is how much recovery and repair read and write at a time.
-const copyBytes = 1 << 20
 
 // Recover takes a ledger from its writer and closes it, or finds it closed. The result holds every
 // entry that was or ever will be confirmed, and perhaps some after those. Recoveries may race, and
@@ -43,7 +39,7 @@ func (c *Client) Recover(ctx context.Context, id ID) (*Reader, error) {
 		return newReader(c, l), nil
 	}
 
-	r := &recovery{client: c, stored: l, local: l.clone(), source: l.lastFragment()}
+	r := &recovery{client: c, id: id, account: l.Account, stored: l, local: l.clone(), source: l.lastFragment()}
 	if l, err = r.run(ctx); err != nil {
 		if errors.Is(err, ErrNotFound) {
 			err = errors.Join(err, c.markAgain(ctx, id, r.local.holders()))
@@ -56,7 +52,10 @@ func (c *Client) Recover(ctx context.Context, id ID) (*Reader, error) {
 
 // recovery is one attempt to close a ledger.
 type recovery struct {
-	client *Client
+	client  *Client
+	id      ID
+	account bookie.Account
+	// stored and local belong to the goroutine that called Recover.
 	stored *ledger
 	// local has this recovery's ensemble changes. They reach the store only with the close: a rival
 	// that read from a spare would be told that confirmed entries never existed.
@@ -124,14 +123,14 @@ func (r *recovery) fence(ctx context.Context) (bookie.EntryID, error) {
 	defer calls.stop()
 	veto := askSource(r, calls, func(ctx context.Context, m *member) (bookie.EntryID, error) {
 		return call(ctx, m, requestTimeout, func(ctx context.Context, s bookie.Service) (bookie.EntryID, error) {
-			return s.Fence(ctx, r.stored.id)
+			return s.Fence(ctx, r.id)
 		})
 	})
 	confirmed := bookie.NoEntry
 	for !veto.settled(r.forgotten()) {
 		a, ok := calls.next(nil)
 		if !ok {
-			return 0, calls.failure(fmt.Sprintf("fencing ledger %d", r.stored.id))
+			return 0, calls.failure(fmt.Sprintf("fencing ledger %d", r.id))
 		}
 		if a.err == nil {
 			veto.onAnswer(a.index)
@@ -147,14 +146,14 @@ func (r *recovery) read(ctx context.Context, from bookie.EntryID) ([]bookie.Entr
 	defer calls.stop()
 	// The read fences too. Otherwise a bookie that the fence has not reached could deny the entry,
 	// and then accept it and complete the writer's quorum.
-	request := bookie.ReadRequest{Ledger: r.stored.id, From: from, To: math.MaxInt64, MaxBytes: copyBytes, Fence: true}
+	request := bookie.ReadRequest{Ledger: r.id, From: from, To: math.MaxInt64, MaxBytes: copyBytes, Fence: true}
 	veto := askSource(r, calls, func(ctx context.Context, m *member) (bookie.ReadResult, error) {
 		return m.read(ctx, request)
 	})
 	for !veto.settled(r.forgotten()) {
 		switch a, ok := calls.next(nil); {
 		case !ok:
-			return nil, vacant, calls.failure(fmt.Sprintf("recovering entry %d of ledger %d", from, r.stored.id))
+			return nil, vacant, calls.failure(fmt.Sprintf("recovering entry %d of ledger %d", from, r.id))
 		case a.err != nil:
 		case len(a.value.Entries) > 0:
 			return a.value.Entries, r.source.Ensemble[a.index], nil
@@ -163,7 +162,7 @@ func (r *recovery) read(ctx context.Context, from bookie.EntryID) ([]bookie.Entr
 		}
 	}
 	if !veto.proven() {
-		r.client.log.Error().Uint64("ledger", uint64(r.stored.id)).Int64("entry", int64(from)).
+		r.client.log.Error().Uint64("ledger", uint64(r.id)).Int64("entry", int64(from)).
 			Msg("closing a ledger without its forgotten bookies: entries from this one on may be lost")
 	}
 	return nil, vacant, nil
@@ -188,7 +187,7 @@ func (r *recovery) writeBack(ctx context.Context, entries []bookie.Entry, holder
 			if list.condition(id) != forgotten && !slices.Contains(asked, id) {
 				asked = append(asked, id)
 				calls.insist(len(asked), func(ctx context.Context) (bookie.ID, error) {
-					return id, list.byID[id].copy(ctx, r.stored.Account, entries)
+					return id, r.copyTo(ctx, list.byID[id], entries)
 				})
 			}
 		}
@@ -205,9 +204,28 @@ func (r *recovery) writeBack(ctx context.Context, entries []bookie.Entry, holder
 		if a, ok := calls.next(review.C); ok && a.err == nil {
 			have = append(have, a.value)
 		} else if calls.ctx.Err() != nil {
-			return calls.failure(fmt.Sprintf("writing back entry %d of ledger %d", entries[0].ID, r.stored.id))
+			return calls.failure(fmt.Sprintf("writing back entry %d of ledger %d", entries[0].ID, r.id))
 		}
 	}
+}
+
+// copyTo makes one attempt, and sees it through even if recovery has moved on without it: by then
+// the ledger may be deleted, and a copy that lands after the deletion would stay for ever.
+func (r *recovery) copyTo(wanted context.Context, m *member, entries []bookie.Entry) error {
+	c := r.client
+	err := m.copy(c.tasks.ctx, r.account, entries)
+	if wanted.Err() == nil || m == nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(c.tasks.ctx, requestTimeout)
+	defer cancel()
+	if _, loadErr := c.load(ctx, r.id); errors.Is(loadErr, ErrNotFound) {
+		if err := c.markAgain(ctx, r.id, []bookie.ID{m.id}); err != nil && c.tasks.ctx.Err() == nil {
+			c.log.Warn().Err(err).Uint64("ledger", uint64(r.id)).Stringer("bookie", m.id).
+				Msg("a bookie may keep some entries of a deleted ledger")
+		}
+	}
+	return err
 }
 
 // replaceOne gives a spare the slot of the least fit bookie that lacks the entries from first on.
@@ -233,45 +251,4 @@ func (r *recovery) replaceOne(ctx context.Context, first bookie.EntryID, have []
 	r.stored = stored
 	r.local.replace(first, slot, spare)
 	return true, nil
-}
-
-// copy makes one attempt to store entries on the bookie, past any fence.
-func (m *member) copy(ctx context.Context, account bookie.Account, entries []bookie.Entry) error {
-	_, err := call(ctx, m, requestTimeout, func(ctx context.Context, s bookie.Service) (struct{}, error) {
-		batch := &copyBatch{member: m, done: make(chan struct{})}
-		batch.remaining.Store(int64(len(entries)))
-		m.sent.Add(int64(len(entries)))
-		for _, entry := range entries {
-			s.Add(bookie.AddRequest{Entry: entry, Account: account, Class: bookie.ClassRepair}, batch)
-		}
-		select {
-		case <-ctx.Done():
-			return struct{}{}, ctx.Err()
-		case <-batch.done:
-		}
-		if err := batch.err.Load(); err != nil {
-			return struct{}{}, *err
-		}
-		return struct{}{}, nil
-	})
-	return err
-}
-
-// copyBatch waits for the answers to a run of entries.
-type copyBatch struct {
-	member    *member
-	remaining atomic.Int64
-	err       atomic.Pointer[error]
-	done      chan struct{}
-}
-
-// Added implements bookie.AddObserver.
-func (b *copyBatch) Added(_ bookie.EntryID, err error) {
-	b.member.answered(err != nil && !errors.Is(err, bookie.ErrFenced))
-	if err != nil {
-		b.err.CompareAndSwap(nil, new(err))
-	}
-	if b.remaining.Add(-1) == 0 {
-		close(b.done)
-	}
 }

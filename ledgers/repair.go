@@ -3,8 +3,8 @@ package ledgers
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -19,8 +19,9 @@ const (
 	auditInterval = time.Hour
 	// retryInterval is how long a ledger that could not be mended waits, unless something changes.
 	retryInterval = 30 * time.Second
-	// maxRepairs bounds the ledgers that are mended at one time.
-	maxRepairs = 8
+	// repairBatch ledgers are planned together, and maxRepairs of them mended at one time.
+	repairBatch = 64
+	maxRepairs  = 8
 )
 
 // repairer finds closed ledgers that lack copies, and mends them. It inspects a ledger when its
@@ -46,6 +47,8 @@ type finding struct {
 	shortSince time.Time
 	// wanting means that it has work left, which a change in any bookie may allow.
 	wanting bool
+	// mended means that copies were made since it was last inspected.
+	mended bool
 }
 
 // bookieView is all that repair's decisions take from a bookie.
@@ -62,20 +65,27 @@ func newRepairer(c *Client, all *catalogue) *repairer {
 	}
 }
 
-func (r *repairer) standingOf(id bookie.ID) standing { return r.bookies[id].standing }
+// standingOf is always current, so that a long pass stops moving copies off a bookie that is back.
+func (r *repairer) standingOf(id bookie.ID) standing {
+	switch m := r.client.bookies.load().byID[id]; {
+	case m == nil:
+		return staying
+	case m.lost(time.Now()) || m.info.Load().State == BookieDraining:
+		return leaving
+	case m.condition() == readOnly:
+		return full
+	default:
+		return staying
+	}
+}
 
 // lookAtBookies returns those that have changed, and the ledgers that are newly reported damaged.
-func (r *repairer) lookAtBookies(list *roster, now time.Time) (changed map[bookie.ID]bool, damaged map[ID]bool) {
+func (r *repairer) lookAtBookies(list *roster) (changed map[bookie.ID]bool, damaged map[ID]bool) {
 	changed, damaged = map[bookie.ID]bool{}, map[ID]bool{}
 	views := make(map[bookie.ID]bookieView, len(list.members))
 	for _, m := range list.members {
-		view := bookieView{condition: m.condition(), damaged: m.health.Load().status.Damaged}
-		switch {
-		case m.lost(now) || m.info.Load().State == BookieDraining:
-			view.standing = leaving
-		case view.condition == readOnly:
-			view.standing = full
-		}
+		// A busy bookie may be impaired every so often, which is no reason to inspect it.
+		view := bookieView{max(m.condition(), impaired), r.standingOf(m.id), m.health.Load().status.Damaged}
 		old, known := r.bookies[m.id]
 		if !known || old.condition != view.condition || old.standing != view.standing {
 			changed[m.id] = true
@@ -95,7 +105,7 @@ func (r *repairer) lookAtBookies(list *roster, now time.Time) (changed map[booki
 // suspects returns the ledgers that need a look, and forgets those that are deleted.
 func (r *repairer) suspects(now time.Time) []*ledger {
 	list, version := r.client.bookies.load(), r.catalogue.currentVersion()
-	changed, damaged := r.lookAtBookies(list, now)
+	changed, damaged := r.lookAtBookies(list)
 	widened := list.replicated != r.replicated
 	if len(changed)+len(damaged) == 0 && !widened && version == r.version && now.Before(r.nextDue) {
 		return nil
@@ -131,32 +141,34 @@ func (r *repairer) pass(ctx context.Context) {
 	}
 	// All are counted before any is mended, since mending may take hours.
 	var workable []*ledger
-	r.auditAll(ctx, suspects, func(a audit, tasks []task) {
-		if len(tasks) > 0 {
-			workable = append(workable, a.ledger)
+	r.auditAll(ctx, suspects, func(a audit, _ []task) { workable = append(workable, a.ledger) })
+	counted := time.Time{}
+	for batch := range slices.Chunk(workable, repairBatch) {
+		if now := time.Now(); now.Sub(counted) >= maxRepairInterval {
+			counted = now
+			r.sumUp(now)
 		}
-	})
+		r.mendAll(ctx, batch)
+	}
 	r.sumUp(time.Now())
+}
 
-	for batch := range slices.Chunk(workable, inspectBatch) {
-		var group errgroup.Group
-		group.SetLimit(maxRepairs)
-		var report sync.Once
-		r.auditAll(ctx, batch, func(a audit, tasks []task) {
-			f := r.findings[a.id]
-			group.Go(func() error {
-				if err := r.mend(ctx, a.ledger, tasks); err == nil {
-					f.due = time.Time{} // The next pass checks the result.
-				} else if ctx.Err() == nil {
-					report.Do(func() {
-						r.client.log.Warn().Err(err).Uint64("ledger", uint64(a.id)).Msg("cannot repair a ledger yet")
-					})
-				}
-				return nil
-			})
+// mendAll plans afresh, since the ledgers may have waited long for their turn.
+func (r *repairer) mendAll(ctx context.Context, batch []*ledger) {
+	var group errgroup.Group
+	group.SetLimit(maxRepairs)
+	r.auditAll(ctx, batch, func(a audit, tasks []task) {
+		f := r.findings[a.id]
+		group.Go(func() error {
+			if err := r.mend(ctx, a.ledger, tasks); err != nil {
+				return fmt.Errorf("ledger %d: %w", a.id, err)
+			}
+			f.due, f.mended = time.Time{}, true // The next pass checks the result.
+			return nil
 		})
-		_ = group.Wait() // Failures are logged above, and tried again.
-		r.sumUp(time.Now())
+	})
+	if err := group.Wait(); err != nil && ctx.Err() == nil {
+		r.client.log.Warn().Err(err).Msg("cannot repair a ledger yet")
 	}
 }
 
@@ -169,7 +181,7 @@ func (r *repairer) auditAll(ctx context.Context, ledgers []*ledger, each func(au
 				return
 			}
 			now, f := time.Now(), r.findings[a.id]
-			f.revision, f.due = a.revision, now.Add(auditInterval)
+			f.revision, f.due, f.mended = a.revision, now.Add(auditInterval), false
 			f.shortSince = since(f.shortSince, now, a.underReplicated())
 			f.wanting = !f.shortSince.IsZero() ||
 				slices.ContainsFunc(a.members(), func(id bookie.ID) bool { return r.standingOf(id) == leaving })
@@ -180,7 +192,9 @@ func (r *repairer) auditAll(ctx context.Context, ledgers []*ledger, each func(au
 			if f.due = now.Add(retryInterval); !overdue && !f.shortSince.IsZero() {
 				f.due = f.shortSince.Add(delay)
 			}
-			each(a, planRepair(a, r.client.bookies.candidates(), r.standingOf, overdue))
+			if tasks := planRepair(a, r.client.bookies.candidates(), r.standingOf, overdue); len(tasks) > 0 {
+				each(a, tasks)
+			}
 		}
 	}
 }
@@ -190,11 +204,12 @@ func (r *repairer) reportedDamaged(l *ledger) bool {
 	return slices.ContainsFunc(l.members(), func(id bookie.ID) bool { return slices.Contains(r.bookies[id].damaged, l.id) })
 }
 
+// sumUp publishes the count of under-replicated ledgers, and notes when the next is due.
 func (r *repairer) sumUp(now time.Time) {
 	short := 0
 	r.nextDue = now.Add(auditInterval)
 	for _, f := range r.findings {
-		if !f.shortSince.IsZero() {
+		if !f.shortSince.IsZero() && !f.mended {
 			short++
 		}
 		if f.due.Before(r.nextDue) {
@@ -204,14 +219,8 @@ func (r *repairer) sumUp(now time.Time) {
 	r.client.metrics.underReplicated.Set(float64(short))
 }
 
-// errNothingToDo keeps a ledger that cannot be helped from being inspected at every pass.
-var errNothingToDo = errors.New("no bookie can take the missing copies")
-
 // mend carries out a plan. A slot changes hands only once its new bookie has every entry.
 func (r *repairer) mend(ctx context.Context, l *ledger, tasks []task) error {
-	if len(tasks) == 0 {
-		return errNothingToDo
-	}
 	c := r.client
 	var targets []bookie.ID
 	for _, t := range tasks {

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/terrace/terrace/bookie"
 	"github.com/terrace/terrace/ledgers"
 	"github.com/terrace/terrace/ledgers/ledgerstest"
@@ -243,5 +245,32 @@ func TestAnEntryOutOfReachDoesNotStopTheRepairOfOthers(t *testing.T) {
 		r.Bookies[2].SetDown(false)
 		pass(5 * time.Second)
 		r.wantShort(0, 0)
+	})
+}
+
+func TestControllerCountsUnderReplicatedLedgers(t *testing.T) {
+	withRig(t, 3, func(t *testing.T, r *rig) {
+		metrics := prometheus.NewRegistry()
+		want := func(count float64) {
+			t.Helper()
+			families, err := metrics.Gather()
+			must(t, err)
+			for _, family := range families {
+				if family.GetName() == "terrace_ledgers_under_replicated" && family.GetMetric()[0].GetGauge().GetValue() == count {
+					return
+				}
+			}
+			t.Fatalf("the metrics do not show %v under-replicated ledgers: %v", count, families)
+		}
+		withGap(r)
+		r.create().write(1)
+		r.maintain(r.client(ledgers.Options{RepairDelay: repairDelay, Metrics: metrics}, nil))
+		pass(5 * time.Second)
+		want(1)
+		pass(repairDelay)
+		want(0)
+		r.Bookies[1].SetDown(true)
+		pass(5 * time.Second)
+		want(2)
 	})
 }

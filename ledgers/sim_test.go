@@ -28,10 +28,11 @@ import (
 //	TERRACE_SEEDS=10000 go test ./ledgers -run 'TestSimulation$'
 //	TERRACE_SEED=1234 go test ./ledgers -run 'TestSimulation$'
 
-const defaultSeeds = 60
-
-// errAnomaly marks a broken promise, as opposed to a simulation that could not run.
-var errAnomaly = errors.New("anomaly")
+const (
+	defaultSeeds = 100
+	// setUpTime is ample for the bookies to register and the ledger to be created.
+	setUpTime = 200 * time.Millisecond
+)
 
 type shape struct{ replicas, ackQuorum int }
 
@@ -76,7 +77,7 @@ type scenario struct {
 	bug      bug
 }
 
-// bug is a fault in the protocol that the simulation has to notice.
+// A bug is a fault in the protocol that the simulation has to notice.
 type bug int
 
 const (
@@ -105,7 +106,7 @@ type simulation struct {
 func (s *simulation) anomaly(format string, args ...any) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.problems = append(s.problems, fmt.Errorf("%w: %s", errAnomaly, fmt.Sprintf(format, args...)))
+	s.problems = append(s.problems, fmt.Errorf(format, args...))
 }
 
 func (s *simulation) ended(last bookie.EntryID) {
@@ -149,6 +150,8 @@ func (s *simulation) build() {
 	d := s.dice
 	s.store = metatest.NewStore()
 	s.climate = oneOf(d, s.climates...)
+	s.faults.from = time.Now().Add(setUpTime)
+	s.faults.to = s.faults.from.Add(s.storm + 2*lateTime)
 	for range max(s.ackQuorum, s.replicas+oneOf(d, -1, 0, 0, 1, 1, 2)) {
 		n := &node{dice: d.fork(), disk: vfs.NewMemory()}
 		must(s.t, n.start())
@@ -164,7 +167,7 @@ func (s *simulation) build() {
 
 // someTime returns a random part of the storm.
 func (s *simulation) someTime() span {
-	from := time.Now().Add(s.dice.upTo(s.storm))
+	from := s.faults.from.Add(s.dice.upTo(s.storm))
 	return span{from, from.Add(s.dice.upTo(s.storm))}
 }
 
@@ -235,8 +238,8 @@ func (s *simulation) run(reached coverage) {
 		p.PlantEarlyAck()
 	}
 
-	s.calmAt = time.Now().Add(s.storm + 2*lateTime)
-	ctx, cancel := context.WithDeadline(s.t.Context(), s.calmAt.Add(time.Second))
+	time.Sleep(time.Until(s.faults.from))
+	ctx, cancel := context.WithDeadline(s.t.Context(), s.faults.to.Add(time.Second))
 	defer cancel()
 	s.act(func(d *dice) { s.write(ctx, d, p) })
 	s.act(func(d *dice) { s.verify(ctx, d, p) })
@@ -250,7 +253,7 @@ func (s *simulation) run(reached coverage) {
 		}
 	}
 	s.actors.Wait()
-	time.Sleep(time.Until(s.calmAt))
+	time.Sleep(time.Until(s.faults.to))
 	s.check(p, reached)
 }
 
@@ -309,7 +312,7 @@ func (s *simulation) contend(ctx context.Context, d *dice, rival *ledgers.Client
 func (s *simulation) blackOut(d *dice, n *node) {
 	time.Sleep(d.upTo(s.storm))
 	n.cutPower()
-	time.Sleep(min(d.upTo(s.storm), time.Until(s.calmAt)))
+	time.Sleep(min(d.upTo(s.storm), time.Until(s.faults.to)))
 	if err := n.start(); err != nil {
 		s.t.Errorf("a bookie cannot start after a power cut: %v", err)
 	}

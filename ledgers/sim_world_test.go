@@ -65,12 +65,12 @@ const (
 type world struct {
 	store *metatest.Store
 	nodes []*node
-	// calmAt is when all faults end.
-	calmAt   time.Time
+	// faults is the only time in which anything goes wrong.
+	faults   span
 	inFlight sync.WaitGroup
 }
 
-func (w *world) calm() bool { return !time.Now().Before(w.calmAt) }
+func (w *world) calm() bool { return !w.faults.covers(time.Now()) }
 
 // node is a real bookie on a disk that loses power.
 type node struct {
