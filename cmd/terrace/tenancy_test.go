@@ -13,7 +13,7 @@ func TestPoliciesShowTheirSource(t *testing.T) {
 		o.produce("orders", 1)
 		o.ok("cluster set ledger.max-age=60m", "cluster: ledger.max-age=1h (cluster)")
 		o.ok("tenant set Acme retention.time=30d quota.partitions=10")
-		o.ok("namespace set acme/prod retention.time=36h topic.max.message.bytes=2MiB")
+		o.ok("namespace set acme/prod retention.time=36h topic.max.message.bytes=2MiB --yes")
 		output := o.ok("namespace get acme/prod", "ledger.max-age 1h cluster", "retention.time 36h namespace",
 			"quota.partitions* 10 (1 used) tenant", "topic.max.message.bytes 2097152 namespace", "ledger.replicas* auto default")
 		if strings.Contains(output, "topic.flush.ms") {
@@ -61,10 +61,12 @@ func TestShorterRetentionAsksOnlyIfItDeletes(t *testing.T) {
 		time.Sleep(time.Minute)
 		o.produce("orders", 10)
 
-		o.ok("namespace set acme/prod retention.time=1h retention.size=11KiB")
+		o.ok("namespace set acme/prod retention.time=60d retention.size=11KiB")
+		o.fails("namespace set acme/prod retention.time=1h", "deletes: sooner than before, 40 records")
+		o.ok("namespace set acme/prod retention.time=1h --yes")
 		o.ok("tenant set acme retention.time=1s") // The namespace has a value of its own.
-		const amount = "30 records (30 KiB) in 1 topic"
-		o.fails("namespace set acme/prod retention.time=30s", amount)
+		const amount = "at once, 30 records (30 KiB) in 1 topic"
+		o.fails("namespace set acme/prod retention.time=30s", amount+"; sooner than before, 10 records")
 		o.fails("namespace set acme/prod retention.size=10KiB", amount)
 		o.fails("namespace unset acme/prod retention.time", amount)
 		o.fails("cluster set retention.max-time=30s", amount)

@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -35,6 +36,15 @@ func (l *loss) add(p partition.Description, segments []partition.SegmentDescript
 	}
 }
 
+// addTopic counts a topic, if it loses anything.
+func (l *loss) addTopic(topic loss) {
+	if topic.bytes > 0 {
+		l.topics++
+		l.offsets += topic.offsets
+		l.bytes += topic.bytes
+	}
+}
+
 func (l loss) String() string {
 	text := fmt.Sprintf("%s (%s) in %s", count(int(l.offsets), "record"), humanize.IBytes(uint64(l.bytes)), count(l.topics, "topic"))
 	if l.unknown > 0 {
@@ -63,33 +73,43 @@ func (a *api) lossOfAll(ctx context.Context, namespaces []*tenancy.Namespace) st
 	return lost.String() + ", from every tier, and all group offsets"
 }
 
-// lossByRetention measures what a policy change would delete at once.
-func (a *api) lossByRetention(ctx context.Context, effects []tenancy.Effect) loss {
+// lossByRetention says what a policy change deletes, at once or sooner than before, or returns "".
+func (a *api) lossByRetention(ctx context.Context, effects []tenancy.Effect) string {
 	var topics []*cluster.Topic
-	var settings []tenancy.TopicSettings
+	var befores, afters []tenancy.TopicSettings
 	for _, effect := range effects {
 		for _, topic := range a.userTopics(effect.Before) {
 			before, after := effect.Before.TopicSettings(topic.Configs), effect.After.TopicSettings(topic.Configs)
 			if after.RetentionTime < before.RetentionTime || after.RetentionBytes < before.RetentionBytes {
-				topics, settings = append(topics, topic), append(settings, after)
+				topics, befores, afters = append(topics, topic), append(befores, before), append(afters, after)
 			}
 		}
 	}
-	var lost loss
+	var atOnce, sooner loss
 	for i, d := range a.describeAll(ctx, topics) {
 		if d.err != nil {
-			lost.unknown++
+			atOnce.unknown++
 			continue
 		}
-		bytesBefore := lost.bytes
+		var dropped, kept loss
 		for _, p := range d.partitions {
-			lost.add(p, expired(p.Segments, settings[i], time.Now()))
+			gone := expired(p.Segments, afters[i], time.Now())
+			dropped.add(p, gone)
+			if afters[i].RetentionTime < befores[i].RetentionTime {
+				kept.add(p, p.Segments[len(gone):])
+			}
 		}
-		if lost.bytes > bytesBefore {
-			lost.topics++
-		}
+		atOnce.addTopic(dropped)
+		sooner.addTopic(kept)
 	}
-	return lost
+	var parts []string
+	if atOnce != (loss{}) {
+		parts = append(parts, "at once, "+atOnce.String())
+	}
+	if sooner != (loss{}) {
+		parts = append(parts, "sooner than before, "+sooner.String())
+	}
+	return strings.Join(parts, "; ")
 }
 
 // expired returns the segments that the settings would drop now: as in Kafka, whole ones from the

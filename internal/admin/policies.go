@@ -115,8 +115,8 @@ func (a *api) changePolicies(ctx context.Context, scope tenancy.Scope, request P
 		return Outcome{}, err
 	}
 	if !request.Confirm {
-		if lost := a.lossByRetention(ctx, effects); lost.topics+lost.unknown > 0 {
-			return Outcome{}, unconfirmed("the shorter retention deletes %s", lost)
+		if lost := a.lossByRetention(ctx, effects); lost != "" {
+			return Outcome{}, unconfirmed("the shorter retention deletes: %s", lost)
 		}
 	}
 	if err := a.Tenancy.SetPolicies(ctx, scope, change); err != nil {
