@@ -51,7 +51,9 @@ func TestDamagedEntryIsReportedAndRepaired(t *testing.T) {
 	})
 }
 
-func TestNoFlippedBitPassesForAnEntryOrAnAbsence(t *testing.T) {
+func TestNoFlippedBitPassesForAnEntryOrAnAbsence(t *testing.T) { synctest.Test(t, flipEveryByte) }
+
+func flipEveryByte(t *testing.T) {
 	const entries, size = 4, 5
 	r := newRig(t, func(l *limits) { l.directBytes = 1 })
 	r.write(1, Run{0, 1}, size)
@@ -61,6 +63,7 @@ func TestNoFlippedBitPassesForAnEntryOrAnAbsence(t *testing.T) {
 	r.restart()
 	// Every byte of the second chunk: its header, its table and its entries.
 	for offset := range int64(frameHeaderBytes + chunkTableBytes + chunkSpanBytes + (entries-1)*(EntryHeaderBytes+size)) {
+		synctest.Wait() // The scrubber may be loading the index.
 		must(t, r.memory.FlipBit(testLedgerPath(1), blockBytes+offset))
 		r.indexes.drop(r.ledgers[1])
 		damaged := 0

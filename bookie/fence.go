@@ -6,7 +6,12 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
+
+	"golang.org/x/sync/errgroup"
 )
+
+// concurrentUnlinks hides the wait of a file system that discards blocks as it frees them.
+const concurrentUnlinks = 8
 
 // Fence implements Service.
 func (b *Bookie) Fence(ctx context.Context, id LedgerID) (EntryID, error) {
@@ -158,20 +163,24 @@ func (b *Bookie) condemn(ctx context.Context, ids []LedgerID, floor LedgerID) ([
 
 // unlink frees the ledgers' memory and files, and ends the claims on them.
 func (b *Bookie) unlink(doomed []*ledger) error {
-	var errs []error
+	if len(doomed) == 0 {
+		return nil
+	}
+	var group errgroup.Group
+	group.SetLimit(concurrentUnlinks)
 	for _, l := range doomed {
-		b.files.drop(l)
-		b.indexes.drop(l)
-		l.forget()
-		errs = append(errs, b.removeFiles(l.id))
-		b.mu.Lock()
-		b.releaseFile(l)
-		b.mu.Unlock()
+		group.Go(func() error {
+			b.files.drop(l)
+			b.indexes.drop(l)
+			l.forget()
+			err := b.removeFiles(l.id)
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			b.releaseFile(l)
+			return err
+		})
 	}
-	if len(doomed) > 0 {
-		errs = append(errs, b.syncLedgerDirs())
-	}
-	return errors.Join(errs...)
+	return errors.Join(group.Wait(), b.syncLedgerDirs())
 }
 
 // removeFiles looks in every directory, since a crash can leave a file that no record mentions.

@@ -219,7 +219,7 @@ func (r *crashRun) check() error {
 func (r *crashRun) checkLedger(id LedgerID, p *promises) error {
 	if p.fenced || id < r.floor {
 		if err := <-startAdd(r.bookie, testAdd(id, p.next, 1)); !errors.Is(err, ErrFenced) {
-			return fmt.Errorf("its writer got %w instead of a refusal", err)
+			return errors.Join(errors.New("its writer is not fenced"), err)
 		}
 	}
 	if p.doomed && !p.deleted {
@@ -309,6 +309,8 @@ func TestPowerCutCheckerNoticesMissingSync(t *testing.T) {
 	}{
 		{"journal", journalSuffix, smallBytes},
 		{"ledger file", ledgerSuffix, largeBytes},
+		{"checkpoint", ledgerSuffix, smallBytes},
+		{"catalog", catalogName, smallBytes},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			for seed := range uint64(maxSeeds) {
@@ -339,5 +341,40 @@ func TestPowerCutDuringFirstStart(t *testing.T) {
 		r.crashAndStart()
 		r.wantEntries(1, Run{0, 1}, smallBytes)
 		must(t, r.Close())
+	}
+}
+
+func TestEntryFoundAfterAKillSurvivesAPowerCut(t *testing.T) {
+	eachPath(t, func(t *testing.T, size int, suffix string) {
+		r := newRig(t, onlyDirect)
+		disk, killed := r.memory, make(chan *vfs.Memory, 1)
+		disk.SetFault(func(op vfs.Op, path string) error {
+			if op == vfs.OpSync && strings.HasSuffix(path, suffix) {
+				killed <- disk.AfterKill()
+			}
+			return nil
+		})
+		wantError(t, r.try(testAdd(1, 0, size)), vfs.ErrPowerCut)
+		r.memory = <-killed
+		_ = r.Close()
+		r.start()
+		r.wantEntries(1, Run{0, 1}, size)
+		r.crashAndStart()
+		r.wantEntries(1, Run{0, 1}, size)
+	})
+}
+
+func TestDiscardedChunksStayGoneOnceTheFileEndIsTrusted(t *testing.T) {
+	r := newRig(t, onlyDirect)
+	r.write(1, Run{0, 1}, smallBytes)
+	r.restart()
+	r.write(1, Run{1, 2}, smallBytes)
+	must(t, errors.Join(r.flush(r.ledgers[1]), r.memory.SyncVolume("/")))
+	r.crashAndStart() // Discards the chunk beyond the checkpoint.
+	r.memory.SetFault(failOn(vfs.OpWrite, ledgerSuffix, vfs.ErrPowerCut))
+	wantError(t, r.try(testAdd(1, 2, largeBytes)), vfs.ErrPowerCut)
+	r.cutPower()
+	if data, err := vfs.ReadFile(r.memory, testLedgerPath(1)); err != nil || len(data) != blockBytes {
+		t.Fatalf("the file has %d bytes, want one block: %v", len(data), err)
 	}
 }
