@@ -23,7 +23,7 @@ func edited(at int, field ...byte) Batch {
 
 // holding returns a batch that declares count records, and holds payload as it is.
 func holding(codec Codec, count int, payload []byte) Batch {
-	b := append(Build(timed(make([]int64, count)...), BuildOptions{Codec: codec})[:HeaderBytes], payload...)
+	b := slices.Concat(Build(timed(make([]int64, count)...), BuildOptions{Codec: codec})[:HeaderBytes], payload)
 	b.seal()
 	return b
 }
