@@ -157,7 +157,7 @@ func (c *Cluster) runElection(ctx context.Context) {
 			targets, registered = e.targets(s), s.nodes[c.self.ID].Instance == c.self.Instance
 		})
 		if !registered {
-			c.log.Error().Int32("node", c.self.ID).Msg("another process has taken this node's ID, or the node was forgotten")
+			c.log.Error().Msg("another process has taken this node's ID, or the node was forgotten")
 			close(c.replaced)
 			return
 		}
@@ -185,7 +185,7 @@ func (c *Cluster) carryOut(ctx context.Context, d decision) {
 		c.log.Debug().Err(err).Str("change", d.what).Msg("a change of membership was not made")
 	case d.what != "":
 		c.metrics.membershipChanges.Inc()
-		c.log.Warn().Int32("node", d.node).Msg(d.what)
+		c.log.Warn().Int32("about_node", d.node).Msg(d.what)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -60,10 +61,16 @@ func dial(t *testing.T, endpoints ...string) *Store {
 	return store
 }
 
+// Tests take ports in turn from a random start, so that no two of them pick the same.
+var (
+	firstPort  = 10000 + 2*rand.IntN(4000)
+	portsTaken atomic.Int32
+)
+
 // freeAddr returns a member's address below the range from which the system picks ports.
 func freeAddr(t *testing.T) string {
 	for range 100 {
-		if p, addr, err := bindPorts(net.JoinHostPort("127.0.0.1", strconv.Itoa(10000+2*rand.IntN(5000))), ""); err == nil {
+		if p, addr, err := bindPorts(net.JoinHostPort("127.0.0.1", strconv.Itoa(firstPort+int(portsTaken.Add(2)))), ""); err == nil {
 			p.close()
 			return addr
 		}
@@ -74,10 +81,7 @@ func freeAddr(t *testing.T) string {
 
 // found starts three founding members, whose node IDs are their indexes.
 func found(t *testing.T) []*Server {
-	founders := Founders{}
-	for _, err := ParseFounders("unset"); err != nil; _, err = ParseFounders(founders.String()) {
-		founders = Founders{0: freeAddr(t), 1: freeAddr(t), 2: freeAddr(t)}
-	}
+	founders := Founders{0: freeAddr(t), 1: freeAddr(t), 2: freeAddr(t)}
 	servers := make([]*Server, len(founders))
 	var starting sync.WaitGroup
 	for node := range founders {

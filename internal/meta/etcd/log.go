@@ -30,10 +30,11 @@ var routine = []string{
 	"failed to publish local member",
 	"read index",
 	"ReadIndex",
+	"unexpected error during readonly txn", // An attempt timed out.
 	"rejecting promote learner",
 	"failed to promote a member",
 	"rejecting member ", // The change is tried again, and its caller hears of a failure.
-	"bootstrap failed", // Start returns the reason.
+	"bootstrap failed",  // Start returns the reason.
 }
 
 // newLogger returns a logger that passes etcd's warnings and errors on, and a function that
