@@ -53,11 +53,7 @@ func (s *scope) topic(ctx context.Context, name string) (*cluster.Topic, error) 
 	return s.find(ctx, topicRef{name: name})
 }
 
-// topicByID finds a topic by ID.
-func (s *scope) topicByID(ctx context.Context, id cluster.TopicID) (*cluster.Topic, error) {
-	return s.find(ctx, topicRef{id: id, byID: true})
-}
-
+// find finds a topic by name or ID.
 func (s *scope) find(ctx context.Context, ref topicRef) (*cluster.Topic, error) {
 	t, err := s.findCached(ref)
 	if err != nil && s.refresh(ctx) {
