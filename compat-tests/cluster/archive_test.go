@@ -19,6 +19,7 @@ func TestDrivers(t *testing.T) {
 			const namespace = "acme/prod"
 			s3 := harness.StartMinIO(t)
 			cluster := harness.StartTerrace(t, harness.Nodes(1))
+			holdsNoLedger := asEmptyAsAtFirst(t, cluster)
 			s3.CreateStore(t, cluster, "cold", driver)
 			topic := newLineTopic(t, cluster, cluster.CreateNamespace(t, namespace, "offload.store=cold"), "orders", 1)
 
@@ -32,7 +33,7 @@ func TestDrivers(t *testing.T) {
 			if !slices.ContainsFunc(logs, inParts) {
 				t.Errorf("none of %d segments was uploaded in parts", len(logs))
 			}
-			awaitLedgerBytes(t, cluster, "the ledgers to leave the disk", func(held int64) bool { return held < 1<<20 })
+			awaitLedgerBytes(t, cluster, "the ledgers to leave the disk", holdsNoLedger)
 
 			// A restart empties the caches, which leaves only the bucket to read from.
 			cluster.Stop(t)

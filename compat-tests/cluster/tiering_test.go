@@ -23,6 +23,7 @@ func TestSourceTreeThroughBothTiers(t *testing.T) {
 	const topicName, partitions = "source", 3
 	s3 := harness.StartMinIO(t)
 	cluster := harness.StartTerrace(t, harness.Nodes(3))
+	holdsNoLedger := asEmptyAsAtFirst(t, cluster)
 	s3.CreateStore(t, cluster, "cold", "minio")
 
 	// The tenants send the files in opposite orders, so a record that reached the wrong one would show.
@@ -66,7 +67,7 @@ func TestSourceTreeThroughBothTiers(t *testing.T) {
 	for _, tenant := range tenants {
 		cluster.Admin(t, "offload", "run", "--free", tenant.namespace)
 	}
-	awaitLedgerBytes(t, cluster, "the rest to leave the disks", func(held int64) bool { return held < 1<<20 })
+	awaitLedgerBytes(t, cluster, "the rest to leave the disks", holdsNoLedger)
 
 	// The last files stay on the bookies, even once a crash has sealed their ledgers.
 	for _, tenant := range tenants {
@@ -107,6 +108,14 @@ func sourceTree(t *testing.T) [][]byte {
 	})
 	harness.Check(t, "reading Go's source tree", err)
 	return files
+}
+
+// asEmptyAsAtFirst takes a new cluster, whose bookies have only the space that they reserve for their own accounts.
+func asEmptyAsAtFirst(t *testing.T, cluster *harness.Cluster) func(held int64) bool {
+	t.Helper()
+	const slackBytes = 256 << 10
+	empty := cluster.Nodes[0].LedgerBytes(t)
+	return func(held int64) bool { return held < empty+slackBytes }
 }
 
 func awaitLedgerBytes(t *testing.T, cluster *harness.Cluster, awaiting string, good func(held int64) bool) {
