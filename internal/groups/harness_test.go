@@ -222,6 +222,10 @@ func (p *term) AppendWait(ctx context.Context, batch recordbatch.Batch, class bo
 	return appended, err
 }
 
+func (p *term) ConfirmOwnership(ctx context.Context) error {
+	return p.pass(ctx, "confirm", func() error { return nil })
+}
+
 func (p *term) Trim(ctx context.Context, offset int64) error {
 	if err := (worldCatalogue{p.world}).Sync(ctx); err != nil {
 		return err

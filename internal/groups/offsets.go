@@ -66,29 +66,32 @@ func (s *shard) submitOffsets(w *write) error {
 
 // Fetch returns the durable offsets that a group has for some partitions.
 func (s *Service) Fetch(ctx context.Context, namespace tenancy.NamespaceID, group string, partitions []cluster.PartitionID) (Offsets, error) {
-	offsets := Offsets{}
-	_, err := s.serve(ctx, namespace, group, func(sh *shard) error {
-		if g := sh.groups[group]; g != nil {
-			for _, id := range partitions {
-				if offset, found := g.offsets[id]; found {
-					offsets[id] = offset
-				}
+	return s.fetch(ctx, namespace, group, func(into, committed Offsets) {
+		for _, id := range partitions {
+			if offset, found := committed[id]; found {
+				into[id] = offset
 			}
 		}
-		return nil
 	})
-	return offsets, err
 }
 
 // FetchAll returns all of a group's durable offsets. Those of deleted topics linger until the log
 // is next rewritten, so the caller passes over the topics that it cannot find.
 func (s *Service) FetchAll(ctx context.Context, namespace tenancy.NamespaceID, group string) (Offsets, error) {
+	return s.fetch(ctx, namespace, group, maps.Copy[Offsets, Offsets])
+}
+
+func (s *Service) fetch(ctx context.Context, namespace tenancy.NamespaceID, group string, pick func(into, committed Offsets)) (Offsets, error) {
 	offsets := Offsets{}
-	_, err := s.serve(ctx, namespace, group, func(sh *shard) error {
+	sh, err := s.serve(ctx, namespace, group, func(sh *shard) error {
 		if g := sh.groups[group]; g != nil {
-			maps.Copy(offsets, g.offsets)
+			pick(offsets, g.offsets)
 		}
 		return nil
 	})
+	// A coordinator that was deposed unawares would send a consumer back to older offsets.
+	if err == nil && sh.partition.ConfirmOwnership(ctx) != nil {
+		return nil, ErrNotCoordinator
+	}
 	return offsets, err
 }

@@ -262,3 +262,17 @@ func TestFailoverInTheMiddleOfARewrite(t *testing.T) {
 		})
 	}
 }
+
+func TestDeposedCoordinatorGivesNoOffsets(t *testing.T) {
+	inWorld(t, func(w *world) {
+		wantError(w.T, w.commit("g", w.newTopic(), 1), nil)
+		defer w.hold("confirm")()
+		fetched := start(func() error {
+			_, err := w.FetchAll(w.Context(), testNamespace, "g")
+			return err
+		})
+		wantEqual(w.T, len(fetched), 0)
+		w.failOver()
+		wantError(w.T, <-fetched, ErrNotCoordinator)
+	})
+}

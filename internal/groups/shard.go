@@ -22,6 +22,7 @@ type partitionLog interface {
 	Read(ctx context.Context, offset int64, limit partition.Limit) ([]recordbatch.Batch, partition.Offsets, error)
 	AppendWait(ctx context.Context, batch recordbatch.Batch, class bookie.Class) (partition.Appended, error)
 	Trim(ctx context.Context, offset int64) error
+	ConfirmOwnership(ctx context.Context) error
 	Done() <-chan struct{}
 	Watch(partition.Watcher)
 	Unwatch(partition.Watcher)

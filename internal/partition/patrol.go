@@ -69,8 +69,8 @@ func (p *Partition) verifyLedger(ctx context.Context) error {
 	return p.reloadIfOvertaken(writer.Verify(ctx))
 }
 
-// confirmOwnership shows that this broker owned the partition at some moment during the call.
-func (p *Partition) confirmOwnership(ctx context.Context) error {
+// ConfirmOwnership shows that this broker owned the partition at some moment during the call.
+func (p *Partition) ConfirmOwnership(ctx context.Context) error {
 	if !p.manager.store.Available() {
 		return p.verifyLedger(ctx)
 	}

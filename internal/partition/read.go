@@ -64,7 +64,7 @@ func (p *Partition) Read(ctx context.Context, offset int64, limit Limit) ([]reco
 // give up its position.
 func (p *Partition) outOfRange(ctx context.Context, offset int64, offsets Offsets) error {
 	if offset > offsets.End {
-		if err := p.confirmOwnership(ctx); err != nil {
+		if err := p.ConfirmOwnership(ctx); err != nil {
 			return err
 		}
 	}

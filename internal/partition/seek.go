@@ -106,7 +106,7 @@ func (p *Partition) EpochAt(offset int64) int32 {
 func (p *Partition) EpochEnd(ctx context.Context, epoch int32) (found int32, endOffset int64, err error) {
 	// A former owner's end would look to the client like truncation.
 	if epoch == p.ownership.Epoch {
-		if err := p.confirmOwnership(ctx); err != nil {
+		if err := p.ConfirmOwnership(ctx); err != nil {
 			return -1, -1, err
 		}
 	}
