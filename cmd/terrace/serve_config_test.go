@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -93,8 +94,8 @@ func TestServeNamesTheWrongFlag(t *testing.T) {
 		"--log-level loud":                          "choose debug",
 		"--repair-delay 5":                          "with its unit",
 	} {
-		args := append(newServed(t, 1).args[3:], strings.Fields(line)...)
-		if _, stderr, status := runOffline(t, append([]string{"serve"}, args...)...); status == 0 || !strings.Contains(stderr, want) {
+		args := slices.Concat([]string{"serve"}, newServed(t, 1).args[3:], strings.Fields(line))
+		if _, stderr, status := runOffline(t, args...); status == 0 || !strings.Contains(stderr, want) {
 			t.Errorf("%s: got status %d and %q, want %q", line, status, stderr, want)
 		}
 	}

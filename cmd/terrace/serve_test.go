@@ -49,6 +49,10 @@ func TestServeGrowsFromOneNodeToThree(t *testing.T) {
 	first := newServed(t, 1, "--meta-addr", freePortPair(t), quickRepair)
 	startServed(first)
 	lines := first.produce("app", 0, 100)
+	first.admin("tenant create acme")
+	first.admin("namespace create acme/prod topics.partitions=3 offload.store=local")
+	archived := first.produce("acme/prod/app", 0, 100)
+	first.admin("offload run --free acme/prod")
 
 	second := newServed(t, 2, "--meta-addr", freePortPair(t), "--join", first.addrs.Peer, quickRepair)
 	third := newServed(t, 3, "--meta-addr", freePortPair(t), "--join", first.addrs.Peer, quickRepair)
@@ -56,6 +60,12 @@ func TestServeGrowsFromOneNodeToThree(t *testing.T) {
 	first.admin("meta add 2")
 	second.admin("meta add 3")
 	third.awaitAdmin("cluster status -o json", `"under_replicated": 0`)
+
+	// The local store stays where it is, and serves the partitions that have moved.
+	third.awaitAdmin("topic describe acme/prod/orders -o json", `"broker": 2`)
+	archived = append(archived, second.produce("acme/prod/app", 100, 200)...)
+	second.admin("offload run --free acme/prod")
+	third.consume("acme/prod/app", "billing", archived)
 
 	first.stop()
 	lines = append(lines, second.produce("app", 100, 200)...)

@@ -86,14 +86,6 @@ func (n *Node) memberSize(context.Context, struct{}) (int64, error) {
 // members manages the embedded etcd for the API.
 type members struct{ node *Node }
 
-func (m members) call(ctx context.Context, id int32, method string, response any) error {
-	target, known := m.node.cluster.Node(id)
-	if !known {
-		return fmt.Errorf("there is no node %d: start it with --join first", id)
-	}
-	return m.node.caller.Call(ctx, target.PeerAddr, method, struct{}{}, response)
-}
-
 func (m members) Members(ctx context.Context) ([]admin.MetaMember, error) {
 	listed, err := m.node.metadata.store.Members(ctx)
 	if err != nil {
@@ -105,7 +97,7 @@ func (m members) Members(ctx context.Context) ([]admin.MetaMember, error) {
 	shown := make([]admin.MetaMember, len(listed))
 	for i, member := range listed {
 		shown[i] = admin.MetaMember{Node: member.Node, Addr: member.Addr, Leader: member.Leader, Learner: member.Learner}
-		calls.Go(func() { shown[i].Up = m.call(ctx, member.Node, methodMemberSize, &shown[i].Bytes) == nil })
+		calls.Go(func() { shown[i].Up = m.node.call(ctx, member.Node, methodMemberSize, struct{}{}, &shown[i].Bytes) == nil })
 	}
 	calls.Wait()
 	return shown, nil
@@ -115,7 +107,7 @@ func (m members) Add(ctx context.Context, id int32) error {
 	if err := m.node.cluster.Sync(ctx); err != nil {
 		return err
 	}
-	return m.call(ctx, id, methodEnrol, nil)
+	return m.node.call(ctx, id, methodEnrol, struct{}{}, nil)
 }
 
 func (m members) Remove(ctx context.Context, id int32) error {

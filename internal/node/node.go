@@ -120,6 +120,22 @@ func (n *Node) run(task func() error) {
 	})
 }
 
+// runUntilStop is run for a task that a context ends.
+func (n *Node) runUntilStop(task func(context.Context) error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	n.onStop(cancel)
+	n.run(func() error { return task(ctx) })
+}
+
+// call runs a method on another node.
+func (n *Node) call(ctx context.Context, id cluster.NodeID, method string, request, response any) error {
+	target, known := n.cluster.Node(id)
+	if !known {
+		return fmt.Errorf("there is no node %d: `terrace cluster status` lists those that have joined", id)
+	}
+	return n.caller.Call(ctx, target.PeerAddr, method, request, response)
+}
+
 // ready holds while etcd is away for everyone, because open partitions go on working.
 func (n *Node) ready() error {
 	switch {

@@ -128,8 +128,8 @@ func (n *Node) openServices(ctx context.Context, backend *admin.Backend, local *
 		Store: store, OpenDriver: drivers.Open, ClusterID: n.identity.ClusterID,
 		CacheBytes: n.memory.coldCache, Log: n.log, Metrics: n.metrics,
 	}
-	if n.config.alone() {
-		stores.LocalDir = n.config.archiveDir()
+	if err := n.findLocalStore(ctx, &stores, local); err != nil {
+		return err
 	}
 	if backend.Stores, err = offload.Open(ctx, stores); err != nil {
 		return err
@@ -151,21 +151,17 @@ func (n *Node) openServices(ctx context.Context, backend *admin.Backend, local *
 	}
 	backend.Cluster = n.cluster
 	n.onStop(n.cluster.Close)
-	n.failIfSuperseded()
+	n.runUntilStop(n.failIfSuperseded)
 	return n.registerBookie(ctx, backend.Ledgers, local)
 }
 
-func (n *Node) failIfSuperseded() {
-	stopped := make(chan struct{})
-	n.onStop(func() { close(stopped) })
-	n.run(func() error {
-		select {
-		case <-n.cluster.Superseded():
-			return fmt.Errorf("another process has registered as node %d, or the node was forgotten", n.self.ID)
-		case <-stopped:
-			return nil
-		}
-	})
+func (n *Node) failIfSuperseded(ctx context.Context) error {
+	select {
+	case <-n.cluster.Superseded():
+		return fmt.Errorf("another process has registered as node %d, or the node was forgotten", n.self.ID)
+	case <-ctx.Done():
+		return nil
+	}
 }
 
 func (n *Node) openLedgers(ctx context.Context, local *bookie.Bookie) (*ledgers.Client, error) {
@@ -194,13 +190,9 @@ func (n *Node) registerBookie(ctx context.Context, client *ledgers.Client, local
 	if local == nil {
 		return nil
 	}
-	err := client.Register(ctx, ledgers.BookieInfo{
+	return client.Register(ctx, ledgers.BookieInfo{
 		ID: local.ID(), Node: n.self.ID, Addr: n.self.PeerAddr, Rack: n.self.Rack, Pool: n.self.Pool,
 	})
-	if errors.Is(err, ledgers.ErrForgotten) {
-		return fmt.Errorf("%w: empty the journal and ledger directories, and it starts as a new one", err)
-	}
-	return err
 }
 
 func (n *Node) startBroker(backend *admin.Backend) {

@@ -11,9 +11,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/uuid"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/terrace/terrace/internal/peer"
+	"github.com/terrace/terrace/internal/peer/peertest"
 	"github.com/terrace/terrace/offload/drivers"
+	"github.com/terrace/terrace/offload/drivers/lent"
 	"github.com/terrace/terrace/offload/objectstore"
 )
 
@@ -30,6 +34,21 @@ func open(t *testing.T, config drivers.Config) objectstore.Driver {
 	must(t, err)
 	t.Cleanup(driver.Close)
 	return driver
+}
+
+func borrow(t *testing.T, dir string) objectstore.Driver {
+	const addr = "lender.test:3181"
+	network, cluster := &peertest.Network{}, uuid.New()
+	server := peer.NewServer(peer.ServerOptions{Cluster: cluster})
+	lent.Serve(server, dir)
+	listener := network.Listen(addr)
+	go func() { _ = server.Serve(listener) }() // Close waits for it.
+	t.Cleanup(server.Close)
+	caller := peer.NewCaller(peer.CallerOptions{Cluster: cluster, Dial: network.Dial})
+	t.Cleanup(caller.Close)
+	return lent.New(func(ctx context.Context, method string, request, response any) error {
+		return caller.Call(ctx, addr, method, request, response)
+	})
 }
 
 func list(t *testing.T, driver objectstore.Driver, prefix string) []string {
@@ -59,18 +78,21 @@ func wantMissing(t *testing.T, driver objectstore.Driver, key string) {
 
 // TestContract holds every driver to the promises of objectstore.Driver.
 func TestContract(t *testing.T) {
-	for _, name := range []string{objectstore.File, objectstore.AWS, objectstore.MinIO} {
+	for _, name := range []string{objectstore.File, objectstore.AWS, objectstore.MinIO, "lent"} {
 		for promise, check := range map[string]func(*testing.T, objectstore.Driver){
 			"ranges": checkRanges, "listing": checkListing, "names": checkNames, "delete": checkDelete,
 			"parts": checkParts, "abort": checkAbort, "bad keys": checkBadKeys, "context": checkContext,
 			"concurrency": checkConcurrency,
 		} {
 			t.Run(name+"/"+promise, func(t *testing.T) {
-				config := drivers.Config{URL: objectstore.DirURL(filepath.Join(t.TempDir(), "a store#1"))}
-				if name != objectstore.File {
-					config = newServer(t).config(name)
+				switch dir := filepath.Join(t.TempDir(), "a store#1"); name {
+				case objectstore.File:
+					check(t, open(t, drivers.Config{URL: objectstore.DirURL(dir)}))
+				case "lent":
+					check(t, borrow(t, dir))
+				default:
+					check(t, open(t, newServer(t).config(name)))
 				}
-				check(t, open(t, config))
 			})
 		}
 	}

@@ -6,6 +6,7 @@ package objectstore
 
 import (
 	"context"
+	"errors"
 	"iter"
 )
 
@@ -56,4 +57,19 @@ type Part struct {
 	Number int   // From 1.
 	Offset int64 // The bytes in the parts before it.
 	Data   []byte
+}
+
+// PutInOnePart is Driver.Put for a driver whose uploads cost no more than that.
+func PutInOnePart(ctx context.Context, d Driver, key string, data []byte) error {
+	upload, err := d.Begin(ctx, key)
+	if err != nil {
+		return err
+	}
+	if err = upload.Put(ctx, Part{Number: 1, Data: data}); err == nil {
+		err = upload.Complete(ctx)
+	}
+	if err != nil {
+		return errors.Join(err, d.Abort(context.WithoutCancel(ctx), key))
+	}
+	return nil
 }

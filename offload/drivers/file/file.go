@@ -114,17 +114,7 @@ func (d *Driver) walk(ctx context.Context, prefix string, visit func(key string)
 
 // Put implements objectstore.Driver.
 func (d *Driver) Put(ctx context.Context, key string, data []byte) error {
-	upload, err := d.Begin(ctx, key)
-	if err != nil {
-		return err
-	}
-	if err = upload.Put(ctx, objectstore.Part{Number: 1, Data: data}); err == nil {
-		err = upload.Complete(ctx)
-	}
-	if err != nil {
-		return errors.Join(err, d.Abort(context.WithoutCancel(ctx), key))
-	}
-	return nil
+	return objectstore.PutInOnePart(ctx, d, key, data)
 }
 
 // Begin implements objectstore.Driver.
@@ -146,8 +136,11 @@ func (d *Driver) Begin(ctx context.Context, key string) (objectstore.Upload, err
 	if err != nil {
 		return nil, err
 	}
-	return &upload{driver: d, key: key}, nil
+	return d.Resume(key), nil
 }
+
+// Resume continues what Begin started: all that an upload knows is in its file.
+func (d *Driver) Resume(key string) objectstore.Upload { return &upload{driver: d, key: key} }
 
 func (d *Driver) makeRoot() error {
 	switch err := os.Mkdir(d.dir, dirMode); {
