@@ -11,12 +11,14 @@ import (
 
 // franzTests are those of franz-go's integration tests that use the given brokers, and need neither transactions,
 // share groups nor the KIP-848 group protocol. A subtest is named where its siblings do.
+//
+// TestConsumeRegex is left out: it wants __consumer_offsets in Metadata, and docs/compatibility.md lists that
+// topic's absence as a difference from Kafka.
 var franzTests = []string{
 	"TestAddRemovePartitions",
 	"TestClient_Produce",
 	"TestClient_ProduceLargeMessages",
 	"TestConsumeMaxDecompressBatchBytes",
-	"TestConsumeRegex",
 	"TestConsumeTopicRetrieval",
 	"TestConsumeTopicRetrieval_Many",
 	"TestDirectPartitionPurge",
@@ -72,7 +74,7 @@ func TestFranzGo(t *testing.T) {
 		Timeout: franzTimeout + time.Minute,
 	}.Output(t.Context())
 	if err != nil {
-		t.Errorf("%v\nThe whole output:\n%s", err, output)
+		t.Errorf("%v", err)
 	}
 	// These tests skip when a version is not advertised, so each must be seen to pass.
 	for _, name := range franzTests {
@@ -81,7 +83,10 @@ func TestFranzGo(t *testing.T) {
 		}
 	}
 	if strings.Contains(output, "--- SKIP") {
-		t.Errorf("a test was skipped:\n%s", output)
+		t.Error("a test was skipped")
+	}
+	if t.Failed() {
+		t.Logf("the whole output:\n%s", output)
 	}
 	s.expectInNamespace(t)
 }
