@@ -34,6 +34,7 @@ func apiTable() []*api {
 		handled(0, 3, serveCreatePartitions, refuseCreatePartitions).limitedTo(maxAdminElements),
 		handled(0, 3, serveDeleteGroups, refuseDeleteGroups).limitedTo(maxAdminElements),
 		handled(0, 2, serveDescribeCluster, refuseDescribeCluster),
+		handled(0, 0, serveDescribeProducers, refuseDescribeProducers).limitedTo(maxAdminElements),
 	}
 }
 

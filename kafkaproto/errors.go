@@ -28,6 +28,8 @@ var errorCodes = []struct {
 	{partition.ErrOffsetOutOfRange, kerr.OffsetOutOfRange},
 	{partition.ErrOutOfOrderSequence, kerr.OutOfOrderSequenceNumber},
 	{partition.ErrStaleProducerEpoch, kerr.InvalidProducerEpoch},
+	{partition.ErrInvalidTxnState, kerr.InvalidTxnState},
+	{partition.ErrCoordinatorFenced, kerr.TransactionCoordinatorFenced},
 
 	{recordbatch.ErrTooLarge, kerr.MessageTooLarge},
 	{recordbatch.ErrInvalidTimestamp, kerr.InvalidTimestamp},

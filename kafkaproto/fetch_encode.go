@@ -39,6 +39,7 @@ type fetchResult struct {
 	offsets   partition.Offsets
 	batches   []recordbatch.Batch
 	bytes     int // Of batches.
+	aborted   []partition.AbortedTxn
 	diverging *epochEnd
 	leader    *leaderHint
 }
@@ -142,6 +143,10 @@ func (e *fetchEncoder) topic(reply *fetchReply, results []*fetchResult) {
 	for _, result := range results {
 		e.partition(reply, result)
 	}
+	e.noTags()
+}
+
+func (e *fetchEncoder) noTags() {
 	if e.flexible {
 		e.out = append(e.out, 0)
 	}
@@ -155,8 +160,12 @@ func (e *fetchEncoder) partition(reply *fetchReply, r *fetchResult) {
 	if reply.version >= 5 {
 		e.out = kbin.AppendInt64(e.out, r.offsets.Start)
 	}
-	if reply.committed && r.code == 0 { // Aborted transactions.
-		e.length(0)
+	if reply.committed && r.code == 0 {
+		e.length(len(r.aborted))
+		for _, txn := range r.aborted {
+			e.out = kbin.AppendInt64(kbin.AppendInt64(e.out, txn.ProducerID), txn.FirstOffset)
+			e.noTags()
+		}
 	} else {
 		e.length(-1)
 	}

@@ -22,7 +22,7 @@ func sampleResults() []*fetchResult {
 		return r
 	}
 	return []*fetchResult{
-		with(&fetchResult{fetchKey: fetchKey{first, 0}, offsets: offsets}, 70, 20_000, 30_000, 90),
+		with(&fetchResult{fetchKey: fetchKey{first, 0}, offsets: offsets, aborted: []partition.AbortedTxn{{ProducerID: 7, FirstOffset: 8}, {}}}, 70, 20_000, 30_000, 90),
 		{fetchKey: fetchKey{first, 1}, offsets: offsets},
 		{fetchKey: fetchKey{second, 4}, code: 6, offsets: unknownOffsets, leader: &leaderHint{endpoint{id: 2}, 9}},
 		{fetchKey: fetchKey{second, 5}, offsets: offsets, diverging: &epochEnd{4, 44}, leader: &leaderHint{endpoint{id: 3}, 1}},
@@ -41,6 +41,10 @@ func asKmsg(reply *fetchReply) *kmsg.FetchResponse {
 		p.HighWatermark, p.LastStableOffset, p.LogStartOffset = r.offsets.End, r.offsets.LastStable, r.offsets.Start
 		if reply.committed && r.code == 0 {
 			p.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
+			for _, txn := range r.aborted {
+				p.AbortedTransactions = append(p.AbortedTransactions,
+					kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: txn.ProducerID, FirstOffset: txn.FirstOffset})
+			}
 		}
 		if r.leader != nil {
 			p.CurrentLeader.LeaderID, p.CurrentLeader.LeaderEpoch = r.leader.id, r.leader.epoch

@@ -159,12 +159,16 @@ func (p *poll) examine(ctx context.Context, e *fetchEntry) (entryState, error) {
 		}
 	}
 	had := len(e.batches)
-	batches, offsets, err := e.source.ReadTail(e.batches, e.next(), p.limit(e))
+	limit := p.limit(e)
+	if limit.Committed {
+		limit.Aborted = &e.aborted
+	}
+	batches, offsets, err := e.source.ReadTail(e.batches, e.next(), limit)
 	switch {
 	case err == nil:
 		e.batches, e.offsets = batches, offsets
 		p.count(e, batches[had:])
-		if e.next() < offsets.End {
+		if e.next() < limit.End(offsets) {
 			return entryCut, nil
 		}
 		return entryCaughtUp, nil
@@ -232,9 +236,11 @@ func (e *fetchEntry) next() int64 {
 	return e.batches[len(e.batches)-1].LastOffset() + 1
 }
 
+func (p *poll) committed() bool { return p.req.IsolationLevel == readCommitted }
+
 // limit lets only the reply's very first batch pass the byte limits.
 func (p *poll) limit(e *fetchEntry) partition.Limit {
-	return partition.Limit{Bytes: min(e.maxBytes-e.bytes, p.maxBytes-p.bytes), AtLeastOne: p.bytes == 0}
+	return partition.Limit{Bytes: min(e.maxBytes-e.bytes, p.maxBytes-p.bytes), AtLeastOne: p.bytes == 0, Committed: p.committed()}
 }
 
 func (p *poll) count(e *fetchEntry, gathered []recordbatch.Batch) {
@@ -261,7 +267,7 @@ func (p *poll) fail(e *fetchEntry, err error) entryState {
 // reply picks the entries that the client is to hear of.
 func (p *poll) reply(full bool) *fetchReply {
 	reply := &fetchReply{
-		version: p.req.Version, sessionID: p.session.id, committed: p.req.IsolationLevel == readCommitted,
+		version: p.req.Version, sessionID: p.session.id, committed: p.committed(),
 		results: make([]*fetchResult, 0, len(p.fetcher.touched)),
 	}
 	for _, e := range p.fetcher.touched {
@@ -274,7 +280,7 @@ func (p *poll) reply(full bool) *fetchReply {
 		if !full && e.bytes == 0 && e.state != entryFailed && e.offsets == e.told {
 			continue
 		}
-		e.told = e.offsets
+		e.told, e.aborted = e.offsets, partition.SortAborted(e.aborted)
 		reply.results = append(reply.results, &e.fetchResult)
 
 		notLeader := e.code == kerr.NotLeaderForPartition.Code

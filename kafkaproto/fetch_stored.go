@@ -33,9 +33,9 @@ type storedReads struct {
 }
 
 type storedRead struct {
-	source  *partition.Partition
-	offset  int64
-	inRange bool
+	source             *partition.Partition
+	offset             int64
+	inRange, committed bool
 	// reserved is the room that the current fetch keeps for it. Only its own fetch does.
 	reserved int
 	fresh    bool
@@ -48,6 +48,7 @@ type storedRead struct {
 
 type readOutcome struct {
 	batches []recordbatch.Batch
+	aborted []partition.AbortedTxn
 	offsets partition.Offsets
 	err     error
 }
@@ -60,9 +61,9 @@ func (rs *storedReads) begin() {
 	})
 }
 
-func (rs *storedReads) start(e *fetchEntry, account tenancy.NamespaceID, bytes int, inRange bool) *storedRead {
+func (rs *storedReads) start(e *fetchEntry, account tenancy.NamespaceID, bytes int, inRange, committed bool) *storedRead {
 	c := rs.fetcher.conn
-	r := &storedRead{source: e.source, offset: e.offset, inRange: inRange, reserved: bytes, fresh: true}
+	r := &storedRead{source: e.source, offset: e.offset, inRange: inRange, committed: committed, reserved: bytes, fresh: true}
 	r.waiter.Store(e)
 	ctx, cancel := context.WithCancel(c.ctx)
 	r.cancel = cancel
@@ -85,7 +86,11 @@ func (rs *storedReads) run(ctx context.Context, r *storedRead, account tenancy.N
 	memory, err := rs.fetcher.conn.server.memory.replies.acquire(reading, account, bytes)
 	defer memory.release()
 	if outcome.err = err; err == nil {
-		outcome.batches, outcome.offsets, outcome.err = r.source.Read(reading, r.offset, partition.Limit{Bytes: bytes, AtLeastOne: true})
+		limit := partition.Limit{Bytes: bytes, AtLeastOne: true, Committed: r.committed}
+		if r.committed {
+			limit.Aborted = &outcome.aborted
+		}
+		outcome.batches, outcome.offsets, outcome.err = r.source.Read(reading, r.offset, limit)
 	}
 	size := 0
 	for _, batch := range outcome.batches {
@@ -120,7 +125,7 @@ func (p *poll) examineStored(e *fetchEntry) (entryState, error) {
 		r.waiter.Store(e)
 		outcome := r.outcome.Load()
 		switch {
-		case r.source != e.source || r.offset != e.offset || r.inRange != inRange || r.ended.Load():
+		case r.source != e.source || r.offset != e.offset || r.inRange != inRange || r.committed != p.committed() || r.ended.Load():
 			p.discard(e.id, r)
 		case outcome != nil:
 			return p.collect(e, r, outcome)
@@ -145,7 +150,7 @@ func (p *poll) examineStored(e *fetchEntry) (entryState, error) {
 	if reads.running.Load() >= maxRunningReads || len(reads.byPartition) >= maxKeptReads {
 		return entryBlocked, nil
 	}
-	p.reserved += reads.start(e, p.scope.namespace.ID, bytes, inRange).reserved
+	p.reserved += reads.start(e, p.scope.namespace.ID, bytes, inRange, p.committed()).reserved
 	return entryReading, nil
 }
 
@@ -160,7 +165,7 @@ func (p *poll) collect(e *fetchEntry, r *storedRead, outcome *readOutcome) (entr
 		if len(batch) > limit.Bytes && !limit.AtLeastOne {
 			break
 		}
-		limit = partition.Limit{Bytes: limit.Bytes - len(batch)}
+		limit.Bytes, limit.AtLeastOne = limit.Bytes-len(batch), false
 		e.batches = append(e.batches, batch)
 	}
 	if len(e.batches) == 0 && len(outcome.batches) > 0 {
@@ -168,10 +173,11 @@ func (p *poll) collect(e *fetchEntry, r *storedRead, outcome *readOutcome) (entr
 	}
 	p.discard(e.id, r)
 	p.count(e, e.batches)
+	e.aborted = outcome.aborted
 	if outcome.offsets.End > e.offsets.End {
 		e.offsets = outcome.offsets
 	}
-	if e.next() < e.offsets.End {
+	if e.next() < limit.End(e.offsets) {
 		return entryCut, nil
 	}
 	return entryCaughtUp, nil

@@ -43,7 +43,8 @@ var layouts = map[kmsg.Key]layout{
 		fieldString, fieldInt32, fieldInt32.since(1), fieldString, fieldString.since(5), fieldString,
 		structsOf(fieldString, fieldBytes), fieldString.since(8),
 	},
-	kmsg.Heartbeat: {fieldString, fieldInt32, fieldString, fieldString.since(3)},
+	kmsg.DescribeProducers: {structsOf(fieldString, valuesOf(fieldInt32))},
+	kmsg.Heartbeat:         {fieldString, fieldInt32, fieldString, fieldString.since(3)},
 	kmsg.LeaveGroup: {
 		fieldString, fieldString.until(2), structsOf(fieldString, fieldString, fieldString.since(5)).since(3),
 	},

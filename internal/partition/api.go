@@ -65,6 +65,10 @@ type Limit struct {
 	Bytes int
 	// AtLeastOne lets the first batch pass Bytes.
 	AtLeastOne bool
+	// Committed stops the read at the last stable offset.
+	Committed bool
+	// Aborted, if set, has the aborted transactions that overlap the batches appended to it.
+	Aborted *[]AbortedTxn
 }
 
 // Found is a record that a look-up found.

@@ -32,6 +32,8 @@ type pendingAppend struct {
 	batch  recordbatch.Batch
 	class  bookie.Class
 	done   AppendObserver
+	claim  claim
+	aborts *AbortedTxn
 	entry  bookie.EntryID // The entry whose confirmation answers it.
 	retry  bool           // The batch was not written, because its first copy was.
 	result Appended
@@ -44,7 +46,10 @@ func (a *pendingAppend) memoryBytes() int64 { return int64(len(a.batch)) + pendi
 // The batch is the partition's from here on. Append never blocks, and appends take effect in the
 // order of the calls. Done may be told before Append returns, or, while bookies are down, very late.
 func (p *Partition) Append(batch recordbatch.Batch, class bookie.Class, done AppendObserver) {
-	a := pendingAppend{batch: batch, class: class, done: done}
+	p.append(pendingAppend{batch: batch, class: class, done: done})
+}
+
+func (p *Partition) append(a pendingAppend) {
 	m := p.manager
 	backlog := m.pendingBytes.Add(a.memoryBytes()) - a.memoryBytes()
 
@@ -72,8 +77,13 @@ func (p *Partition) Append(batch recordbatch.Batch, class bookie.Class, done App
 // AppendWait appends and waits for the outcome. If the context ends first, the batch may still
 // become durable.
 func (p *Partition) AppendWait(ctx context.Context, batch recordbatch.Batch, class bookie.Class) (Appended, error) {
+	return Wait(ctx, func(done AppendObserver) { p.Append(batch, class, done) })
+}
+
+// Wait is AppendWait for any kind of append.
+func Wait(ctx context.Context, start func(done AppendObserver)) (Appended, error) {
 	done := make(appendWaiter, 1)
-	p.Append(batch, class, done)
+	start(done)
 	select {
 	case outcome := <-done:
 		return outcome.result, outcome.err
@@ -100,7 +110,7 @@ func (p *Partition) write(a *pendingAppend) bool {
 	a.batch.SetBaseOffset(p.state.next)
 	a.batch.SetLeaderEpoch(p.ownership.Epoch)
 	header := headerOf(a.batch)
-	first, err := p.state.producers.check(header)
+	first, err := p.state.producers.check(header, a.claim)
 	switch {
 	case err != nil:
 		a.err = err
@@ -122,14 +132,14 @@ func (p *Partition) write(a *pendingAppend) bool {
 	if p.state.openBytes == 0 {
 		p.upkeep.chain.wake() // Retention has a first timestamp to go by.
 	}
-	p.state.apply(header, nowMs())
+	a.aborts = p.state.apply(header, nowMs())
 	a.entry = open.writer.Append(ledgers.Record{
 		Kind: kindBatch, Position: header.endOffset() - 1, Time: header.maxTimeMs, Class: a.class, Payload: a.batch,
 	})
 	a.result = Appended{header.baseOffset, header.maxTimeMs, p.chain.Start}
 	p.inflight = append(p.inflight, *a)
 
-	if p.state.openBytes >= p.Settings().LedgerMaxBytes {
+	if p.state.openBytes >= p.Settings().LedgerMaxBytes || len(p.state.aborted) >= maxLedgerAborts {
 		p.requestSeal(sealAndOpen)
 	}
 	return true
@@ -196,7 +206,10 @@ func (o *ledgerObserver) Confirmed(writer *ledgers.Writer, through bookie.EntryI
 		if a := &p.inflight[n]; !a.retry {
 			p.end = a.batch.LastOffset() + 1
 			p.confirmedMaxTimeMs = max(p.confirmedMaxTimeMs, a.result.MaxTimeMs)
-			p.manager.tails.add(p, a.batch)
+			p.manager.tails.add(p, a.batch, a.aborts)
+			if a.claim.marker {
+				p.settle()
+			}
 		}
 	}
 	var scratch [8]pendingAppend
@@ -207,6 +220,14 @@ func (o *ledgerObserver) Confirmed(writer *ledgers.Writer, through bookie.EntryI
 	}
 	p.unlockAndNotify()
 	p.answerAll(confirmed)
+}
+
+// settle follows a durable marker. The caller holds mu.
+func (p *Partition) settle() {
+	heldBack := p.state.lastStable(p.end) < p.chain.SealedEnd
+	if p.state.settle(p.end); heldBack {
+		p.upkeep.chain.wake() // A sealed segment may have become stable, and so fit to offload.
+	}
 }
 
 // Failed means that another owner has fenced the ledger.

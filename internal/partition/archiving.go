@@ -106,6 +106,10 @@ func (p *Partition) upload(ctx context.Context, s segment) (adopted bool, err er
 	if err != nil {
 		return false, err
 	}
+	aborted, err := p.Aborted(ctx, s.Base, s.End)
+	if err != nil {
+		return false, err
+	}
 	name := offload.SegmentName{
 		Tenant: settings.Namespace.Tenant, Namespace: settings.Namespace.Name,
 		Topic: settings.Topic.Name, TopicID: p.id.Topic, Partition: p.id.Index, BaseOffset: s.Base,
@@ -118,7 +122,11 @@ func (p *Partition) upload(ctx context.Context, s segment) (adopted bool, err er
 	if err != nil {
 		return false, err
 	}
-	if _, err := m.offload.Upload(ctx, object, offload.SegmentInfo{Name: name, EndOffset: s.End}, batchesOf(reader, s)); err != nil {
+	info := offload.SegmentInfo{Name: name, EndOffset: s.End}
+	for _, txn := range aborted {
+		info.Aborted = append(info.Aborted, offload.AbortedTxn(txn))
+	}
+	if _, err := m.offload.Upload(ctx, object, info, batchesOf(reader, s)); err != nil {
 		p.failedUpload = object
 		return false, fmt.Errorf("offload offsets %d to %d: %w", s.Base, s.End, err)
 	}
@@ -179,7 +187,7 @@ func batchesOf(reader *ledgers.Reader, s segment) offload.Source {
 	}
 }
 
-// offloadNow seals the open ledger and offloads every segment, whatever the policy's thresholds.
+// offloadNow seals the open ledger and offloads every stable segment, whatever the policy's thresholds.
 func (p *Partition) offloadNow(ctx context.Context, free bool) (Offloaded, error) {
 	var done Offloaded
 	if p.Settings().offloadStore() == "" {
@@ -194,7 +202,7 @@ func (p *Partition) offloadNow(ctx context.Context, free bool) (Offloaded, error
 	}
 	defer p.archiveLock.unlock()
 	cleanupErr := p.deleteDeadObjects(ctx)
-	for _, s := range p.segmentsWhere(func(s segment) bool { return !s.archived() && s.End <= end }) {
+	for _, s := range p.segmentsWhere(func(s segment) bool { return !s.archived() && s.End <= min(end, p.lastStable()) }) {
 		adopted, err := p.upload(ctx, s)
 		if err != nil && !p.moved(source{segment: s}) || p.ctx.Err() != nil {
 			return done, errors.Join(err, cleanupErr)

@@ -34,6 +34,8 @@ type head struct {
 	SealedEnd int64      `json:"sealed_end"`
 	Open      ledgers.ID `json:"open,omitempty"`
 	OpenedMs  int64      `json:"opened_ms,omitempty"`
+	// OpenFrom is the OpenFrom of the segment that begins at SealedEnd.
+	OpenFrom int64 `json:"open_from"`
 }
 
 // checkpoint holds a snapshot or, when that is large, names a ledger whose one entry it is.
@@ -52,6 +54,10 @@ type segment struct {
 	Ledger      ledgers.ID     `json:"ledger,omitempty"`
 	Object      offload.Object `json:"object,omitzero"`
 	OffloadedMs int64          `json:"offloaded_ms,omitempty"`
+	// Aborts counts the markers here that aborted something.
+	Aborts int `json:"aborts,omitempty"`
+	// OpenFrom is the first offset of the oldest transaction that was open at Base, or else Base.
+	OpenFrom int64 `json:"open_from"`
 }
 
 func (s segment) hot() bool      { return s.Ledger != 0 }

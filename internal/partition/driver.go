@@ -148,6 +148,9 @@ func (p *Partition) switchLedger(ch change, revision meta.Revision, writer *ledg
 	p.open, p.sealing, p.inflight = nil, sealNone, nil
 	if writer != nil {
 		p.open = &openLedger{writer: writer, nextSnapshot: snapshotEveryBytes}
+		if len(p.state.unstable) > 0 {
+			p.open.nextSnapshot = 0 // So that the ledger alone tells where its aborted transactions began.
+		}
 	}
 	answered := p.writeWaiting()
 	p.upkeep.chain.wake()
@@ -215,13 +218,18 @@ func (p *Partition) planSeal() (change, error) {
 	sealed := segment{
 		Base: p.chain.SealedEnd, End: p.state.next, Ledger: p.chain.Open,
 		Bytes: p.state.openBytes, MaxTimeMs: p.state.openMaxTimeMs, SealedMs: nowMs(),
+		Aborts: len(p.state.aborted), OpenFrom: p.chain.OpenFrom,
+	}
+	openFrom := p.state.lastStable(sealed.End)
+	if sealed.Aborts > 0 {
+		p.manager.aborts.Set(sealed.Ledger, p.state.aborted)
 	}
 	after := p.state
 	after.emptyOpen()
 	snapshot := after.encode()
 	p.mu.Unlock()
 
-	ch := change{head: head{Start: p.chain.Start, SealedEnd: sealed.End}}
+	ch := change{head: head{Start: p.chain.Start, SealedEnd: sealed.End, OpenFrom: openFrom}}
 	if sealed.Base == sealed.End {
 		ch.mark = sealed.holders()
 		return ch, nil

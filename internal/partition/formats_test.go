@@ -38,6 +38,11 @@ func sampleState() logState {
 			producerID: 1<<50 + int64(i/6), producerEpoch: 2, baseSequence: i % 6 * 3,
 		}, 1_800_000_000_000)
 	}
+	for _, h := range []batchHeader{{producerID: 3}, {producerID: 4}, {producerID: 3, control: true, baseSequence: noSequence, coordinatorEpoch: 5}} {
+		h.baseOffset, h.records, h.transactional = state.next, 1, true
+		state.apply(h, 1_800_000_000_000)
+	}
+	state.settle(state.next)
 	return state
 }
 
@@ -80,7 +85,7 @@ func sampleChange() change {
 		checkpoint: &checkpoint{Snapshot: []byte{1, 2}},
 		put: []segment{
 			{Base: 10, End: 20, Bytes: 500, MaxTimeMs: 5, SealedMs: 6, Object: object, OffloadedMs: 7},
-			{Base: 20, End: 30, Bytes: 600, MaxTimeMs: 8, SealedMs: 9, Ledger: 8},
+			{Base: 20, End: 30, Bytes: 600, MaxTimeMs: 8, SealedMs: 9, Ledger: 8, Aborts: 2, OpenFrom: 15},
 		},
 		mark: []dead{{Object: object}, {Ledger: 7}},
 	}

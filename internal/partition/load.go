@@ -81,14 +81,9 @@ func (p *Partition) restoreState(saved checkpoint) error {
 			return fmt.Errorf("read the checkpoint in ledger %d: %w", saved.Ledger, err)
 		}
 	}
-	state := newLogState()
-	if snapshot != nil {
-		if state, err = decodeSnapshot(snapshot); err != nil {
-			return err
-		}
-	}
-	for _, header := range batches {
-		state.apply(header, nowMs())
+	state, err := replayState(snapshot, batches)
+	if err != nil {
+		return err
 	}
 	p.mu.Lock()
 	p.state = state
@@ -97,6 +92,21 @@ func (p *Partition) restoreState(saved checkpoint) error {
 		return nil
 	}
 	return p.sealRecovered(reader)
+}
+
+// replayState applies durable batches to a snapshot, or to nothing.
+func replayState(snapshot []byte, batches []batchHeader) (state logState, err error) {
+	state = newLogState()
+	if snapshot != nil {
+		if state, err = decodeSnapshot(snapshot); err != nil {
+			return state, err
+		}
+	}
+	for _, header := range batches {
+		state.apply(header, nowMs())
+	}
+	state.settle(state.next)
+	return state, nil
 }
 
 func (p *Partition) sealRecovered(reader *ledgers.Reader) error {

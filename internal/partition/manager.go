@@ -62,6 +62,7 @@ type Manager struct {
 	partitions      table
 	tails           tailCache
 	readers         *otter.Cache[ledgers.ID, *ledgers.Reader]
+	aborts          *otter.Cache[ledgers.ID, []AbortedTxn] // Of sealed ledgers.
 	volumes         volumes
 	pendingBytes    atomic.Int64
 	maxPendingBytes int64
@@ -76,8 +77,11 @@ func NewManager(options Options) *Manager {
 	m := &Manager{
 		store: options.Store, cluster: options.Cluster, tenancy: options.Tenancy,
 		ledgers: options.Ledgers, offload: options.Offload, log: options.Log,
-		tails:           tailCache{budgetBytes: orDefault(options.TailBytes), due: make(chan struct{}, 1)},
-		readers:         otter.Must(&otter.Options[ledgers.ID, *ledgers.Reader]{MaximumSize: maxReaders}),
+		tails:   tailCache{budgetBytes: orDefault(options.TailBytes), due: make(chan struct{}, 1)},
+		readers: otter.Must(&otter.Options[ledgers.ID, *ledgers.Reader]{MaximumSize: maxReaders}),
+		aborts: otter.Must(&otter.Options[ledgers.ID, []AbortedTxn]{
+			MaximumWeight: maxCachedAborts, Weigher: func(_ ledgers.ID, aborted []AbortedTxn) uint32 { return uint32(len(aborted)) },
+		}),
 		maxPendingBytes: orDefault(options.PendingBytes),
 		troubleLog:      rate.NewLimiter(rate.Every(troubleLogEvery), troubleLogBurst),
 		topics:          make(map[cluster.TopicID]*topicSettings),
@@ -130,6 +134,7 @@ func (m *Manager) Close() {
 	}
 	m.goroutines.Wait()
 	m.readers.StopAllGoroutines()
+	m.aborts.StopAllGoroutines()
 }
 
 func (m *Manager) owned(id cluster.PartitionID, ownership cluster.Ownership) {

@@ -16,8 +16,23 @@ import (
 	"github.com/terrace/terrace/internal/recordbatch"
 )
 
-// TestAgainstModel runs one workload under every layout, and compares it with a plain slice.
+// TestAgainstModel compares a partition with a plain slice.
 func TestAgainstModel(t *testing.T) {
+	forEachLayout(t, func(f *fixture, random *rand.Rand, between func(*fixture)) {
+		m := &model{fixture: f, random: random}
+		for range 15 {
+			m.write()
+			between(f)
+			m.retry()
+			m.read(m.random.IntN(len(m.records)))
+			m.seek()
+		}
+		m.read(0)
+	})
+}
+
+// forEachLayout runs one seeded workload under every layout. It calls between now and then.
+func forEachLayout(t *testing.T, workload func(f *fixture, random *rand.Rand, between func(*fixture))) {
 	seed, err := strconv.ParseUint(os.Getenv("TERRACE_SEED"), 10, 64)
 	if err != nil {
 		seed = rand.Uint64()
@@ -32,20 +47,13 @@ func TestAgainstModel(t *testing.T) {
 		"one ledger":            {nil, func(*fixture) {}},
 		"small ledgers":         {small, func(*fixture) {}},
 		"offload at once":       {cold, func(*fixture) { time.Sleep(time.Second) }},
+		"restart with offload":  {cold, (*fixture).restart},
 		"restart between steps": {nil, (*fixture).restart},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				f := newFixture(t, layout.policies, func(c *partitiontest.Cluster) { c.TailBytes = 64 << 10 })
-				m := &model{fixture: f, random: rand.New(rand.NewPCG(seed, 0))}
-				for range 15 {
-					m.write()
-					layout.between(f)
-					m.retry()
-					m.read(m.random.IntN(len(m.records)))
-					m.seek()
-				}
-				m.read(0)
+				workload(f, rand.New(rand.NewPCG(seed, 0)), layout.between)
 			})
 		})
 	}

@@ -104,8 +104,11 @@ func (p *Partition) offsets() (Offsets, error) {
 		p.drive()
 		return Offsets{}, ErrLoading
 	}
-	return Offsets{Start: p.chain.Start, LastStable: p.end, End: p.end}, nil
+	return Offsets{Start: p.chain.Start, LastStable: p.lastStable(), End: p.end}, nil
 }
+
+// lastStable may have been overtaken by retention. The caller holds mu.
+func (p *Partition) lastStable() int64 { return max(p.chain.Start, p.state.lastStable(p.end)) }
 
 // Watch tells a watcher of changes from now on.
 func (p *Partition) Watch(w Watcher) {

@@ -28,6 +28,9 @@ type rules struct {
 	// offloadThroughMs offloads what was sealed by then, because the namespace holds too much.
 	offloadThroughMs int64
 	deletionLag      time.Duration
+	// unstable is how many of the newest offsets await the end of a transaction. An object lists
+	// its aborted transactions, so none of those is offloaded.
+	unstable int64
 }
 
 // plan is what a partition's segments need now. It is decided without I/O.
@@ -84,7 +87,7 @@ func (r rules) decide(c *chain, open segment, nowMs int64) plan {
 			if pl.due(s.OffloadedMs, r.deletionLag, nowMs) && len(pl.free) < segmentsPerChange {
 				pl.free = append(pl.free, s)
 			}
-		case s.hot() && r.offloads:
+		case s.hot() && r.offloads && (r.unstable == 0 || s.End <= open.End-r.unstable):
 			if s.SealedMs <= r.offloadThroughMs || pl.due(s.SealedMs, r.offloadAfterAge, nowMs) {
 				pl.upload = append(pl.upload, s)
 			}

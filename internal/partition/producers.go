@@ -29,6 +29,11 @@ type batchHeader struct {
 	producerID    int64 // Negative if the producer is not idempotent.
 	producerEpoch int16
 	baseSequence  int32
+
+	transactional, control bool
+	// These are a marker's.
+	commit           bool
+	coordinatorEpoch int32
 }
 
 func (h batchHeader) endOffset() int64 { return h.baseOffset + int64(h.records) }
@@ -46,13 +51,22 @@ func (b sentBatch) nextSequence() int32 {
 	return (b.baseSequence + b.records) & math.MaxInt32
 }
 
-// producer is an idempotent producer's recent past. Invariant: 1 <= count <= rememberedBatches.
+func (b sentBatch) lastSequence() int32 { return (b.nextSequence() - 1) & math.MaxInt32 }
+
+// producer is an idempotent producer's recent past. Invariant: count <= rememberedBatches.
 type producer struct {
 	epoch    int16
 	count    uint8
 	activeMs int64 // By the broker's clock: records' timestamps are the client's to choose.
 	batches  [rememberedBatches]sentBatch
+
+	lastTimeMs       int64 // The greatest timestamp of its last batch or marker.
+	txnFirst         int64 // The first offset of its open transaction, or noOffset.
+	markerEnd        int64 // The offset after its last marker, or zero.
+	coordinatorEpoch int32 // Of that marker, or -1.
 }
+
+func newProducer() *producer { return &producer{txnFirst: noOffset, coordinatorEpoch: -1} }
 
 // producers deduplicates and orders the batches of idempotent producers.
 type producers struct {
@@ -63,26 +77,35 @@ type producers struct {
 
 // check returns the first copy of a retried batch, nothing for a batch that may be appended,
 // or the reason for refusing it.
-func (ps *producers) check(h batchHeader) (*sentBatch, error) {
+func (ps *producers) check(h batchHeader, c claim) (*sentBatch, error) {
 	if h.producerID < 0 {
 		return nil, nil
 	}
-	expected := int32(0)
-	switch p := ps.byID[h.producerID]; {
-	case p == nil:
-		return nil, ps.checkStranger(h)
-	case h.producerEpoch < p.epoch:
+	p := ps.byID[h.producerID]
+	if p != nil && h.producerEpoch < p.epoch {
 		return nil, fmt.Errorf("%w: producer %d sent epoch %d, and has used %d",
 			ErrStaleProducerEpoch, h.producerID, h.producerEpoch, p.epoch)
-	case h.producerEpoch == p.epoch:
+	}
+	expected := int32(0)
+	if p != nil && h.producerEpoch == p.epoch {
+		if c.bumped && !p.inTxn() && p.markerEnd > 0 {
+			// Only this marker can have brought the epoch. A second copy would void the next guard.
+			return &sentBatch{baseOffset: p.markerEnd - 1, maxTimeMs: p.lastTimeMs}, nil
+		}
 		for i := range p.count {
-			if sent := &p.batches[i]; sent.baseSequence == h.baseSequence && sent.records == h.records {
+			sent := &p.batches[i]
+			if sent.baseSequence == h.baseSequence && sent.records == h.records {
 				return sent, nil
 			}
+			expected = sent.nextSequence()
 		}
-		expected = p.batches[p.count-1].nextSequence()
 	}
-	if h.baseSequence != expected {
+	switch err := checkTxn(p, h, c); {
+	case err != nil || h.transactional && h.baseSequence == noSequence:
+		return nil, err
+	case p == nil:
+		return nil, ps.checkStranger(h)
+	case h.baseSequence != expected:
 		return nil, fmt.Errorf("%w: producer %d sent %d, and %d is next",
 			ErrOutOfOrderSequence, h.producerID, h.baseSequence, expected)
 	}
@@ -109,10 +132,7 @@ func (ps *producers) checkStranger(h batchHeader) error {
 }
 
 // record remembers a batch that was appended.
-func (ps *producers) record(h batchHeader, nowMs int64) {
-	if h.producerID < 0 {
-		return
-	}
+func (ps *producers) record(h batchHeader, nowMs int64) *producer {
 	p := ps.byID[h.producerID]
 	if p == nil {
 		p = ps.add(h.producerID)
@@ -120,13 +140,17 @@ func (ps *producers) record(h batchHeader, nowMs int64) {
 	if p.epoch != h.producerEpoch {
 		p.epoch, p.count = h.producerEpoch, 0
 	}
+	p.activeMs, p.lastTimeMs = nowMs, h.maxTimeMs
+	if h.baseSequence == noSequence {
+		return p
+	}
 	if p.count == rememberedBatches {
 		copy(p.batches[:], p.batches[1:])
 		p.count--
 	}
 	p.batches[p.count] = sentBatch{h.baseSequence, h.records, h.baseOffset, h.maxTimeMs}
 	p.count++
-	p.activeMs = nowMs
+	return p
 }
 
 func (ps *producers) add(id int64) *producer {
@@ -138,15 +162,19 @@ func (ps *producers) add(id int64) *producer {
 			return cmp.Or(cmp.Compare(ps.byID[a].activeMs, ps.byID[b].activeMs), cmp.Compare(a, b))
 		})
 		for _, oldest := range ids[:maxProducers/10] {
-			delete(ps.byID, oldest)
+			if !ps.byID[oldest].inTxn() {
+				delete(ps.byID, oldest)
+			}
 		}
 	}
-	p := &producer{}
+	p := newProducer()
 	ps.byID[id] = p
 	return p
 }
 
 // expire forgets the producers that have been silent for producerExpiry.
 func (ps *producers) expire(nowMs int64) {
-	maps.DeleteFunc(ps.byID, func(_ int64, p *producer) bool { return nowMs-p.activeMs > producerExpiry.Milliseconds() })
+	maps.DeleteFunc(ps.byID, func(_ int64, p *producer) bool {
+		return !p.inTxn() && nowMs-p.activeMs > producerExpiry.Milliseconds()
+	})
 }

@@ -14,7 +14,7 @@ type sender struct {
 
 func (s *sender) send(id int64, epoch int16, sequence, records int32) (offset int64, retry bool, err error) {
 	h := batchHeader{baseOffset: s.state.next, records: records, producerID: id, producerEpoch: epoch, baseSequence: sequence}
-	first, err := s.state.producers.check(h)
+	first, err := s.state.producers.check(h, claim{})
 	switch {
 	case err != nil:
 		return -1, false, err

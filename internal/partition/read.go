@@ -1,9 +1,11 @@
 package partition
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/terrace/terrace/bookie"
 	"github.com/terrace/terrace/internal/recordbatch"
@@ -19,11 +21,12 @@ func (p *Partition) ReadTail(dst []recordbatch.Batch, offset int64, limit Limit)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	offsets, err := p.offsets()
-	if err != nil || offset == offsets.End {
+	end := limit.End(offsets)
+	if err != nil || end <= offset && offset <= offsets.End {
 		return dst, offsets, err
 	}
-	if offsets.Start <= offset && offset < offsets.End {
-		if batches, cached := p.tail.read(dst, offset, limit); cached {
+	if offsets.Start <= offset && offset < end {
+		if batches, cached := p.tail.read(dst, offset, end, limit); cached {
 			return batches, offsets, nil
 		}
 	}
@@ -51,13 +54,39 @@ func (p *Partition) Read(ctx context.Context, offset int64, limit Limit) ([]reco
 		if err != nil && ctx.Err() == nil && p.moved(from) {
 			continue
 		}
-		for i, batch := range batches {
-			if batch.LastOffset() >= offsets.End || !limit.take(batch) {
-				return batches[:i], offsets, nil
-			}
+		if err == nil {
+			batches, err = p.within(ctx, batches, offset, offsets, limit)
 		}
 		return batches, offsets, err
 	}
+}
+
+// End is the first offset that a read does not reach.
+func (l *Limit) End(offsets Offsets) int64 {
+	if l.Committed {
+		return offsets.LastStable
+	}
+	return offsets.End
+}
+
+// within cuts stored batches to a limit, and lists their aborted transactions if that asks.
+func (p *Partition) within(ctx context.Context, batches []recordbatch.Batch, offset int64, offsets Offsets, limit Limit) ([]recordbatch.Batch, error) {
+	if i := slices.IndexFunc(batches, func(b recordbatch.Batch) bool { return b.LastOffset() >= limit.End(offsets) || !limit.take(b) }); i >= 0 {
+		batches = batches[:i]
+	}
+	if limit.Aborted == nil || !slices.ContainsFunc(batches, recordbatch.Batch.IsTransactional) {
+		return batches, nil
+	}
+	aborted, err := p.Aborted(ctx, offset, batches[len(batches)-1].LastOffset()+1)
+	if err != nil {
+		return nil, err
+	}
+	// Retention may have dropped a marker meanwhile, but only with the records before it.
+	if now, err := p.Offsets(); err != nil || now.Start > offset {
+		return nil, cmp.Or(err, p.outOfRange(ctx, offset, now))
+	}
+	*limit.Aborted = append(*limit.Aborted, aborted...)
+	return batches, nil
 }
 
 // outOfRange makes sure that no later owner has the offset, because the answer makes a consumer

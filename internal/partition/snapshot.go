@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -19,8 +20,10 @@ const (
 //	version (one byte: 1), then signed varints:
 //	next offset, open bytes, open greatest timestamp
 //	count of epochs;    each: epoch, first offset
-//	count of producers; each, by rising ID: ID, epoch, last active, count of batches;
+//	count of producers; each, by rising ID: ID, epoch, last active, last timestamp,
+//	                    first offset of its transaction, end of its last marker, coordinator epoch, count of batches;
 //	                    each, oldest first: base sequence, records, base offset, greatest timestamp
+//	count of the open ledger's aborts; each: producer ID, first offset, marker's offset
 const snapshotVersion = 1
 
 var errSnapshotMalformed = errors.New("partition snapshot is malformed")
@@ -39,10 +42,14 @@ func (s *logState) encode() []byte {
 	put(int64(len(s.producers.byID)))
 	for _, id := range slices.Sorted(maps.Keys(s.producers.byID)) {
 		p := s.producers.byID[id]
-		put(id, int64(p.epoch), p.activeMs, int64(p.count))
+		put(id, int64(p.epoch), p.activeMs, p.lastTimeMs, p.txnFirst, p.markerEnd, int64(p.coordinatorEpoch), int64(p.count))
 		for _, b := range p.batches[:p.count] {
 			put(int64(b.baseSequence), int64(b.records), b.baseOffset, b.maxTimeMs)
 		}
+	}
+	put(int64(len(s.aborted)))
+	for _, txn := range s.aborted {
+		put(txn.ProducerID, txn.FirstOffset, txn.LastOffset)
 	}
 	return out
 }
@@ -60,12 +67,21 @@ func decodeSnapshot(data []byte) (logState, error) {
 	for range in.count(0, int64(len(data))) {
 		s.epochs = append(s.epochs, epochStart{int32(in.next()), in.next()})
 	}
-	for range in.count(0, min(maxProducers, int64(len(data)))) {
+	for range in.count(0, int64(len(data))) {
 		p := s.producers.add(in.next())
-		p.epoch, p.activeMs, p.count = int16(in.next()), in.next(), uint8(in.count(1, rememberedBatches))
+		p.epoch, p.activeMs, p.lastTimeMs = int16(in.next()), in.next(), in.next()
+		p.txnFirst, p.markerEnd, p.coordinatorEpoch = in.next(), in.next(), int32(in.next())
+		if p.inTxn() {
+			s.unstable = append(s.unstable, txnSpan{p.txnFirst, noOffset})
+		}
+		p.count = uint8(in.count(0, rememberedBatches))
 		for i := range p.count {
 			p.batches[i] = sentBatch{int32(in.next()), int32(in.next()), in.next(), in.next()}
 		}
+	}
+	slices.SortFunc(s.unstable, func(a, b txnSpan) int { return cmp.Compare(a.first, b.first) })
+	for range in.count(0, int64(len(data))) {
+		s.aborted = append(s.aborted, AbortedTxn{in.next(), in.next(), in.next()})
 	}
 	if in.malformed || len(in.rest) > 0 {
 		return logState{}, errSnapshotMalformed

@@ -23,15 +23,17 @@ type logState struct {
 	next      int64        // The offset that the next record takes.
 	epochs    []epochStart // Both fields rise. Epochs that wrote nothing are left out.
 	producers producers
-	// openBytes and openMaxTimeMs describe the batches of the open ledger.
+	unstable  []txnSpan // By rising first offset.
+	// The rest describes the batches of the open ledger.
 	openBytes     int64
 	openMaxTimeMs int64
+	aborted       []AbortedTxn
 }
 
 func newLogState() logState { return logState{openMaxTimeMs: noTime} }
 
 func headerOf(batch recordbatch.Batch) batchHeader {
-	return batchHeader{
+	h := batchHeader{
 		baseOffset:    batch.BaseOffset(),
 		records:       batch.LastOffsetDelta() + 1,
 		leaderEpoch:   batch.LeaderEpoch(),
@@ -40,22 +42,34 @@ func headerOf(batch recordbatch.Batch) batchHeader {
 		producerID:    batch.ProducerID(),
 		producerEpoch: batch.ProducerEpoch(),
 		baseSequence:  batch.BaseSequence(),
+		transactional: batch.IsTransactional(),
+		control:       batch.IsControl(),
 	}
+	if h.control {
+		marker, _ := ParseMarker(batch) // Only AppendMarker writes them.
+		h.commit, h.coordinatorEpoch = marker.Commit, marker.CoordinatorEpoch
+	}
+	return h
 }
 
-// apply accounts for a batch that has its offsets.
-func (s *logState) apply(h batchHeader, nowMs int64) {
+// apply accounts for a batch that has its offsets, and returns the transaction that it aborts.
+func (s *logState) apply(h batchHeader, nowMs int64) (aborted *AbortedTxn) {
 	if n := len(s.epochs); n == 0 || s.epochs[n-1].epoch < h.leaderEpoch {
 		s.epochs = append(s.epochs, epochStart{h.leaderEpoch, h.baseOffset})
 	}
-	s.producers.record(h, nowMs)
+	if h.producerID >= 0 {
+		if p := s.producers.record(h, nowMs); h.transactional {
+			aborted = s.applyTxn(p, h)
+		}
+	}
 	s.next = h.endOffset()
 	s.openBytes += int64(h.bytes)
 	s.openMaxTimeMs = max(s.openMaxTimeMs, h.maxTimeMs)
+	return aborted
 }
 
 // emptyOpen starts the account of the next ledger.
-func (s *logState) emptyOpen() { s.openBytes, s.openMaxTimeMs = 0, noTime }
+func (s *logState) emptyOpen() { s.openBytes, s.openMaxTimeMs, s.aborted = 0, noTime, nil }
 
 // prune drops what no request can need any more.
 func (s *logState) prune(startOffset, nowMs int64) {

@@ -25,7 +25,8 @@ const (
 // tail is a partition's newest batches, with no gap up to its high watermark.
 type tail struct {
 	batches []cachedBatch
-	listed  bool // The cache knows of this partition.
+	aborted []AbortedTxn // Those whose markers are among the batches.
+	listed  bool         // The cache knows of this partition.
 }
 
 type cachedBatch struct {
@@ -33,17 +34,21 @@ type cachedBatch struct {
 	stamp int64 // The cache's clock when it was added.
 }
 
-// read appends the batches from an offset on, and reports whether the tail reaches back that far.
-func (t *tail) read(dst []recordbatch.Batch, offset int64, limit Limit) ([]recordbatch.Batch, bool) {
+// read appends the batches in [offset, end), and reports whether the tail reaches back that far.
+func (t *tail) read(dst []recordbatch.Batch, offset, end int64, limit Limit) ([]recordbatch.Batch, bool) {
 	if len(t.batches) == 0 || offset < t.batches[0].batch.BaseOffset() {
 		return dst, false
 	}
 	first := sort.Search(len(t.batches), func(i int) bool { return t.batches[i].batch.LastOffset() >= offset })
+	next := offset
 	for _, cached := range t.batches[first:] {
-		if !limit.take(cached.batch) {
+		if next >= end || !limit.take(cached.batch) {
 			break
 		}
-		dst = append(dst, cached.batch)
+		dst, next = append(dst, cached.batch), cached.batch.LastOffset()+1
+	}
+	if limit.Aborted != nil && next > offset {
+		*limit.Aborted = overlapping(*limit.Aborted, t.aborted, offset, next)
 	}
 	return dst, true
 }
@@ -69,7 +74,10 @@ type tailCache struct {
 }
 
 // add caches a batch that has become durable. The caller holds the partition's mu.
-func (c *tailCache) add(p *Partition, batch recordbatch.Batch) {
+func (c *tailCache) add(p *Partition, batch recordbatch.Batch, aborts *AbortedTxn) {
+	if aborts != nil {
+		p.tail.aborted = append(p.tail.aborted, *aborts)
+	}
 	cost := int64(len(batch)) + tailOverheadBytes
 	stamp := c.clock.Add(cost)
 	p.tail.batches = append(p.tail.batches, cachedBatch{batch, stamp})
@@ -124,6 +132,7 @@ func (c *tailCache) evictThrough(stamp int64) {
 		}
 		clear(batches[:old])
 		p.tail.batches = batches[old:]
+		p.tail.aborted = slices.DeleteFunc(p.tail.aborted, func(txn AbortedTxn) bool { return txn.LastOffset < batches[old].batch.BaseOffset() })
 		return false
 	})...)
 }

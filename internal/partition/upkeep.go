@@ -19,6 +19,7 @@ func (p *Partition) plan() plan {
 	r := settings.rules(p.manager.volumes.offloadThroughMs(settings.Topic.Namespace))
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	r.unstable = p.end - p.lastStable()
 	return r.decide(&p.chain, p.openSegment(), nowMs())
 }
 
