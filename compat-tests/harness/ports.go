@@ -19,6 +19,12 @@ func FreeAddr(t T) string {
 	return loopback(freePorts(t, 1))
 }
 
+// FreeMetaAddr is FreeAddr for a member of the embedded etcd, which also takes the port below.
+func FreeMetaAddr(t T) string {
+	t.Helper()
+	return loopback(freePorts(t, 2) + 1)
+}
+
 // freePorts reserves count consecutive ports and returns the first.
 func freePorts(t T, count int) int {
 	t.Helper()

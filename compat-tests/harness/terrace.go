@@ -62,12 +62,10 @@ func NewTerrace(t T, layout Layout) *Cluster {
 	c := &Cluster{}
 	var members []string
 	for i, roles := range layout.Roles {
-		n := &Node{
-			ID: i + 1, DataDir: TempDir(t), KafkaAddr: FreeAddr(t), HTTPAddr: FreeAddr(t), PeerAddr: FreeAddr(t),
-			Env: slices.Clone(layout.Env), roles: roles, binary: Binary(t),
-		}
+		n := newNode(t, i+1, roles)
+		n.Env = slices.Clone(layout.Env)
 		if layout.Etcd == nil && len(layout.Roles) > 1 && n.HasRole("meta") {
-			n.MetaAddr = loopback(freePorts(t, 2) + 1)
+			n.MetaAddr = FreeMetaAddr(t)
 			members = append(members, fmt.Sprintf("%d=%s", n.ID, n.MetaAddr))
 		}
 		c.Nodes = append(c.Nodes, n)
@@ -80,9 +78,31 @@ func NewTerrace(t T, layout Layout) *Cluster {
 			n.Flags = []string{"--meta-cluster", strings.Join(members, ",")}
 		}
 		n.Flags = append(n.Flags, layout.Flags...)
-		n.Process = newProcess(t, fmt.Sprintf("terrace-%d", n.ID), n.command, answersOK(n.URL()+"/readyz"))
+		n.addProcess(t)
 	}
 	return c
+}
+
+// Join adds a node with every role, which is to enter the cluster by --join, and does not start it.
+func (c *Cluster) Join(t T, flags ...string) *Node {
+	t.Helper()
+	n := newNode(t, c.Nodes[len(c.Nodes)-1].ID+1, "")
+	n.Flags = append([]string{"--join", c.Nodes[0].PeerAddr, "--meta-addr", FreeMetaAddr(t)}, flags...)
+	n.addProcess(t)
+	c.Nodes = append(c.Nodes, n)
+	return n
+}
+
+func newNode(t T, id int, roles string) *Node {
+	t.Helper()
+	return &Node{
+		ID: id, DataDir: TempDir(t), KafkaAddr: FreeAddr(t), HTTPAddr: FreeAddr(t), PeerAddr: FreeAddr(t), roles: roles, binary: Binary(t),
+	}
+}
+
+func (n *Node) addProcess(t T) {
+	t.Helper()
+	n.Process = newProcess(t, fmt.Sprintf("terrace-%d", n.ID), n.command, answersOK(n.URL()+"/readyz"))
 }
 
 func (n *Node) command() Command {
