@@ -17,9 +17,15 @@ const (
 	snapshotSpacing    = 32
 	// pendingOverheadBytes is roughly what an append costs in memory beside its batch.
 	pendingOverheadBytes = 512
+	// namespacePendingShare is how many times the free part of the budget a namespace may hold.
+	namespacePendingShare = 3
 )
 
-var errBacklog = fmt.Errorf("%w: too many bytes are waiting for the bookies", ErrUnavailable)
+var (
+	errBacklog  = fmt.Errorf("%w: too many bytes are waiting for the bookies", ErrUnavailable)
+	errTooLarge = fmt.Errorf("%w: a batch may have %d bytes, whatever max.message.bytes says",
+		recordbatch.ErrTooLarge, bookie.MaxPayloadBytes)
+)
 
 // openLedger is the ledger that takes a partition's appends.
 type openLedger struct {
@@ -45,16 +51,18 @@ func (a *pendingAppend) memoryBytes() int64 { return int64(len(a.batch)) + pendi
 // order of the calls. Done may be told before Append returns, or, while bookies are down, very late.
 func (p *Partition) Append(batch recordbatch.Batch, class bookie.Class, done AppendObserver) {
 	a := pendingAppend{batch: batch, class: class, done: done}
-	m := p.manager
-	backlog := m.pendingBytes.Add(a.memoryBytes()) - a.memoryBytes()
+	hadRoom := p.charge(a.memoryBytes())
 
 	p.mu.Lock()
 	pending := false
 	switch {
 	case p.stopped:
 		a.err = ErrNotOwner
-	case backlog > m.maxPendingBytes:
+	case len(batch) > bookie.MaxPayloadBytes:
+		a.err = errTooLarge
+	case !hadRoom:
 		a.err = errBacklog
+		p.state.producers.turnedAway(batch.ProducerID())
 	case p.writable():
 		pending = p.write(&a)
 	default:
@@ -67,6 +75,14 @@ func (p *Partition) Append(batch recordbatch.Batch, class bookie.Class, done App
 	if !pending {
 		p.answer(&a)
 	}
+}
+
+// charge counts bytes as pending, and reports whether there was room before. A partition or a
+// namespace has room in proportion to what is still free, so one that is stuck leaves some to others.
+func (p *Partition) charge(bytes int64) (hadRoom bool) {
+	free := p.manager.maxPendingBytes - (p.manager.pendingBytes.Add(bytes) - bytes)
+	own, namespace := p.pendingBytes.Add(bytes)-bytes, p.topic.namespacePendingBytes.Add(bytes)-bytes
+	return own <= free && namespace <= namespacePendingShare*free
 }
 
 // AppendWait appends and waits for the outcome. If the context ends first, the batch may still
@@ -163,7 +179,7 @@ func (p *Partition) writeWaiting() []pendingAppend {
 }
 
 func (p *Partition) answer(a *pendingAppend) {
-	p.manager.pendingBytes.Add(-a.memoryBytes())
+	p.charge(-a.memoryBytes())
 	a.done.Appended(a.result, a.err)
 }
 

@@ -106,6 +106,10 @@ func (p *Partition) upload(ctx context.Context, s segment) (adopted bool, err er
 	if err != nil {
 		return false, err
 	}
+	piece, err := firstPiece(ctx, reader, s, m.maxObjectBytes.Load())
+	if err != nil {
+		return false, err
+	}
 	name := offload.SegmentName{
 		Tenant: settings.Namespace.Tenant, Namespace: settings.Namespace.Name,
 		Topic: settings.Topic.Name, TopicID: p.id.Topic, Partition: p.id.Index, BaseOffset: s.Base,
@@ -118,45 +122,92 @@ func (p *Partition) upload(ctx context.Context, s segment) (adopted bool, err er
 	if err != nil {
 		return false, err
 	}
-	if _, err := m.offload.Upload(ctx, object, offload.SegmentInfo{Name: name, EndOffset: s.End}, batchesOf(reader, s)); err != nil {
+	if _, err := m.offload.Upload(ctx, object, offload.SegmentInfo{Name: name, EndOffset: piece.End}, batchesOf(reader, piece)); err != nil {
 		p.failedUpload = object
-		return false, fmt.Errorf("offload offsets %d to %d: %w", s.Base, s.End, err)
+		return false, p.abandonUpload(object, fmt.Errorf("offload offsets %d to %d: %w", piece.Base, piece.End, err))
 	}
-	if adopted, err = p.adopt(ctx, s, object); errors.Is(err, meta.ErrConflict) {
-		// The next owner may have dealt with the mark before the object was there.
-		err = errors.Join(err, p.deleteObject(m.ctx, object))
+	if adopted, err = p.adopt(ctx, s, piece, object); err != nil && !errors.Is(err, meta.ErrUnknownOutcome) {
+		return false, p.abandonUpload(object, err)
+	}
+	if adopted && piece.End < s.End {
+		return p.upload(ctx, s.after(piece))
 	}
 	return adopted, err
 }
 
-func (p *Partition) adopt(ctx context.Context, s segment, object offload.Object) (bool, error) {
+// abandonUpload is for an object that the chain certainly has not adopted. Once the partition has
+// stopped, its successor may have dealt with the mark before the object was there.
+func (p *Partition) abandonUpload(object offload.Object, cause error) error {
+	if p.ctx.Err() == nil {
+		return cause
+	}
+	return errors.Join(cause, p.deleteObject(p.manager.ctx, object))
+}
+
+// firstPiece returns as much of a segment as one object holds. That is all of it, unless its
+// ledger went on growing while etcd was away.
+func firstPiece(ctx context.Context, reader *ledgers.Reader, s segment, maxBytes int64) (segment, error) {
+	if s.Bytes <= maxBytes {
+		return s, nil
+	}
+	piece, next := s, batchesOf(reader, s)
+	piece.Bytes, piece.MaxTimeMs = 0, noTime
+	for {
+		entries, err := next(ctx)
+		if err != nil || len(entries) == 0 {
+			return s, err
+		}
+		for _, entry := range entries {
+			header := headerOf(entry.Batch)
+			if piece.Bytes > 0 && piece.Bytes+int64(header.bytes) > maxBytes {
+				return piece, nil
+			}
+			piece.End, piece.Bytes = header.endOffset(), piece.Bytes+int64(header.bytes)
+			piece.MaxTimeMs = max(piece.MaxTimeMs, header.maxTimeMs)
+		}
+	}
+}
+
+// after is the rest of a segment behind its first piece. Its MaxTimeMs may be too high.
+func (s segment) after(piece segment) segment {
+	s.Base, s.Bytes = piece.End, s.Bytes-piece.Bytes
+	return s
+}
+
+// adopt gives the object to a piece of a segment. The ledger stays with the last piece alone.
+func (p *Partition) adopt(ctx context.Context, s, piece segment, object offload.Object) (bool, error) {
 	var present bool
 	err := p.update(ctx, func(ch *change) bool {
 		i, found := p.chain.indexOf(s.Base)
 		present = found && p.chain.segments[i] == s
-		s.Object, s.OffloadedMs = object, nowMs()
-		ch.put, ch.unmark = []segment{s}, []dead{{Object: object}}
+		piece.Object, piece.OffloadedMs = object, nowMs()
+		ch.put, ch.unmark = []segment{piece}, []dead{{Object: object}}
+		if piece.End < s.End {
+			ch.put[0].Ledger = 0
+			ch.put = append(ch.put, s.after(piece))
+		}
 		return present
 	})
 	if err != nil || !present {
 		return false, err
 	}
-	p.manager.metrics.offloadedBytes.Add(float64(s.Bytes))
+	p.manager.metrics.offloadedBytes.Add(float64(piece.Bytes))
 	p.log(zerolog.DebugLevel).Str("store", object.Store).Str("object", object.Stem).Msg("offloaded segment")
 	return true, nil
 }
 
-// batchesOf streams a segment's ledger, and fails unless that holds all of the segment: the
+// batchesOf streams a segment from its ledger, and fails unless that holds all of it: the
 // ledger is deleted on the strength of this copy.
 func batchesOf(reader *ledgers.Reader, s segment) offload.Source {
 	var (
 		next  bookie.EntryID
 		bytes int64
+		ended bool
 	)
 	return func(ctx context.Context) ([]offload.Entry, error) {
 		var batches []offload.Entry
-		for len(batches) == 0 {
-			entries, err := reader.Read(ctx, next, bookie.Seek{}, scanBytes)
+		for len(batches) == 0 && !ended {
+			entries, err := reader.Read(ctx, next, bookie.Seek{ByPosition: true, Position: s.Base}, scanBytes)
 			if err != nil {
 				return nil, fmt.Errorf("read ledger %d: %w", s.Ledger, err)
 			}
@@ -165,7 +216,7 @@ func batchesOf(reader *ledgers.Reader, s segment) offload.Source {
 			}
 			next = entries[len(entries)-1].ID + 1
 			for _, entry := range entries {
-				if entry.Kind == kindBatch {
+				if ended = entry.Position >= s.End; !ended && entry.Kind == kindBatch {
 					origin := offload.Origin{Cluster: entry.Origin.Cluster, Offset: entry.Origin.Position}
 					batches = append(batches, offload.Entry{Batch: entry.Payload, Origin: origin})
 					bytes += int64(len(entry.Payload))
@@ -196,7 +247,8 @@ func (p *Partition) offloadNow(ctx context.Context, free bool) (Offloaded, error
 	cleanupErr := p.deleteDeadObjects(ctx)
 	for _, s := range p.segmentsWhere(func(s segment) bool { return !s.archived() && s.End <= end }) {
 		adopted, err := p.upload(ctx, s)
-		if err != nil && !p.moved(source{segment: s}) || p.ctx.Err() != nil {
+		awaited := func(rest segment) bool { return rest.End == s.End && !rest.archived() } // Not if retention took it.
+		if err != nil && len(p.segmentsWhere(awaited)) > 0 || p.ctx.Err() != nil {
 			return done, errors.Join(err, cleanupErr)
 		}
 		if adopted {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -16,10 +17,17 @@ import (
 const (
 	// maxInlineCheckpointBytes keeps partitions with many producers from filling etcd.
 	maxInlineCheckpointBytes = 4 << 10
+	// maxStrandedCheckpointBytes is inline all the same while no ledger can be opened: only sealing
+	// lets retention free full disks. It fits a transaction.
+	maxStrandedCheckpointBytes = 512 << 10
+	// drainPatience is how long a seal waits for the writes in flight before it asks why.
+	drainPatience = 5 * time.Second
 	// Failed steps are retried after a pause that doubles between these.
 	firstRetryPause = 20 * time.Millisecond
 	lastRetryPause  = time.Second
 )
+
+var errStuckOnFullDisks = errors.New("the open ledger's last entries wait for full bookies")
 
 // sealMode says what is to become of the open ledger. Appends wait unless it is sealNone.
 type sealMode uint8
@@ -97,6 +105,9 @@ func (p *Partition) refuseWaiting(err error) {
 	p.mu.Lock()
 	waiting := p.waiting
 	p.waiting = nil
+	for i := range waiting {
+		p.state.producers.turnedAway(waiting[i].batch.ProducerID())
+	}
 	p.mu.Unlock()
 	p.refuse(waiting, err)
 }
@@ -156,16 +167,36 @@ func (p *Partition) switchLedger(ch change, revision meta.Revision, writer *ledg
 	p.answerAll(answered)
 }
 
+// drain waits for the writes in flight. On full disks those wait for space, which may be in this
+// very ledger. So there the partition reloads, and recovery seals the ledger without them.
+func (p *Partition) drain() (writer *ledgers.Writer, reopen bool, err error) {
+	for {
+		ctx, cancel := context.WithTimeout(p.ctx, drainPatience)
+		err = p.await(ctx, func() bool {
+			writer, reopen = p.open.writer, p.sealing == sealAndOpen || len(p.waiting) > 0
+			return len(p.inflight) == 0
+		})
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) {
+			return writer, reopen, err
+		}
+		if p.stuckOnFullDisks(writer) {
+			p.reload(errStuckOnFullDisks)
+		}
+	}
+}
+
+// stuckOnFullDisks is false where a recovery would wait too, which would also stop the reads.
+func (p *Partition) stuckOnFullDisks(writer *ledgers.Writer) bool {
+	ctx, cancel := context.WithTimeout(p.ctx, confirmTimeout)
+	defer cancel()
+	full := func(b ledgers.BookieStatus) bool { return b.Up && b.Status.FreeBytes == 0 }
+	return p.manager.store.Available() && slices.ContainsFunc(p.manager.ledgers.Bookies(), full) && writer.Verify(ctx) == nil
+}
+
 // sealOpenLedger drains and closes the open ledger.
 func (p *Partition) sealOpenLedger() error {
-	var (
-		writer *ledgers.Writer
-		reopen bool
-	)
-	err := p.await(p.ctx, func() bool {
-		writer, reopen = p.open.writer, p.sealing == sealAndOpen || len(p.waiting) > 0
-		return len(p.inflight) == 0
-	})
+	writer, reopen, err := p.drain()
 	if err != nil {
 		return err
 	}
@@ -232,6 +263,9 @@ func (p *Partition) planSeal() (change, error) {
 	}
 	if len(snapshot) > maxInlineCheckpointBytes {
 		id, err := p.writeCheckpointLedger(p.ctx, snapshot)
+		if errors.Is(err, ledgers.ErrNotEnoughBookies) && len(snapshot) <= maxStrandedCheckpointBytes {
+			return ch, nil
+		}
 		if err != nil {
 			return change{}, fmt.Errorf("write a checkpoint: %w", err)
 		}

@@ -65,10 +65,13 @@ type Manager struct {
 	volumes         volumes
 	pendingBytes    atomic.Int64
 	maxPendingBytes int64
+	maxObjectBytes  atomic.Int64 // Tests lower it.
 	troubleLog      *rate.Limiter
 
 	mu     sync.Mutex // Orders changes to partitions. It is taken before any partition's lock.
 	topics map[cluster.TopicID]*topicSettings
+	// pendingByNamespace is what the topics' namespacePendingBytes point to.
+	pendingByNamespace map[tenancy.NamespaceID]*atomic.Int64
 }
 
 // NewManager returns a manager with no partitions. The cluster hands them over through Hooks.
@@ -81,8 +84,11 @@ func NewManager(options Options) *Manager {
 		maxPendingBytes: orDefault(options.PendingBytes),
 		troubleLog:      rate.NewLimiter(rate.Every(troubleLogEvery), troubleLogBurst),
 		topics:          make(map[cluster.TopicID]*topicSettings),
+
+		pendingByNamespace: make(map[tenancy.NamespaceID]*atomic.Int64),
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
+	m.maxObjectBytes.Store(offload.MaxSegmentBytes)
 	m.metrics = newMetrics(options.Metrics, m)
 	m.remote = &Remote{store: m.store, cluster: m.cluster, caller: options.Caller, local: m}
 	if options.Peers != nil {
@@ -142,7 +148,10 @@ func (m *Manager) owned(id cluster.PartitionID, ownership cluster.Ownership) {
 	}
 	settings := m.topics[id.Topic]
 	if settings == nil {
-		settings = &topicSettings{tenancy: m.tenancy}
+		if m.pendingByNamespace[topic.Namespace] == nil {
+			m.pendingByNamespace[topic.Namespace] = new(atomic.Int64)
+		}
+		settings = &topicSettings{tenancy: m.tenancy, namespacePendingBytes: m.pendingByNamespace[topic.Namespace]}
 		settings.topic.Store(topic)
 		m.topics[id.Topic] = settings
 	}

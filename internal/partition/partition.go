@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -50,6 +51,8 @@ type Partition struct {
 	waiting  []pendingAppend // Without offsets yet, because there is no ledger to take them.
 	inflight []pendingAppend // Sent to the open ledger, in order.
 	tail     tail
+
+	pendingBytes atomic.Int64 // Its part of the manager's.
 
 	upkeep       upkeep
 	failedUpload offload.Object // The last one. Guarded by archiveLock.

@@ -7,7 +7,7 @@ import (
 
 const (
 	never = math.MaxInt64
-	// segmentsPerChange keeps a change within the limits of one transaction.
+	// segmentsPerChange keeps a change within one transaction: a segment takes up to three operations.
 	segmentsPerChange = 16
 	// retentionGrace keeps records that arrive with old timestamps for as long as Kafka's
 	// retention check would at most. Otherwise each such batch would cost a ledger.
@@ -81,7 +81,7 @@ func (r rules) decide(c *chain, open segment, nowMs int64) plan {
 	for _, s := range kept {
 		switch {
 		case s.hot() && s.archived():
-			if pl.due(s.OffloadedMs, r.deletionLag, nowMs) && len(pl.free) < segmentsPerChange {
+			if pl.due(s.OffloadedMs, r.deletionLag, nowMs) && len(pl.expire)+len(pl.free) < segmentsPerChange {
 				pl.free = append(pl.free, s)
 			}
 		case s.hot() && r.offloads:

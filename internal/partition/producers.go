@@ -108,6 +108,10 @@ func (ps *producers) checkStranger(h batchHeader) error {
 	return fmt.Errorf("%w: producer %d begins at sequence %d", ErrSendAgain, h.producerID, h.baseSequence)
 }
 
+// turnedAway notes that a batch was refused unchecked. It may have been a stranger's oldest, so
+// the next to arrive proves nothing.
+func (ps *producers) turnedAway(producerID int64) { delete(ps.strangers, producerID) }
+
 // record remembers a batch that was appended.
 func (ps *producers) record(h batchHeader, nowMs int64) {
 	if h.producerID < 0 {

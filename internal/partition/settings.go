@@ -25,6 +25,8 @@ type topicSettings struct {
 	topic   atomic.Pointer[cluster.Topic]
 	cached  atomic.Pointer[Settings]
 	owned   int // Partitions on this broker. Guarded by Manager.mu.
+
+	namespacePendingBytes *atomic.Int64 // The namespace's part of the manager's pendingBytes.
 }
 
 func (t *topicSettings) current() *Settings {

@@ -27,9 +27,9 @@ type Cluster struct {
 	Bookies []*ledgerstest.Bookie
 	// ArchiveDir holds the store called local, which all brokers see.
 	ArchiveDir string
-	// TailBytes and OpenDriver apply to the brokers that are added from then on.
-	TailBytes  int64
-	OpenDriver func(context.Context, offload.StoreConfig) (objectstore.Driver, error)
+	// TailBytes, PendingBytes and OpenDriver apply to the brokers that are added from then on.
+	TailBytes, PendingBytes int64
+	OpenDriver              func(context.Context, offload.StoreConfig) (objectstore.Driver, error)
 	// Wrap, if set, stands between those brokers and each bookie.
 	Wrap func(bookie.Service) bookie.Service
 
@@ -89,7 +89,7 @@ func (c *Cluster) AddBroker(self cluster.Node) *Broker {
 	c.check(err)
 	b.Partitions = partition.NewManager(partition.Options{
 		Store: b.Store, Cluster: b.Cluster, Tenancy: b.Tenancy, Ledgers: b.Ledgers, Offload: b.Offload,
-		Peers: node.Server, Caller: node.Caller, TailBytes: c.TailBytes,
+		Peers: node.Server, Caller: node.Caller, TailBytes: c.TailBytes, PendingBytes: c.PendingBytes,
 	})
 	hooks := b.Partitions.Hooks()
 	hooks.Lead = b.Ledgers.Maintain
