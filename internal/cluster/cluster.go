@@ -6,10 +6,10 @@
 //
 // One broker holds the role of controller, which it took by compare-and-swap and which guards all
 // its writes. It marks nodes down and live by direct heartbeats, gives each partition a broker and
-// a rising epoch, and keeps the spread even. Failure detection is quick and may be wrong: an
-// owner's safety comes from Guard and from fencing its ledger, never from being believed alive.
+// a rising epoch, and evens out counts and traffic. Failure detection is quick and may be wrong:
+// an owner's safety comes from Guard and from fencing its ledger, never from being believed alive.
 //
-// The decisions (state, catalogue, placement, detector, election, duties) do no I/O.
+// The decisions (state, catalogue, placement, traffic, detector, election, duties) do no I/O.
 package cluster
 
 import (
@@ -17,6 +17,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -70,10 +71,14 @@ type Cluster struct {
 	follower       *meta.Follower
 	monitor        *monitor
 	news           news
+	loadReport     atomic.Pointer[loadReport]
 	producerIDs    *meta.Sequence
 	catalogueTurns [catalogueLines]chan struct{}
 
-	leadHook func(context.Context) // Set before started is closed.
+	// The hooks are set before started is closed.
+	leadHook    func(context.Context)
+	trafficHook func() map[PartitionID]int64
+
 	started  chan struct{}
 	replaced chan struct{}
 	stop     context.CancelFunc
@@ -97,6 +102,7 @@ func Open(ctx context.Context, options Options) (*Cluster, error) {
 	}
 	peer.Handle(options.PeerServer, heartbeatMethod, c.answerHeartbeat)
 	peer.Handle(options.PeerServer, witnessMethod, c.answerAsWitness)
+	peer.Handle(options.PeerServer, loadMethod, c.answerSurvey)
 	if err := c.join(ctx); err != nil {
 		c.follower.Close()
 		return nil, fmt.Errorf("registering node %d: %w", c.self.ID, err)
@@ -105,6 +111,7 @@ func Open(ctx context.Context, options Options) (*Cluster, error) {
 	ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
 	c.running.Go(func() { c.runElection(ctx) })
 	c.running.Go(func() { c.runTerms(ctx) })
+	c.running.Go(func() { c.runMeter(ctx) })
 	return c, nil
 }
 
@@ -131,7 +138,7 @@ func newCluster(options Options) *Cluster {
 // It is called at most once.
 func (c *Cluster) Start(hooks Hooks) {
 	c.view.setHooks(hooks)
-	c.leadHook = hooks.Lead
+	c.leadHook, c.trafficHook = hooks.Lead, hooks.Traffic
 	close(c.started)
 }
 

@@ -23,7 +23,9 @@ func (c *Cluster) runTerms(ctx context.Context) {
 		}
 		termCtx, end := context.WithCancel(ctx)
 		var work sync.WaitGroup
-		work.Go(func() { c.control(termCtx, term) })
+		surveys := make(chan survey)
+		work.Go(func() { c.runSurveys(termCtx, surveys) })
+		work.Go(func() { c.control(termCtx, term, surveys) })
 		work.Go(func() { c.lead(termCtx) })
 		// The only error is the end of ctx, which ends the term too.
 		_ = c.view.await(ctx, func(s *state) bool { return s.term() != term || !s.ledBy(c.self.claim()) })
@@ -43,7 +45,7 @@ func (c *Cluster) lead(ctx context.Context) {
 }
 
 // control does the duties of one term.
-func (c *Cluster) control(ctx context.Context, term meta.Cond) {
+func (c *Cluster) control(ctx context.Context, term meta.Cond, surveys <-chan survey) {
 	d := duties{namespaceDeleted: func(id tenancy.NamespaceID) bool {
 		namespace, known := c.tenancy.Namespace(id)
 		return known && namespace.Deleted
@@ -65,6 +67,8 @@ func (c *Cluster) control(ctx context.Context, term meta.Cond) {
 		c.perform(ctx, term, tasks)
 		select {
 		case <-changed:
+		case reports := <-surveys:
+			c.view.read(func(s *state) { d.hear(s, reports, time.Now()) })
 		case <-chores.C:
 			sweeping, balancing = true, true
 		case <-ctx.Done():
@@ -81,6 +85,10 @@ func (c *Cluster) perform(ctx context.Context, term meta.Cond, tasks []task) {
 			switch err := c.commit(ctx, meta.Txn{If: []meta.Cond{term}}.And(t.Txn)); {
 			case err == nil:
 				c.metrics.assignments.Add(float64(t.moves))
+				if t.shedding {
+					c.metrics.shed.Add(float64(t.moves))
+					c.log.Info().Int("partitions", t.moves).Msg("moved busy partitions to brokers with less traffic")
+				}
 			case !errors.Is(err, meta.ErrConflict) && ctx.Err() == nil:
 				c.sparseLog.Error().Err(err).Msg("the controller cannot write to etcd")
 			}

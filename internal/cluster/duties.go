@@ -27,6 +27,11 @@ type duties struct {
 	// The state and the brokers that were last found to be in balance.
 	balancedAt    meta.Revision
 	balancedAmong []NodeID
+	heldBack      bool // Counts were uneven then, but traffic forbade the moves.
+
+	traffic traffic
+	// Whether any survey has come, and whether one has since planShedding last ran.
+	surveyed, freshSurvey bool
 }
 
 // sighting is when this controller first saw a revision of a node's record.
@@ -38,7 +43,8 @@ type sighting struct {
 // task is a transaction, less the guard of the controller's term.
 type task struct {
 	meta.Txn
-	moves int // How many partitions get an owner.
+	moves    int  // How many partitions get an owner.
+	shedding bool // They move for their traffic.
 }
 
 // urgent returns what cannot wait: owners for partitions that nobody serves, and the removal of
@@ -78,17 +84,36 @@ func (d *duties) sweep(s *state) []task {
 	return tasks
 }
 
-// balance takes one step towards balance, unless nothing has changed since none was needed.
+func (d *duties) hear(s *state, reports survey, now time.Time) {
+	d.traffic.hear(s, reports, now)
+	d.surveyed, d.freshSurvey = true, true
+	if d.heldBack {
+		d.balancedAmong = nil
+	}
+}
+
+// balance takes one step towards even counts or, if there is none, towards even traffic.
 func (d *duties) balance(s *state, revision meta.Revision, now time.Time) []task {
 	brokers := d.settled(s, now)
-	if revision == d.balancedAt && slices.Equal(brokers, d.balancedAmong) {
+	if !d.surveyed {
+		return nil // Counts alone could undo what an earlier controller did for traffic.
+	}
+	if revision != d.balancedAt || !slices.Equal(brokers, d.balancedAmong) {
+		moves, heldBack := planBalance(s, brokers, d.traffic.weigh(s, now))
+		if len(moves) > 0 {
+			return batchMoves(moves)
+		}
+		d.balancedAt, d.balancedAmong, d.heldBack = revision, brokers, heldBack
+	}
+	if !d.freshSurvey {
 		return nil
 	}
-	moves := planBalance(s, brokers)
-	if len(moves) == 0 {
-		d.balancedAt, d.balancedAmong = revision, brokers
+	d.freshSurvey = false
+	tasks := batchMoves(d.traffic.planShedding(s, brokers, now))
+	for i := range tasks {
+		tasks[i].shedding = true
 	}
-	return batchMoves(moves)
+	return tasks
 }
 
 func (d *duties) settled(s *state, now time.Time) []NodeID {

@@ -7,6 +7,7 @@ import (
 
 type metrics struct {
 	assignments       prometheus.Counter
+	shed              prometheus.Counter
 	membershipChanges prometheus.Counter
 }
 
@@ -32,6 +33,9 @@ func newMetrics(registerer prometheus.Registerer, v *view) metrics {
 	return metrics{
 		assignments: factory.NewCounter(prometheus.CounterOpts{
 			Name: "terrace_cluster_assignments_total", Help: "Partitions that this node, as controller, gave an owner.",
+		}),
+		shed: factory.NewCounter(prometheus.CounterOpts{
+			Name: "terrace_cluster_load_moves_total", Help: "Partitions that this node, as controller, moved to even out traffic.",
 		}),
 		membershipChanges: factory.NewCounter(prometheus.CounterOpts{
 			Name: "terrace_cluster_membership_changes_total",

@@ -46,6 +46,9 @@ type placement struct {
 	share   map[NodeID]int // The partitions of the topic in hand.
 	moves   []move
 	limit   int
+
+	scales   scales
+	heldBack bool // The scales forbade a move.
 }
 
 func newPlacement(s *state, brokers []NodeID, limit int) *placement {
@@ -81,22 +84,24 @@ func planAssignments(s *state) []move {
 
 // planBalance takes one step towards an even spread over the brokers, of each topic and of all
 // partitions. Every move lowers the sum of the squares of topics' shares, or keeps it and lowers
-// that of the brokers' loads, so the steps come to an end.
-func planBalance(s *state, brokers []NodeID) []move {
+// that of the brokers' loads, so the steps come to an end. It also reports whether the scales
+// forbade a move.
+func planBalance(s *state, brokers []NodeID, w scales) (moves []move, heldBack bool) {
 	if len(brokers) < 2 {
-		return nil
+		return nil, false
 	}
 	total := 0
 	for _, id := range brokers {
 		total += s.load[id]
 	}
 	p := newPlacement(s, brokers, min(max(total/len(brokers)/balanceStepDivisor, minBalanceMoves), maxBalanceMoves))
+	p.scales = w
 	for _, t := range s.topics {
 		if !t.Deleted && !p.full() {
 			p.balance(t)
 		}
 	}
-	return p.moves
+	return p.moves, p.heldBack
 }
 
 func (p *placement) assign(t *topicState) {
@@ -112,22 +117,36 @@ func (p *placement) assign(t *topicState) {
 
 func (p *placement) balance(t *topicState) {
 	p.count(t)
-	searched := map[NodeID]int{} // A broker's partitions below this index are already moved.
-	for !p.full() {
-		from, to := slices.MaxFunc(p.brokers, p.byShare), slices.MinFunc(p.brokers, p.byShare)
+	searched := map[NodeID]int{} // A broker's partitions below this index are moved or passed over.
+	for givers := p.brokers; len(givers) > 0 && !p.full(); {
+		from, to := slices.MaxFunc(givers, p.byShare), slices.MinFunc(p.brokers, p.byShare)
 		gap := p.share[from] - p.share[to]
 		if gap == 0 || gap == 1 && p.load[from]-p.load[to] < 2 {
 			return
 		}
-		offset := slices.IndexFunc(t.owners[searched[from]:], func(o Ownership) bool {
-			return o.Revision != 0 && o.Broker == from
-		})
-		if offset < 0 {
-			return
+		index := p.nextMovable(t, searched[from], from, to)
+		if index < 0 {
+			givers = slices.DeleteFunc(slices.Clone(givers), func(id NodeID) bool { return id == from })
+			continue
 		}
-		p.move(t, searched[from]+offset, to)
-		searched[from] += offset + 1
+		p.move(t, index, to)
+		p.scales.shift(PartitionID{t.ID, int32(index)}, to)
+		searched[from] = index + 1
 	}
+}
+
+// nextMovable returns the first index from start on of a partition that may make the move, or -1.
+func (p *placement) nextMovable(t *topicState, start int, from, to NodeID) int {
+	for index := start; index < len(t.owners); index++ {
+		if owner := t.owners[index]; owner.Revision == 0 || owner.Broker != from {
+			continue
+		}
+		if p.scales.allows(PartitionID{t.ID, int32(index)}, to) {
+			return index
+		}
+		p.heldBack = true
+	}
+	return -1
 }
 
 func (p *placement) count(t *topicState) {

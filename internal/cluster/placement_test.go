@@ -71,6 +71,11 @@ func (m *model) assign() (waves, count int) {
 	return m.settle(func() []move { return planAssignments(m.state) })
 }
 
+func (m *model) planCounts() []move {
+	moves, _ := planBalance(m.state, m.liveBrokers(), scales{})
+	return moves
+}
+
 func (m *model) wantEven() {
 	m.Helper()
 	spread := func(counts map[NodeID]int) int {
@@ -126,7 +131,7 @@ func TestPlacementEndsEvenWhateverBrokersComeAndGo(t *testing.T) {
 					t.Fatalf("%d moves for %d partitions without a broker", moved, orphans)
 				}
 				if random.IntN(3) == 0 {
-					m.settle(func() []move { return planBalance(m.state, m.liveBrokers()) })
+					m.settle(m.planCounts)
 					m.wantEven()
 				}
 			}
@@ -156,7 +161,7 @@ func TestLargeFailoverTakesFewWavesOfValidTransactions(t *testing.T) {
 	if waves, moved := m.assign(); waves > 9 || moved > 33_334 {
 		t.Errorf("%d waves and %d moves for a third of 100,000 partitions", waves, moved)
 	}
-	if _, moved := m.settle(func() []move { return planBalance(m.state, m.liveBrokers()) }); moved > 100 {
+	if _, moved := m.settle(m.planCounts); moved > 100 {
 		t.Errorf("%d more moves to reach balance", moved)
 	}
 	m.wantEven()

@@ -135,7 +135,7 @@ func Guard(partition PartitionID, ownership Ownership) meta.Cond {
 	return meta.Cond{Key: ownerKey(partition), Revision: ownership.Revision}
 }
 
-// Hooks tell a node what it must do. Any may be nil. All but Lead are called one at a time, after
+// Hooks tell a node what it must do. Any may be nil. The first three are called one at a time, after
 // the cache shows the change. They must not block, and may call only the methods of Cluster that
 // take no context.
 type Hooks struct {
@@ -149,4 +149,7 @@ type Hooks struct {
 	// Lead runs while this node is the controller, and must return once its context ends.
 	// A deposed controller may learn of it late, so two nodes can run Lead for a moment.
 	Lead func(context.Context)
+	// Traffic is called every few seconds, and must not block. It returns the work done for each
+	// partition since the last call, in bytes, and may leave out those that had none.
+	Traffic func() map[PartitionID]int64
 }
