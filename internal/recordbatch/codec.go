@@ -32,6 +32,8 @@ const (
 const (
 	// MaxDecompressedBytes bounds what the records of one batch may expand to.
 	MaxDecompressedBytes = 128 << 20
+	// ordinaryBytes is how far a batch may expand while others do the same.
+	ordinaryBytes = 8 << 20
 	// maxPooledBytes keeps a rare large batch from pinning its buffer.
 	maxPooledBytes = 4 << 20
 	// maxZstdWindowBytes is what libzstd takes by default, and its highest level asks for.
@@ -64,6 +66,7 @@ var errExpandsTooFar = fmt.Errorf("%w: its records expand to more than %d MiB", 
 
 // decoder holds what decompression would otherwise allocate for each batch.
 type decoder struct {
+	large   bool // It may go past ordinaryBytes.
 	source  bytes.Reader
 	gzip    gzip.Reader
 	lz4     *lz4.Reader
@@ -75,7 +78,17 @@ var (
 	decoders = sync.Pool{New: func() any { return new(decoder) }}
 	// decoding bounds the decoders at work, and so their memory. More would only share the CPUs.
 	decoding = make(chan struct{}, 2*runtime.GOMAXPROCS(0))
+	// decodingLarge is the one place for a batch that expands further. A few kilobytes can
+	// do that, so such batches must neither add up nor keep ordinary ones waiting.
+	decodingLarge = make(chan struct{}, 1)
 )
+
+func (d *decoder) limit() int {
+	if d.large {
+		return MaxDecompressedBytes
+	}
+	return ordinaryBytes
+}
 
 // withRecords calls use with the uncompressed records, which last only until it returns.
 // It holds one of the few places in decoding, so use must not block or call it again.
@@ -83,6 +96,15 @@ func (b Batch) withRecords(use func(records []byte) error) error {
 	if b.Codec() == None {
 		return use(b[HeaderBytes:])
 	}
+	if err := b.withOrdinaryRecords(use); !errors.Is(err, errExpandsTooFar) {
+		return err
+	}
+	decodingLarge <- struct{}{}
+	defer func() { <-decodingLarge }()
+	return (&decoder{large: true}).run(b, use)
+}
+
+func (b Batch) withOrdinaryRecords(use func(records []byte) error) error {
 	decoding <- struct{}{}
 	d := decoders.Get().(*decoder)
 	defer func() {
@@ -92,7 +114,10 @@ func (b Batch) withRecords(use func(records []byte) error) error {
 		}
 		<-decoding
 	}()
+	return d.run(b, use)
+}
 
+func (d *decoder) run(b Batch, use func(records []byte) error) error {
 	switch err := d.decompress(b.Codec(), b[HeaderBytes:]); {
 	case err == nil:
 		return use(d.scratch)
@@ -126,13 +151,13 @@ func (d *decoder) decompress(codec Codec, data []byte) (err error) {
 func (d *decoder) drain(r io.Reader) error {
 	for {
 		if len(d.scratch) == cap(d.scratch) {
-			size := min(max(2*len(d.scratch), 64<<10), MaxDecompressedBytes+1)
+			size := min(max(2*len(d.scratch), 64<<10), d.limit()+1)
 			d.scratch = append(make([]byte, 0, size), d.scratch...)
 		}
 		n, err := r.Read(d.scratch[len(d.scratch):cap(d.scratch)])
 		d.scratch = d.scratch[:len(d.scratch)+n]
 		switch {
-		case len(d.scratch) > MaxDecompressedBytes:
+		case len(d.scratch) > d.limit():
 			return errExpandsTooFar
 		case errors.Is(err, io.EOF):
 			return nil
@@ -188,13 +213,14 @@ func lz4FrameBytes(data []byte) int64 {
 func (d *decoder) unzstd(data []byte) (err error) {
 	if d.zstd == nil {
 		d.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1),
-			zstd.WithDecoderMaxMemory(MaxDecompressedBytes), zstd.WithDecoderMaxWindow(maxZstdWindowBytes))
+			zstd.WithDecoderMaxMemory(uint64(d.limit())), zstd.WithDecoderMaxWindow(maxZstdWindowBytes))
 		if err != nil {
 			return err
 		}
 	}
 	d.scratch, err = d.zstd.DecodeAll(data, d.scratch)
-	if errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+	// The limit on memory also bounds the window, which the highest levels set above ordinaryBytes.
+	if errors.Is(err, zstd.ErrDecoderSizeExceeded) || !d.large && errors.Is(err, zstd.ErrWindowSizeExceeded) {
 		return errExpandsTooFar
 	}
 	return err
@@ -228,7 +254,7 @@ func (d *decoder) unsnappyBlock(block []byte) error {
 		return err
 	case size/maxRatio > len(block):
 		return snappy.ErrCorrupt
-	case size > MaxDecompressedBytes-len(d.scratch):
+	case size > d.limit()-len(d.scratch):
 		return errExpandsTooFar
 	}
 	start := len(d.scratch)

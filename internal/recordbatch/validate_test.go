@@ -222,6 +222,32 @@ func TestDecompressionIsBounded(t *testing.T) {
 	}
 }
 
+func TestLargeBatchesDoNotTakeTheOrdinaryPlaces(t *testing.T) {
+	large := timed(0)
+	large[0].Value = make([]byte, ordinaryBytes)
+	for _, codec := range []Codec{Gzip, Snappy, LZ4, Zstd} {
+		err := Build(large, BuildOptions{Codec: codec}).withRecords(func(records []byte) error {
+			if len(records) <= ordinaryBytes || len(decoding) != 0 || len(decodingLarge) != 1 {
+				t.Errorf("%s: %d bytes hold %d ordinary places and %d large ones", codec, len(records), len(decoding), len(decodingLarge))
+			}
+			_, err := Validate(smallRecords(codec), Rules{})
+			return err
+		})
+		if err != nil {
+			t.Errorf("%s: %v", codec, err)
+		}
+	}
+}
+
+func TestZstdMayAskForTheWindowOfItsHighestLevel(t *testing.T) {
+	records := Build(timed(0), BuildOptions{})[HeaderBytes:]
+	// A window of 128 MiB, and one last block that is not compressed.
+	frame := append([]byte{0x28, 0xb5, 0x2f, 0xfd, 0, 17 << 3, byte(len(records)<<3 | 1), byte(len(records) >> 5), 0}, records...)
+	if _, err := Validate(holding(Zstd, 1, frame), Rules{}); err != nil {
+		t.Error(err)
+	}
+}
+
 func smallRecords(codec Codec) Batch {
 	records := timed(make([]int64, 1000)...)
 	for i := range records {
