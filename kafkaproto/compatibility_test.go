@@ -48,6 +48,8 @@ func limitRows() string {
 		{"The same in requests that create, grow or delete topics, describe configs, or describe or delete groups", count(maxAdminElements), closed},
 		{"The same in Produce", fmt.Sprintf("%s, and one more for each %d bytes", count(freeProduceElements), bytesPerProduceElement), closed},
 		{"Produce requests that await their fsync, on one connection", count(maxPipelined), "The next one waits"},
+		{"Error messages in a Produce reply", count(maxExplained), "Further partitions get only a code"},
+		{"Replies of over " + size(freeReplyBytes) + " that wait for memory", count(maxWaitingReplies), closed},
 		{"Records in a Fetch reply", size(maxFetchBytes), "The rest comes with the next fetch"},
 		{"A fetch's wait", fmt.Sprint(maxFetchWait.Seconds(), " s"), "The reply has what there is"},
 		{"Fetch sessions on one connection", count(maxSessionsPerConn), "The least recently used one ends"},

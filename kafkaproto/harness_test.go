@@ -95,7 +95,7 @@ func (c *testCluster) add(t *testing.T, id cluster.NodeID, more ...string) *test
 		b.server.Close()
 		serving.Wait()
 		m := b.server.memory
-		for _, p := range []*pool{&m.produce, &m.largeProduce, &m.requests, &m.replies, &m.sessions} {
+		for _, p := range []*pool{&m.produce, &m.largeProduce, &m.requests, &m.replies, &m.sessions, &m.waitingReplies} {
 			if used := p.usedBytes(); used != 0 {
 				t.Errorf("a pool still counts %d bytes after Close", used)
 			}

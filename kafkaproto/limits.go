@@ -29,6 +29,11 @@ const (
 	// memory, so heartbeats and metadata requests never wait for it.
 	allowanceBytes = 32 << 10
 
+	// A reply of more than freeReplyBytes, other than to Produce or Fetch, waits for
+	// shared memory, as one of at most maxWaitingReplies.
+	freeReplyBytes    = 256 << 10
+	maxWaitingReplies = 64
+
 	// A frame that has begun must arrive within frameTimeout. While others wait
 	// for its memory, it must also gain a paceDivisor-th of its size in every
 	// paceInterval, and a reply must leave within contendedWriteTimeout.

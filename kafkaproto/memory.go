@@ -19,6 +19,8 @@ type memory struct {
 	requests     pool // Other requests, which may wait for minutes.
 	replies      pool // Large replies, and the records read for them.
 	sessions     pool // Fetch sessions.
+
+	waitingReplies pool // Counts not bytes, but the large replies that wait for them.
 }
 
 func newMemory(totalBytes int64) *memory {
@@ -28,6 +30,7 @@ func newMemory(totalBytes int64) *memory {
 	m.requests.limit = totalBytes / 8
 	m.replies.limit = totalBytes / 4
 	m.sessions.limit = totalBytes / 8
+	m.waitingReplies.limit = maxWaitingReplies
 	return m
 }
 

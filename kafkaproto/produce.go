@@ -26,12 +26,23 @@ const (
 	// localAckTimeout is for acks of 0 and 1, where Kafka ignores the client's.
 	localAckTimeout = 30 * time.Second
 
+	// Batches grow when their topic stores another codec. A request may grow by freeGrowthRatio
+	// times its size, up to freeGrowthBytes, however short memory is: later ones wait instead.
+	freeGrowthRatio = 8
+	freeGrowthBytes = 8 << 20
+
+	// maxExplained bounds the error messages in a reply, which could otherwise be
+	// hundreds of times the size of its request.
+	maxExplained = 16
+
 	firstZstdProduce    = 7
 	firstHintingProduce = 10
 )
 
 var (
 	errNotDurableYet = explain(kerr.RequestTimedOut, "the batch did not reach an ack quorum in time, and may still do so")
+	errNotChecked    = explain(kerr.RequestTimedOut, "the request ran out of time before this batch was decompressed")
+	errNoRoomToGrow  = explain(kerr.NotEnoughReplicas, "no memory is free to store the batch with the topic's compression.type")
 	errNotIdempotent = explain(kerr.PolicyViolation,
 		"this namespace has producers.require-idempotence: set enable.idempotence=true")
 )
@@ -44,6 +55,9 @@ type produceCall struct {
 	deadline time.Time
 	response kmsg.ProduceResponse
 	appends  []produceAppend
+	// grownBytes is what recompression has added to the batches.
+	grownBytes int
+	explained  int // Failures that have been given a message.
 	// unsettled counts the appends with no outcome, and one more until all have begun.
 	unsettled atomic.Int32
 }
@@ -72,7 +86,8 @@ func (c *conn) produce(r *request) error {
 	}
 	req := r.body.(*kmsg.ProduceRequest)
 	call := newProduceCall(c.pipeline, r, req)
-	acceptedBytes := call.admit(c.ctx, req)
+	acceptedBytes := call.admit(c.ctx, req, &r.memory)
+	call.request.memory = r.memory
 	if !c.pipeline.add(call) {
 		return net.ErrClosed
 	}
@@ -120,7 +135,7 @@ func newProduceCall(p *pipeline, r *request, req *kmsg.ProduceRequest) *produceC
 }
 
 // admit lays out the reply and checks every batch. It returns the size of those that passed.
-func (call *produceCall) admit(ctx context.Context, req *kmsg.ProduceRequest) (acceptedBytes int) {
+func (call *produceCall) admit(ctx context.Context, req *kmsg.ProduceRequest, memory *lease) (acceptedBytes int) {
 	call.response.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
 	replies := make([]kmsg.ProduceResponseTopicPartition, len(call.appends))
 	next := 0
@@ -139,7 +154,7 @@ func (call *produceCall) admit(ctx context.Context, req *kmsg.ProduceRequest) (a
 
 			records := topic.Partitions[j].Records
 			a.records = claimedRecords(records)
-			if err := a.admit(ctx, ref, records); err != nil {
+			if err := a.admit(ctx, ref, records, memory); err != nil {
 				a.Appended(partition.Appended{}, err)
 			}
 			acceptedBytes += a.bytes
@@ -156,7 +171,7 @@ func claimedRecords(data []byte) int {
 	return max(int(recordbatch.Batch(data).RecordCount()), 0)
 }
 
-func (a *produceAppend) admit(ctx context.Context, ref topicRef, records []byte) error {
+func (a *produceAppend) admit(ctx context.Context, ref topicRef, records []byte, memory *lease) error {
 	r := &a.call.request
 	switch acks := a.call.acks; {
 	case r.scope == nil:
@@ -168,8 +183,13 @@ func (a *produceAppend) admit(ctx context.Context, ref topicRef, records []byte)
 	if a.id = id; err != nil {
 		return err
 	}
-	if r.version < firstZstdProduce && len(records) >= recordbatch.HeaderBytes && recordbatch.Batch(records).Codec() == recordbatch.Zstd {
-		return explain(kerr.UnsupportedCompressionType, "zstd needs Produce version %d", firstZstdProduce)
+	if len(records) >= recordbatch.HeaderBytes {
+		switch codec := recordbatch.Batch(records).Codec(); {
+		case codec == recordbatch.Zstd && r.version < firstZstdProduce:
+			return explain(kerr.UnsupportedCompressionType, "zstd needs Produce version %d", firstZstdProduce)
+		case codec != recordbatch.None && a.call.overdue():
+			return errNotChecked // One frame can hold an hour of decompression.
+		}
 	}
 	settings := p.Settings()
 	batch, err := recordbatch.Validate(records, recordbatch.Rules{
@@ -188,9 +208,41 @@ func (a *produceAppend) admit(ctx context.Context, ref topicRef, records []byte)
 		return errNoTransactions
 	case batch.ProducerID() < 0 && r.scope.namespace.Policy.RequireIdempotence:
 		return errNotIdempotent
+	case len(batch) > len(records) && !a.call.grow(memory, len(batch)-len(records)):
+		return errNoRoomToGrow
 	}
 	a.target, a.batch, a.bytes, a.logAppendTime = p, batch, len(batch), settings.LogAppendTime
 	return nil
+}
+
+// overdue reports whether nobody awaits more work on the call.
+func (call *produceCall) overdue() bool {
+	select {
+	case <-call.pipeline.conn.aborted:
+		return true
+	default:
+		return time.Now().After(call.deadline)
+	}
+}
+
+// grow counts a batch's growth as the request's memory, if there is room. It cannot wait
+// for room, since the requests that hold it may be waiting likewise.
+func (call *produceCall) grow(memory *lease, bytes int) bool {
+	r, shared := &call.request, &memory.shared
+	if shared.pool == nil {
+		*shared = grant{pool: &call.pipeline.conn.server.memory.produce, account: r.account()}
+	}
+	total := int(shared.bytes) + bytes
+	if call.grownBytes == 0 {
+		total = min(total, int(shared.pool.share())) // One batch of any size is served, but alone.
+	}
+	if call.grownBytes+bytes <= min(freeGrowthRatio*r.frameBytes, freeGrowthBytes) {
+		shared.resize(total)
+	} else if !shared.tryResize(total) {
+		return false
+	}
+	call.grownBytes += bytes
+	return true
 }
 
 // Appended implements partition.AppendObserver.
@@ -254,7 +306,11 @@ func (a *produceAppend) succeed() {
 }
 
 func (a *produceAppend) fail(err error) {
-	a.reply.ErrorCode, a.reply.ErrorMessage = errorCode(err), errorMessage(err)
+	a.reply.ErrorCode = errorCode(err)
+	if a.call.explained < maxExplained {
+		a.call.explained++
+		a.reply.ErrorMessage = errorMessage(err)
+	}
 	if bad, ok := errors.AsType[*recordbatch.RecordError](err); ok && a.reply.ErrorCode != kerr.CorruptMessage.Code {
 		a.reply.ErrorRecords = []kmsg.ProduceResponseTopicPartitionErrorRecord{
 			{RelativeOffset: int32(bad.Index), ErrorMessage: a.reply.ErrorMessage},

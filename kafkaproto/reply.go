@@ -18,7 +18,39 @@ const keptBufferBytes = 16 << 10
 func (c *conn) reply(r *request, response kmsg.Response) error {
 	c.out = appendReply(c.out[:0], r, response)
 	defer c.resetOut()
-	return c.writeCounted(net.Buffers{c.out}, r.account())
+	if len(c.out) <= freeReplyBytes {
+		return c.writeCounted(net.Buffers{c.out}, r.account())
+	}
+	memory, err := c.makeRoom(r, response)
+	if err != nil {
+		return err
+	}
+	defer memory.release()
+	defer c.watchWrite(r.account())()
+	c.extendWriteDeadline()
+	_, err = c.socket.Write(c.out)
+	return writeError(err)
+}
+
+// makeRoom takes memory for the large reply in c.out. A few bytes can ask for megabytes of
+// groups or topics, so a reply that must wait is not kept encoded, and only so many may wait.
+func (c *conn) makeRoom(r *request, response kmsg.Response) (grant, error) {
+	m, bytes := c.server.memory, len(c.out)
+	memory := grant{pool: &m.replies, account: r.account()}
+	if memory.tryResize(min(bytes, int(m.replies.share()))) {
+		return memory, nil
+	}
+	c.out = nil
+	place := grant{pool: &m.waitingReplies, account: r.account()}
+	if !place.tryResize(1) {
+		return grant{}, fmt.Errorf("%w: too many large replies wait for memory", errStalled)
+	}
+	defer place.release()
+	memory, err := m.replies.acquire(c.ctx, r.account(), bytes)
+	if err == nil {
+		c.out = appendReply(make([]byte, 0, bytes), r, response)
+	}
+	return memory, err
 }
 
 // appendReply appends the whole frame of a response.
