@@ -27,6 +27,9 @@ const (
 
 var allSystems = []string{terrace, kafka, durableKafka}
 
+// fullWarmUp is what Kafka's compiler needs on two cores. After 30 s, Kafka has half its throughput.
+const fullWarmUp = 5 * time.Minute
+
 type options struct {
 	systems      []string
 	workloads    []workload
@@ -69,7 +72,7 @@ func parseOptions(args []string) (options, error) {
 	terraceFlags := flags.String("terrace-flags", "", "more flags for every Terrace node, separated by spaces")
 	flags.IntVar(&o.rounds, "rounds", 3, "rounds of each workload on each system")
 	flags.DurationVar(&o.round, "round", 6*time.Second, "the measured time of a round")
-	flags.DurationVar(&o.warmUp, "warm-up", 5*time.Minute, "how long Kafka runs the workloads before it is measured")
+	flags.DurationVar(&o.warmUp, "warm-up", fullWarmUp, "how long Kafka runs the workloads before it is measured")
 	flags.StringVar(&o.dir, "dir", "/var/tmp", "a directory on the disk to measure, for the servers' data")
 	err := flags.Parse(args)
 	if err == nil && *quick {

@@ -120,6 +120,9 @@ func report(o options, machine string, r results) string {
 	text.WriteString("CPU seconds (in a round) and resident memory (at its end) are the sums of the three servers'.\n")
 	if len(o.kafkaModes()) > 0 && slices.ContainsFunc(o.workloads, func(w workload) bool { return w.steady != nil }) {
 		fmt.Fprintf(&text, "Kafka was warmed up for %v.\n", o.warmUp)
+		if o.warmUp < fullWarmUp {
+			text.WriteString("That leaves it cold, so the comparison flatters Terrace.\n")
+		}
 	}
 	if len(o.terraceFlags) > 0 {
 		fmt.Fprintf(&text, "Terrace ran with `%s`.\n", strings.Join(o.terraceFlags, " "))

@@ -19,6 +19,9 @@ const (
 	warmUpRound = 12 * time.Second
 	// idleTime is how long a new node is left alone before its memory is read.
 	idleTime = 2 * time.Second
+	// These two bound the wait for idle servers before a round.
+	settleTime              = 2 * time.Second
+	settleTimeEachPartition = 6 * time.Millisecond
 )
 
 // servers is a cluster of either system.
@@ -67,7 +70,7 @@ func (b *bench) run(t harness.T) {
 func (b *bench) alternate(t harness.T, w workload, measure func(t harness.T, system string, round int) figures) {
 	for round := range b.rounds {
 		if w.name == "bulk" {
-			b.settle(t)
+			b.settle(t, w)
 			b.results.add(diskRow, diskRow, figures{megabytes: measureDiskLimit(t) / 1e6})
 		}
 		for _, system := range b.systems {
@@ -144,16 +147,17 @@ func (b *bench) newTopic(t harness.T, w workload, system string) (load.Target, *
 	}
 	client := harness.Client(t, target.Seeds, "bench")
 	harness.CreateTopic(t, client, target.Topic, target.Partitions, configs)
-	b.settle(t)
+	b.settle(t, w)
 	admin := kadm.NewClient(client)
 	admin.SetTimeoutMillis(int32(harness.Patience.Milliseconds()))
 	return target, admin
 }
 
 // settle flushes the page cache, and waits until the servers have finished creating and deleting, within reason.
-func (b *bench) settle(t harness.T) {
-	const interval, quietCores, attempts = 200 * time.Millisecond, 0.25, 30
-	for range attempts {
+func (b *bench) settle(t harness.T, w workload) {
+	const interval, quietCores = 200 * time.Millisecond, 0.25
+	deadline := time.Now().Add(settleTime + time.Duration(w.partitions)*settleTimeEachPartition)
+	for time.Now().Before(deadline) {
 		before := usageOf(t, b.running)
 		syscall.Sync()
 		time.Sleep(interval)
@@ -178,6 +182,9 @@ func (b *bench) steady(t harness.T, w workload, system string, length time.Durat
 	}
 	_, err = admin.DeleteTopic(t.Context(), target.Topic)
 	harness.Check(t, "deleting the topic", err)
+	if w.partitions > usualPartitions {
+		b.settle(t, w) // Kafka deletes in the background, for longer than another workload would wait.
+	}
 	return measured
 }
 
