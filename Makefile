@@ -4,7 +4,7 @@ TOOLS := $(CURDIR)/.tools
 # Extra arguments: `make run ARGS='--data-dir /srv/terrace'`, `make compat ARGS='-run Kcat'`, `make bench ARGS=-quick`.
 ARGS ?=
 
-.PHONY: build run test lint lint-go lint-python lint-shell lint-java compat bench clean
+.PHONY: build run test lint lint-go lint-python lint-shell lint-java compat chaos bench clean
 
 # One static binary.
 build:
@@ -19,13 +19,16 @@ test:
 
 lint: lint-shell lint-python lint-java lint-go
 
+# Without cgo, as in `make build`, so that the two share compiled packages.
+lint-go: export CGO_ENABLED = 0
 lint-go:
 	.ci/install lint
 	$(GO) vet ./...
 	cd compat-tests && $(GO) vet ./...
 	$(TOOLS)/lint/bin/golangci-lint run ./...
 	cd compat-tests && $(TOOLS)/lint/bin/golangci-lint run ./...
-	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) build ./...
+	GOOS=darwin GOARCH=arm64 $(GO) build ./...
+	cd compat-tests && GOOS=darwin GOARCH=arm64 $(GO) build ./...
 
 lint-python:
 	.ci/install python
@@ -43,8 +46,14 @@ lint-java:
 
 # Real clients and servers against the built binary. Packages run one at a time, since each starts clusters.
 compat: build
-	.ci/install python java-clients kafka minio etcd kcat
+	.ci/install python java-clients kafka minio etcd docker-compose kcat
 	cd compat-tests && $(GO) test -count=1 -p 1 -timeout 20m $(ARGS) ./harness ./bench/... ./cluster ./clients
+
+# The runbook, and then a seeded schedule of faults under a checker: `make chaos CHAOS_DURATION=30m CHAOS_SEED=7`.
+# Each wait has a limit of its own, so the whole has none.
+chaos: build
+	.ci/install minio
+	cd compat-tests && $(GO) test -count=1 -v -timeout 0 $(ARGS) ./chaos
 
 # Terrace beside Apache Kafka. `make bench ARGS=-help` lists the options.
 bench: build
