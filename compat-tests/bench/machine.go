@@ -2,6 +2,8 @@ package main
 
 import (
 	"fmt"
+	"os"
+	"regexp"
 	"runtime"
 	"strings"
 	"time"
@@ -40,16 +42,22 @@ func (u usage) coresSince(before usage) float64 {
 	return (u.cpuSeconds - before.cpuSeconds) / u.at.Sub(before.at).Seconds()
 }
 
+var modelName = regexp.MustCompile(`model name\s*: (.+)`)
+
 func describeMachine(t harness.T, dir string) string {
 	proc, err := procfs.NewDefaultFS()
 	harness.Check(t, "the benchmarks need Linux", err)
-	cpus, err := proc.CPUInfo()
+	cpus, err := os.ReadFile("/proc/cpuinfo") // procfs's reader of this does not compile for macOS.
 	harness.Check(t, "reading the processor's name", err)
+	processor := runtime.GOARCH
+	if model := modelName.FindSubmatch(cpus); model != nil {
+		processor = string(model[1])
+	}
 	memory, err := proc.Meminfo()
 	harness.Check(t, "reading the memory's size", err)
 	var name unix.Utsname
 	harness.Check(t, "reading the kernel's version", unix.Uname(&name))
 	fileSystem := strings.Fields(harness.Command{Path: "df", Args: []string{"--output=fstype", dir}}.Run(t))
-	return fmt.Sprintf("%d cores of %s, %.0f GiB, Linux %s, %s, %s", runtime.NumCPU(), cpus[0].ModelName,
+	return fmt.Sprintf("%d cores of %s, %.0f GiB, Linux %s, %s, %s", runtime.NumCPU(), processor,
 		float64(*memory.MemTotal)/(1<<20), unix.ByteSliceToString(name.Release[:]), fileSystem[len(fileSystem)-1], runtime.Version())
 }
