@@ -45,6 +45,14 @@ type archiveListing struct {
 	partitions []archive.Partition
 }
 
+// requireSegments keeps an archive that has lost its manifests from passing for one with no records.
+func (l archiveListing) requireSegments() error {
+	if slices.ContainsFunc(l.partitions, func(p archive.Partition) bool { return len(p.Segments) > 0 }) {
+		return nil
+	}
+	return errors.New("none of the objects here has a manifest: an upload is unfinished, or the .json files are missing")
+}
+
 // withArchive opens the store that the arguments name, and lists their scope in it.
 func withArchive(cmd *cobra.Command, store drivers.Config, args []string, use func(archiveListing) error) error {
 	store, err := archiveStoreAt(store, args[0])

@@ -115,6 +115,9 @@ func (s archiveSelection) narrow(partitions []archive.Partition) ([]archive.Part
 }
 
 func catArchive(cmd *cobra.Command, listing archiveListing, filter archive.Filter) error {
+	if err := listing.requireSegments(); err != nil {
+		return err
+	}
 	warnBeforeCat(cmd, listing.partitions, filter)
 	out := bufio.NewWriterSize(cmd.OutOrStdout(), archiveCatBufferBytes)
 	asJSON, encoder := cmd.Flag("output").Value.String() == jsonOutput, json.NewEncoder(out)

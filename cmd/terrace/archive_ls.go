@@ -59,7 +59,7 @@ func listArchive(cmd *cobra.Command, listing archiveListing) error {
 			note(cmd, "note: %s partition %d has objects without a manifest, which are not part of the archive", archiveTopic(p), p.Index)
 		}
 	}
-	return errors.Join(show(cmd, rows, func(t *table) { drawArchiveRows(t, rows) }), errors.Join(unreadable...))
+	return errors.Join(show(cmd, rows, func(t *table) { drawArchiveRows(t, rows) }), errors.Join(unreadable...), listing.requireSegments())
 }
 
 func newArchiveRow(p archive.Partition, segment archive.Segment) archiveRow {

@@ -156,6 +156,16 @@ func TestArchiveDamageFailsTheCommand(t *testing.T) {
 	f.run("verify DIR", 1, gap, "--allow-gaps", "no manifest")
 	f.run("verify DIR --allow-gaps", 0, gap)
 	f.run("cat DIR", 0, gap)
+
+	manifests, _ := filepath.Glob(filepath.Join(f.dir, "*/*/topics/*/*/*/*.json"))
+	for _, path := range manifests {
+		if err := os.Remove(path); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for _, command := range []string{"ls", "cat", "verify"} {
+		f.run(command+" DIR", 1, "has a manifest")
+	}
 }
 
 func TestArchiveMistakesAreExplained(t *testing.T) {

@@ -85,6 +85,9 @@ func readConfigFile(path string) (map[string]configValues, error) {
 	}
 	parsed, err := parser.ParseBytes(text, 0)
 	if err != nil {
+		if before, _, found := strings.Cut(string(text), "\u00a0"); found { // Invisible, and common in what is pasted from a page.
+			err = fmt.Errorf("line %d has a no-break space, which YAML does not take for a space: %w", strings.Count(before, "\n")+1, err)
+		}
 		return nil, err
 	}
 	if len(parsed.Docs) > 1 {

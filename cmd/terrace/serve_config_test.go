@@ -62,6 +62,7 @@ func TestServeConfigFileAsPeopleSaveIt(t *testing.T) {
 	for file, want := range map[string]string{
 		"node-di: 2":                    `key "node-di": no such setting`,
 		"rack: a\nRack: b":              "twice",
+		"rack:\u00a0a\npool: b":         "line 1 has a no-break space",
 		"rack: [a, b]":                  "one value",
 		"rack: a\n---\npool: b":         "one document",
 		"memory-limit: lots":            "write a size",
