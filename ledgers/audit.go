@@ -59,6 +59,26 @@ func (c *Client) Health(ctx context.Context) (Health, error) {
 	return report, ctx.Err()
 }
 
+// Vanished reports whether a closed ledger is certainly beyond reading: each of its bookies is
+// forgotten, or has said that it holds none of it. A restored backup can name such a ledger.
+func (c *Client) Vanished(ctx context.Context, id ID) bool {
+	l, err := c.load(ctx, id)
+	if err != nil || l.State != stateClosed || c.knowBookies(ctx, l) != nil {
+		return false
+	}
+	list := c.bookies.load()
+	for _, holder := range l.holders() {
+		if list.condition(holder) == forgotten {
+			continue
+		}
+		if held, err := list.byID[holder].inspect(ctx, []ID{id}); err != nil || held[0].Bytes > 0 || len(held[0].Runs) > 0 {
+			return false
+		}
+	}
+	after, err := c.load(ctx, id) // Repair may have moved it meanwhile.
+	return err == nil && after.revision == l.revision
+}
+
 func (c *Client) listLedgers(ctx context.Context) ([]*ledger, error) {
 	all, _, err := c.store.List(ctx, ledgerPrefix)
 	if err != nil {

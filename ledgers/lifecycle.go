@@ -63,7 +63,13 @@ func (c *Client) draft(spec Spec) (*ledger, error) {
 	if err != nil {
 		return nil, err
 	}
-	ensemble, err := place(c.bookies.candidates(), spec.Pools, replicas, ackQuorum)
+	all := c.bookies.candidates()
+	for i := range all {
+		if spec.Drain && all[i].condition == readOnly && all[i].freeBytes == 0 {
+			all[i].condition = draining // It will do as a last resort.
+		}
+	}
+	ensemble, err := place(all, spec.Pools, replicas, ackQuorum)
 	if err != nil {
 		return nil, err
 	}

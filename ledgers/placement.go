@@ -26,6 +26,8 @@ type Spec struct {
 	// Pools are those whose bookies may be used, in order of preference. An empty name, or no name
 	// at all, is the shared pool.
 	Pools []string
+	// Drain promises entries of bookie.ClassDrain alone, which a full bookie takes into its reserve.
+	Drain bool
 }
 
 // shape resolves `auto`.

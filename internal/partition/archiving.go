@@ -22,6 +22,8 @@ const (
 	uploadTurn = 2 * time.Second
 )
 
+var errUnreadable = errors.New("cannot read ledger")
+
 // tendArchive deletes dead objects, and offloads what is due. Each change that it makes wakes the
 // chain's upkeep, which calls for it again if more is left.
 func (p *Partition) tendArchive(ctx context.Context) error {
@@ -38,7 +40,12 @@ func (p *Partition) tendArchive(ctx context.Context) error {
 		if len(due) == 0 {
 			break
 		}
-		if _, err := p.upload(ctx, due[0]); err != nil {
+		// An unreadable segment goes to the back of the queue, or it would keep all later ones hot.
+		next := due[max(0, slices.IndexFunc(due, func(s segment) bool { return s.Base >= p.unreadableEnd }))]
+		if _, err := p.upload(ctx, next); err != nil {
+			if errors.Is(err, errUnreadable) {
+				p.unreadableEnd = next.End
+			}
 			return errors.Join(cleanupErr, err)
 		}
 	}
@@ -209,7 +216,7 @@ func batchesOf(reader *ledgers.Reader, s segment) offload.Source {
 		for len(batches) == 0 && !ended {
 			entries, err := reader.Read(ctx, next, bookie.Seek{ByPosition: true, Position: s.Base}, scanBytes)
 			if err != nil {
-				return nil, fmt.Errorf("read ledger %d: %w", s.Ledger, err)
+				return nil, fmt.Errorf("%w %d: %w", errUnreadable, s.Ledger, err)
 			}
 			if len(entries) == 0 {
 				break
@@ -224,7 +231,7 @@ func batchesOf(reader *ledgers.Reader, s segment) offload.Source {
 			}
 		}
 		if len(batches) == 0 && bytes != s.Bytes {
-			return nil, fmt.Errorf("ledger %d holds %d bytes of batches, and its segment %d", s.Ledger, bytes, s.Bytes)
+			return nil, fmt.Errorf("%w %d: it holds %d bytes of batches, and its segment %d", errUnreadable, s.Ledger, bytes, s.Bytes)
 		}
 		return batches, nil
 	}

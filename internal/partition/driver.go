@@ -113,11 +113,13 @@ func (p *Partition) refuseWaiting(err error) {
 }
 
 func (p *Partition) ledgerSpec() ledgers.Spec {
-	namespace := p.Settings().Namespace
+	settings := p.Settings()
+	namespace := settings.Namespace
 	return ledgers.Spec{
 		Account:   bookie.Account(namespace.ID),
 		Replicas:  namespace.Policy.LedgerReplicas,
 		AckQuorum: namespace.Policy.LedgerAckQuorum,
+		Drain:     settings.Topic.Internal, // Consumers must be able to join and commit while disks are full.
 	}
 }
 

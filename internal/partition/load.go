@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/rs/zerolog"
+
 	"github.com/terrace/terrace/bookie"
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/recordbatch"
@@ -124,6 +126,13 @@ func (p *Partition) readCheckpoint(saved checkpoint) ([]byte, error) {
 		return nil, err
 	}
 	snapshot, _, err := replayTail(p.ctx, reader)
+	if err != nil && p.manager.ledgers.Vanished(p.ctx, saved.Ledger) {
+		p.log(zerolog.ErrorLevel).Uint64("ledger", uint64(saved.Ledger)).
+			Msg("no bookie has the partition's checkpoint: it goes on without its earlier producers and leader epochs")
+		state := newLogState()
+		state.next = p.chain.SealedEnd
+		return state.encode(), nil
+	}
 	if err == nil && snapshot == nil {
 		err = errors.New("it holds no snapshot")
 	}

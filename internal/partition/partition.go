@@ -54,9 +54,10 @@ type Partition struct {
 
 	pendingBytes atomic.Int64 // Its part of the manager's.
 
-	upkeep       upkeep
-	failedUpload offload.Object // The last one. Guarded by archiveLock.
-	doubts       int            // Patrols in a row that could not vouch for the partition. Only they use it.
+	upkeep        upkeep
+	failedUpload  offload.Object // The last one. Guarded by archiveLock.
+	unreadableEnd int64          // Of the last segment that an upload could not read. Likewise.
+	doubts        int            // Patrols in a row that could not vouch for the partition. Only they use it.
 }
 
 func (m *Manager) newPartition(id cluster.PartitionID, ownership cluster.Ownership, topic *topicSettings) *Partition {
