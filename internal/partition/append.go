@@ -63,7 +63,7 @@ func (p *Partition) append(a pendingAppend) {
 	switch {
 	case p.stopped:
 		a.err = ErrNotOwner
-	case len(batch) > bookie.MaxPayloadBytes:
+	case len(a.batch) > bookie.MaxPayloadBytes:
 		a.err = errTooLarge
 	case !hadRoom:
 		a.err = errBacklog
