@@ -67,7 +67,7 @@ func (p *Partition) append(a pendingAppend) {
 		a.err = errTooLarge
 	case !hadRoom:
 		a.err = errBacklog
-		p.state.producers.turnedAway(batch.ProducerID())
+		p.state.producers.turnedAway(a.batch.ProducerID())
 	case p.writable():
 		pending = p.write(&a)
 	default:
