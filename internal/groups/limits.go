@@ -18,6 +18,18 @@ const (
 	// writeTimeout is how long a request waits for its records, like offsets.commit.timeout.ms.
 	writeTimeout = 5 * time.Second
 
+	// Consumer groups and offsets have Kafka's default times.
+	consumerSessionTimeout    = 45 * time.Second
+	consumerHeartbeatInterval = 5 * time.Second
+	offsetRetention           = 7 * 24 * time.Hour
+	sweepInterval             = 10 * time.Minute
+
+	maxMemberIDBytes      = 2 * maxIDBytes // It may be an instance ID and a UUID.
+	maxListedTopics       = 131_072        // In a classic member's subscription.
+	maxPatternBytes       = 8 << 10
+	maxPatterns           = 64 // In a group.
+	maxMembersTimesTopics = 10_000_000
+
 	maxIDBytes     = 1024 // Of a group ID, an instance ID, a protocol type or a protocol's name.
 	maxProtocols   = 64
 	maxMembers     = 10_000  // In a group, pending ones included.
@@ -36,8 +48,6 @@ const (
 const (
 	loadWait           = 2 * time.Second // A request waits so long for a replay before ErrLoading.
 	catalogueTimeout   = 5 * time.Second
-	retryDelay         = 50 * time.Millisecond
-	replayReadBytes    = 1 << 20
 	targetBatchBytes   = 512 << 10
 	writeOverheadBytes = 256
 
@@ -46,8 +56,15 @@ const (
 	logGrowth   = 4
 	// rewriteStride is how many groups a rewrite puts in front of other writes at a time.
 	rewriteStride = 64
-	// rewritePause spaces the rewrites that look for room, and the attempts to trim.
+	// rewritePause spaces the rewrites that look for room.
 	rewritePause = 10 * time.Second
+	// A consumer group looks for changes of its topics at each heartbeat. If it has more than
+	// quickRefreshTopics, and for its patterns, it leaves refreshPause between two looks.
+	quickRefreshTopics = 128
+	refreshPause       = time.Second
+	// maxBalanceSteps bounds the time that the uniform assignor spends on unequal subscriptions.
+	maxBalanceSteps = 50_000_000
+
 	// vacantGroupAge is how long a group with no members and no offsets is kept at least.
 	vacantGroupAge = 10 * time.Minute
 )

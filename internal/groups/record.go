@@ -1,9 +1,9 @@
 package groups
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -17,12 +17,14 @@ import (
 //
 //	key         version (1), kind (1), group ID, and for an offset: topic ID (16), partition (4)
 //	offset      version (1), offset (8), leader epoch (4), time in ms (8), metadata
+//	pending     an offset that a transaction holds. Its key ends with the producer ID (8), and its
+//	            value with the producer's epoch (2) and the transaction coordinator's (4)
 //	membership  version (1), generation (4), time in ms (8), protocol type, protocol, leader,
 //	            list of members, oldest first
 //	member      member ID, instance ID, client ID, client host, session timeout in ms (4),
 //	            rebalance timeout in ms (4), list of (protocol name, metadata), assignment
 //
-// Another type of group takes kinds of its own, and shares the offsets.
+// A consumer group has kinds of its own (see kindConsumerHeader), and shares the offsets.
 const recordVersion = 1
 
 type recordKind uint8
@@ -30,6 +32,7 @@ type recordKind uint8
 const (
 	kindOffset     recordKind = 1
 	kindMembership recordKind = 2
+	kindPending    recordKind = 16
 )
 
 // A record sets or removes one key of a group.
@@ -39,7 +42,11 @@ type record struct {
 	removed    bool
 	partition  cluster.PartitionID // Of an offset.
 	offset     Offset
+	txn        pendingTxn // Of a pending offset.
 	membership *membership
+	header     *consumerHeader
+	memberID   string // Of a consumer group's member.
+	member     *consumerMember
 }
 
 // A membership is a classic group at the end of a rebalance. It never changes.
@@ -57,7 +64,7 @@ type assignedMember struct {
 
 // Sizes are estimates that are at least what is encoded. The limits count them.
 const (
-	recordOverheadBytes   = 64
+	recordOverheadBytes   = 80
 	memberOverheadBytes   = 128
 	protocolOverheadBytes = 8
 )
@@ -88,7 +95,8 @@ func membershipBytes(group string, m *membership) int {
 func recordsBytes(records []record) (size int) {
 	for i := range records {
 		r := &records[i]
-		size += max(offsetBytes(r.group, r.offset), membershipBytes(r.group, r.membership))
+		size += len(r.memberID) +
+			max(offsetBytes(r.group, r.offset), membershipBytes(r.group, r.membership), consumerBytes(r.group, r.header, r.member))
 	}
 	return size
 }
@@ -103,8 +111,14 @@ func encodeBatch(records []record, now time.Time) recordbatch.Batch {
 
 func (r *record) key() []byte {
 	key := kbin.AppendCompactString([]byte{recordVersion, byte(r.kind)}, r.group)
-	if r.kind == kindOffset {
+	if r.kind == kindOffset || r.kind == kindPending {
 		key = kbin.AppendInt32(append(key, r.partition.Topic[:]...), r.partition.Index)
+	}
+	if r.kind == kindPending {
+		key = kbin.AppendInt64(key, r.txn.producerID)
+	}
+	if r.kind == kindConsumerMember {
+		key = kbin.AppendCompactString(key, r.memberID)
 	}
 	return key
 }
@@ -115,11 +129,19 @@ func (r *record) value() []byte {
 		return nil
 	case r.kind == kindMembership:
 		return r.membership.appendTo([]byte{recordVersion})
+	case r.kind == kindConsumerHeader:
+		return r.header.appendTo([]byte{recordVersion})
+	case r.kind == kindConsumerMember:
+		return r.member.appendTo([]byte{recordVersion})
 	}
 	value := kbin.AppendInt64([]byte{recordVersion}, r.offset.Offset)
 	value = kbin.AppendInt32(value, r.offset.LeaderEpoch)
 	value = kbin.AppendInt64(value, r.offset.TimeMs)
-	return kbin.AppendCompactString(value, r.offset.Metadata)
+	value = kbin.AppendCompactString(value, r.offset.Metadata)
+	if r.kind == kindPending {
+		value = kbin.AppendInt32(kbin.AppendInt16(value, r.txn.producerEpoch), r.txn.coordinatorEpoch)
+	}
+	return value
 }
 
 func appendStrings(dst []byte, texts ...string) []byte {
@@ -134,14 +156,18 @@ func (m *membership) appendTo(dst []byte) []byte {
 	dst = appendStrings(dst, m.protocolType, m.protocol, m.leader)
 	dst = kbin.AppendCompactArrayLen(dst, len(m.members))
 	for _, member := range m.members {
-		dst = appendStrings(dst, member.MemberID, member.InstanceID, member.ClientID, member.ClientHost)
-		dst = kbin.AppendInt32(dst, int32(member.SessionTimeout.Milliseconds()))
-		dst = kbin.AppendInt32(dst, int32(member.RebalanceTimeout.Milliseconds()))
-		dst = kbin.AppendCompactArrayLen(dst, len(member.Protocols))
-		for _, protocol := range member.Protocols {
-			dst = kbin.AppendCompactBytes(appendStrings(dst, protocol.Name), protocol.Metadata)
-		}
-		dst = kbin.AppendCompactBytes(dst, member.assignment)
+		dst = kbin.AppendCompactBytes(member.appendTo(dst), member.assignment)
+	}
+	return dst
+}
+
+func (p *Profile) appendTo(dst []byte) []byte {
+	dst = appendStrings(dst, p.MemberID, p.InstanceID, p.ClientID, p.ClientHost)
+	dst = kbin.AppendInt32(dst, int32(p.SessionTimeout.Milliseconds()))
+	dst = kbin.AppendInt32(dst, int32(p.RebalanceTimeout.Milliseconds()))
+	dst = kbin.AppendCompactArrayLen(dst, len(p.Protocols))
+	for _, protocol := range p.Protocols {
+		dst = kbin.AppendCompactBytes(appendStrings(dst, protocol.Name), protocol.Metadata)
 	}
 	return dst
 }
@@ -162,15 +188,27 @@ func decodeRecord(key, value []byte) (record, error) {
 	switch {
 	case r.kind == kindOffset:
 		r.partition = cluster.PartitionID{Topic: k.Uuid(), Index: k.Int32()}
-	case r.kind != kindMembership && k.Ok():
+	case r.kind == kindPending:
+		r.partition, r.txn.producerID = cluster.PartitionID{Topic: k.Uuid(), Index: k.Int32()}, k.Int64()
+	case r.kind == kindConsumerMember:
+		r.memberID = k.CompactString()
+	case r.kind != kindMembership && r.kind != kindConsumerHeader && k.Ok():
 		return record{}, fmt.Errorf("group record kind %d is not supported: upgrade this broker", r.kind)
 	}
 	if !r.removed {
 		v.Int8()
-		if r.kind == kindOffset {
+		switch r.kind {
+		case kindOffset, kindPending:
 			r.offset = Offset{Offset: v.Int64(), LeaderEpoch: v.Int32(), TimeMs: v.Int64(), Metadata: v.CompactString()}
-		} else {
+		case kindConsumerHeader:
+			r.header = decodeConsumerHeader(v)
+		case kindConsumerMember:
+			r.member = decodeConsumerMember(v)
+		default:
 			r.membership = decodeMembership(v)
+		}
+		if r.kind == kindPending {
+			r.txn.producerEpoch, r.txn.coordinatorEpoch = v.Int16(), v.Int32()
 		}
 	}
 	if !k.Ok() || !v.Ok() || len(k.Src)+len(v.Src) > 0 {
@@ -183,24 +221,26 @@ func decodeMembership(v *kbin.Reader) *membership {
 	m := &membership{generation: v.Int32(), timeMs: v.Int64()}
 	m.protocolType, m.protocol, m.leader = v.CompactString(), v.CompactString(), v.CompactString()
 	for members := v.CompactArrayLen(); members > 0 && v.Ok(); members-- {
-		var member assignedMember
-		member.MemberID, member.InstanceID = v.CompactString(), v.CompactString()
-		member.ClientID, member.ClientHost = v.CompactString(), v.CompactString()
-		member.SessionTimeout = time.Duration(v.Int32()) * time.Millisecond
-		member.RebalanceTimeout = time.Duration(v.Int32()) * time.Millisecond
-		for protocols := v.CompactArrayLen(); protocols > 0 && v.Ok(); protocols-- {
-			member.Protocols = append(member.Protocols, Protocol{Name: v.CompactString(), Metadata: own(v.CompactBytes())})
-		}
-		member.assignment = own(v.CompactBytes())
-		m.members = append(m.members, member)
+		m.members = append(m.members, assignedMember{Profile: decodeProfile(v), assignment: own(v.CompactBytes())})
 	}
 	return m
 }
 
-// own copies bytes out of a request or a batch, which they would keep in memory. Empty is nil.
-func own(data []byte) []byte {
+func decodeProfile(v *kbin.Reader) (p Profile) {
+	p.MemberID, p.InstanceID = v.CompactString(), v.CompactString()
+	p.ClientID, p.ClientHost = v.CompactString(), v.CompactString()
+	p.SessionTimeout = time.Duration(v.Int32()) * time.Millisecond
+	p.RebalanceTimeout = time.Duration(v.Int32()) * time.Millisecond
+	for protocols := v.CompactArrayLen(); protocols > 0 && v.Ok(); protocols-- {
+		p.Protocols = append(p.Protocols, Protocol{Name: v.CompactString(), Metadata: own(v.CompactBytes())})
+	}
+	return p
+}
+
+// own copies a list out of a request or a batch, which it would keep in memory. Empty is nil.
+func own[T any](data []T) []T {
 	if len(data) == 0 {
 		return nil
 	}
-	return bytes.Clone(data)
+	return slices.Clone(data)
 }

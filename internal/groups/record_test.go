@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/statelog"
 )
 
 func sampleRecords() []record {
@@ -40,7 +41,7 @@ func TestRecordsGolden(t *testing.T) {
 		}
 	}
 	for _, group := range []string{"", "g", "orders", "payments"} {
-		fmt.Fprintf(&got, "group=%q partition=%d\n", group, partitionOf(&cluster.Topic{Partitions: 50}, group).Index)
+		fmt.Fprintf(&got, "group=%q partition=%d\n", group, statelog.PartitionOf(&cluster.Topic{Partitions: 50}, group).Index)
 	}
 	want, err := os.ReadFile("testdata/records-v1.golden")
 	if err != nil || got.String() != string(want) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/statelog"
 )
 
 // seekRoom follows a refusal for lack of room, which a rewrite may find.
@@ -39,15 +40,8 @@ func (s *shard) rewrite() {
 			return
 		}
 	}
-	for {
-		err := s.partition.Trim(s.ctx, from)
-		if err == nil {
-			break
-		}
-		if !s.pause(rewritePause) {
-			return
-		}
-		s.log.Warn().Err(err).Msg("cannot trim the log of consumer groups")
+	if !statelog.Trim(s.ctx, s.partition, from, func(err error) { s.log.Warn().Err(err).Msg("cannot trim the log of consumer groups") }) {
+		return
 	}
 
 	s.mu.Lock()
@@ -105,18 +99,18 @@ func (s *shard) restateAll(ids []string, deleted map[cluster.TopicID]bool) bool 
 // been empty, and has no other offsets, is removed.
 func (s *shard) restate(w *write, deleted map[cluster.TopicID]bool) []record {
 	g := w.group
-	var records []record
-	vacant := g.classic.state == Empty && len(g.classic.pending) == 0 && g.unsettled == 1
+	records := g.restatePending(false)
+	vacant := g.abandoned(time.Now()) && g.unsettled == 1
 	for id, offset := range g.offsets {
 		records = append(records, record{group: g.id, kind: kindOffset, partition: id, offset: offset, removed: deleted[id.Topic]})
 		vacant = vacant && deleted[id.Topic]
 	}
 	switch {
-	case g.membership == nil:
-		return records
-	case vacant && time.Since(time.UnixMilli(g.membership.timeMs)) >= vacantGroupAge:
+	case vacant:
 		w.applied = g.beginDeletion()
 		return g.tombstones()
+	case g.membership == nil:
+		return append(records, g.stored.records(g.id)...)
 	default:
 		return append(records, record{group: g.id, kind: kindMembership, membership: g.membership})
 	}
@@ -127,12 +121,12 @@ func (g *group) beginDeletion() (end func()) {
 	g.deleting++
 	return func() {
 		g.deleting--
-		g.classic = newClassicGroup(nil, time.Time{})
+		g.classic, g.consumer = newClassicGroup(nil, time.Time{}), nil
 	}
 }
 
 func (g *group) tombstones() []record {
-	var records []record
+	records := append(g.restatePending(true), asTombstones(g.stored.records(g.id))...)
 	for id := range g.offsets {
 		records = append(records, record{group: g.id, kind: kindOffset, partition: id, removed: true})
 	}

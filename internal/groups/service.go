@@ -1,10 +1,10 @@
 package groups
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"maps"
 	"slices"
 	"sync"
@@ -15,6 +15,7 @@ import (
 
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/internal/statelog"
 	"github.com/terrace/terrace/tenancy"
 )
 
@@ -26,15 +27,15 @@ type Options struct {
 	Tenancy *tenancy.Registry
 	Log     zerolog.Logger
 	Metrics prometheus.Registerer
+	// HeartbeatInterval is what the members of consumer groups are told. Zero is Kafka's default.
+	HeartbeatInterval time.Duration
 }
 
 // A catalogue is what a Service needs of a cluster.Cluster.
 type catalogue interface {
-	Topic(namespace tenancy.NamespaceID, name string) (*cluster.Topic, bool)
+	statelog.Catalogue
+	Topics(namespace tenancy.NamespaceID) []*cluster.Topic
 	TopicByID(id cluster.TopicID) (*cluster.Topic, bool)
-	CreateTopic(ctx context.Context, spec cluster.TopicSpec) (*cluster.Topic, error)
-	AwaitOwners(ctx context.Context, id cluster.TopicID) error
-	Owner(id cluster.PartitionID) (cluster.Ownership, bool)
 	Sync(ctx context.Context) error
 }
 
@@ -47,6 +48,8 @@ type Service struct {
 	metrics       *metrics
 	minLogBytes   int
 	running       sync.WaitGroup
+
+	heartbeatInterval time.Duration
 
 	mu     sync.RWMutex
 	shards map[cluster.PartitionID]*shard // Nil once closed.
@@ -67,6 +70,8 @@ func newService(options Options, catalogue catalogue, lookup func(cluster.Partit
 		metrics:     newMetrics(options.Metrics),
 		minLogBytes: minLogBytes,
 		shards:      map[cluster.PartitionID]*shard{},
+
+		heartbeatInterval: cmp.Or(options.HeartbeatInterval, consumerHeartbeatInterval),
 	}
 }
 
@@ -88,41 +93,17 @@ func (s *Service) Close() {
 // Find returns the broker that coordinates a group, or ErrNotAvailable. It makes the namespace's
 // topic on first use.
 func (s *Service) Find(ctx context.Context, namespace tenancy.NamespaceID, group string) (cluster.NodeID, error) {
-	if topic, found := s.catalogue.Topic(namespace, cluster.OffsetsTopic); found {
-		if owner, owned := s.catalogue.Owner(partitionOf(topic, group)); owned {
-			return owner.Broker, nil
-		}
-	}
-	topic, err := s.ensureTopic(ctx, namespace)
+	_, broker, err := s.find(ctx, namespace, group)
+	return broker, err
+}
+
+func (s *Service) find(ctx context.Context, namespace tenancy.NamespaceID, group string) (cluster.PartitionID, cluster.NodeID, error) {
+	id, broker, err := statelog.Topic{Catalogue: s.catalogue, Name: cluster.OffsetsTopic, Partitions: logPartitions}.Find(ctx, namespace, group)
 	if err != nil {
-		s.refusals.Warn().Err(err).Uint64("namespace_id", uint64(namespace)).Msg("cannot create the topic of consumer groups")
-		return cluster.NoNode, fmt.Errorf("%w: %s", ErrNotAvailable, err.Error())
+		s.refusals.Warn().Err(err).Uint64("namespace_id", uint64(namespace)).Msg("cannot find a group coordinator")
+		err = fmt.Errorf("%w: %s", ErrNotAvailable, err.Error())
 	}
-	if owner, owned := s.catalogue.Owner(partitionOf(topic, group)); owned {
-		return owner.Broker, nil
-	}
-	return cluster.NoNode, ErrNotAvailable
-}
-
-func (s *Service) ensureTopic(ctx context.Context, namespace tenancy.NamespaceID) (*cluster.Topic, error) {
-	ctx, cancel := context.WithTimeout(ctx, catalogueTimeout)
-	defer cancel()
-	topic, err := s.catalogue.CreateTopic(ctx, cluster.TopicSpec{
-		Namespace: namespace, Name: cluster.OffsetsTopic, Partitions: logPartitions,
-		Configs: map[string]string{"cleanup.policy": "compact"}, Internal: true,
-	})
-	if !errors.Is(err, cluster.ErrTopicExists) {
-		return topic, err
-	}
-	if topic, found := s.catalogue.Topic(namespace, cluster.OffsetsTopic); found {
-		return topic, s.catalogue.AwaitOwners(ctx, topic.ID)
-	}
-	return nil, err
-}
-
-// partitionOf is part of the stored format: a group's records are found by it.
-func partitionOf(topic *cluster.Topic, group string) cluster.PartitionID {
-	return cluster.PartitionID{Topic: topic.ID, Index: int32(crc32.ChecksumIEEE([]byte(group)) % uint32(topic.Partitions))}
+	return id, broker, err
 }
 
 // serve runs an event in a group's shard, and returns that shard unless there is an error.
@@ -134,7 +115,7 @@ func (s *Service) serve(ctx context.Context, namespace tenancy.NamespaceID, grou
 	if !found {
 		return nil, ErrNotCoordinator
 	}
-	sh, err := s.shard(namespace, partitionOf(topic, group))
+	sh, err := s.shard(namespace, statelog.PartitionOf(topic, group))
 	if err != nil {
 		return nil, err
 	}
@@ -182,7 +163,7 @@ func (s *Service) openShard(namespace tenancy.NamespaceID, id cluster.PartitionI
 		}
 	}
 	sh := &shard{
-		service: s, id: id, partition: owned, log: fields.Logger(),
+		service: s, namespace: namespace, id: id, partition: owned, log: fields.Logger(),
 		loaded: make(chan struct{}), groups: map[string]*group{},
 	}
 	sh.ctx, sh.cancel = context.WithCancelCause(context.Background())

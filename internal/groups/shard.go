@@ -9,28 +9,19 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/terrace/terrace/bookie"
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/internal/statelog"
+	"github.com/terrace/terrace/tenancy"
 )
 
-// A partitionLog is what a shard needs of a partition.Partition.
-type partitionLog interface {
-	Ready(ctx context.Context) error
-	Offsets() (partition.Offsets, error)
-	Read(ctx context.Context, offset int64, limit partition.Limit) ([]recordbatch.Batch, partition.Offsets, error)
-	AppendWait(ctx context.Context, batch recordbatch.Batch, class bookie.Class) (partition.Appended, error)
-	Trim(ctx context.Context, offset int64) error
-	ConfirmOwnership(ctx context.Context) error
-	Done() <-chan struct{}
-	Watch(partition.Watcher)
-	Unwatch(partition.Watcher)
-}
+type partitionLog = statelog.Log
 
 // A shard coordinates the groups of one partition, for one term of ownership.
 type shard struct {
 	service   *Service
+	namespace tenancy.NamespaceID
 	id        cluster.PartitionID
 	partition partitionLog
 	log       zerolog.Logger
@@ -40,6 +31,7 @@ type shard struct {
 
 	mu     sync.Mutex // Never held in a call to the partition.
 	groups map[string]*group
+	claims map[int64][]*txnClaim // By producer ID.
 	// end is the offset after the last batch applied, and logBytes the size of those since the start.
 	end      int64
 	logBytes int
@@ -51,17 +43,23 @@ type shard struct {
 	queuedBytes, queuedGrowth int
 	writing, rewriting        bool // Whether the goroutine for that runs.
 	rewrittenAt               time.Time
+	sweeper                   *time.Timer
 }
 
 // A group is what the log says of it, and the protocol that runs ahead of that.
 type group struct {
 	id string
-	// Only apply changes these two, so they are always what a replay would give.
+	// Only apply changes these, so they are always what a replay would give.
 	membership *membership
+	stored     consumerState
 	offsets    Offsets
+	pending    map[pendingKey]pendingOffset
 
+	// While there is a consumer group, classic is unused.
 	classic      *classicGroup
-	countedBytes int // What memberBytes includes of classic.
+	consumer     *consumerGroup
+	lastWrite    *write // The consumer group's latest, for which its answers wait.
+	countedBytes int    // What memberBytes includes of the two.
 	timer        *time.Timer
 	timerAt      time.Time
 	// unsettled counts the group's writes that are not yet applied, and deleting those that remove it.
@@ -69,7 +67,7 @@ type group struct {
 }
 
 func (g *group) exists() bool {
-	return g.membership != nil || len(g.offsets) > 0 || !g.classic.unused()
+	return g.consumer != nil || g.membership != nil || len(g.offsets) > 0 || len(g.pending) > 0 || !g.classic.unused()
 }
 
 // load replays the log. If it cannot, the shard stops, and the next request makes another.
@@ -77,7 +75,7 @@ func (s *shard) load() {
 	s.partition.Watch(s)
 	s.Changed()
 	began := time.Now()
-	err := s.replay()
+	err := statelog.Replay(s.ctx, s.partition, s.replayBatch)
 	if err != nil {
 		if s.ctx.Err() == nil && !errors.Is(err, partition.ErrNotOwner) {
 			s.log.Error().Err(err).Msg("cannot load consumer groups")
@@ -94,37 +92,15 @@ func (s *shard) load() {
 	now := time.Now()
 	for _, g := range s.groups {
 		g.classic = newClassicGroup(g.membership, now)
+		if g.stored.header != nil {
+			g.consumer = newConsumerGroup(g.stored, now)
+		}
 		s.settle(g)
 	}
+	s.sweep()
 	close(s.loaded)
 	s.service.metrics.loadSeconds.Observe(now.Sub(began).Seconds())
 	s.log.Debug().Int("groups", len(s.groups)).Int("log_bytes", s.logBytes).Msg("loaded consumer groups")
-}
-
-func (s *shard) replay() error {
-	if err := s.partition.Ready(s.ctx); err != nil {
-		return err
-	}
-	bounds, err := s.partition.Offsets()
-	if err != nil {
-		return err
-	}
-	for next := bounds.Start; next < bounds.End; {
-		batches, _, err := s.partition.Read(s.ctx, next, partition.Limit{Bytes: replayReadBytes, AtLeastOne: true})
-		if err != nil {
-			return err
-		}
-		if len(batches) == 0 {
-			return fmt.Errorf("the log has nothing at offset %d, and ends at %d", next, bounds.End)
-		}
-		for _, batch := range batches {
-			if err := s.replayBatch(batch); err != nil {
-				return fmt.Errorf("offset %d: %w", batch.BaseOffset(), err)
-			}
-			next = batch.LastOffset() + 1
-		}
-	}
-	return nil
 }
 
 func (s *shard) replayBatch(batch recordbatch.Batch) error {
@@ -153,6 +129,14 @@ func (s *shard) replayBatch(batch recordbatch.Batch) error {
 // apply takes in a durable record, alike in replay and in service.
 func (s *shard) apply(r *record) {
 	g := s.obtain(r.group)
+	if r.kind == kindPending {
+		s.applyPending(g, r)
+		return
+	}
+	if r.kind.ofConsumerGroup() {
+		s.savedBytes += g.stored.apply(r)
+		return
+	}
 	if r.kind == kindMembership {
 		s.savedBytes += membershipBytes(g.id, r.membership) - membershipBytes(g.id, g.membership)
 		g.membership = r.membership
@@ -181,6 +165,9 @@ func (s *shard) obtain(id string) *group {
 
 // settle does what a group's last event asks for. It returns the write that it began, if any.
 func (s *shard) settle(g *group) (w *write) {
+	if g.consumer != nil {
+		w = s.settleConsumer(g)
+	}
 	if saving := g.classic.unsaved; saving != nil {
 		g.classic.unsaved = nil
 		w = s.submit(&write{
@@ -189,13 +176,14 @@ func (s *shard) settle(g *group) (w *write) {
 			applied: func() { s.saved(g, saving) },
 		})
 	}
-	s.memberBytes += g.classic.bytes - g.countedBytes
-	g.countedBytes = g.classic.bytes
+	bytes, at := g.needs()
+	s.memberBytes += bytes - g.countedBytes
+	g.countedBytes = bytes
 	if !g.exists() && g.unsettled == 0 {
 		g.stopTimer()
 		delete(s.groups, g.id)
 		s.service.metrics.groups.Dec()
-	} else if at := g.classic.wakeAt; !at.Equal(g.timerAt) {
+	} else if !at.Equal(g.timerAt) {
 		g.stopTimer()
 		if g.timerAt = at; !at.IsZero() {
 			g.timer = time.AfterFunc(time.Until(at), func() { s.tick(g) })
@@ -227,9 +215,13 @@ func (s *shard) tick(g *group) {
 		return
 	}
 	g.stopTimer()
-	before := len(g.classic.members)
-	g.classic.tick(time.Now())
-	if expired := before - len(g.classic.members); expired > 0 {
+	before := g.memberCount()
+	if g.consumer != nil {
+		g.consumer.tick(time.Now())
+	} else {
+		g.classic.tick(time.Now())
+	}
+	if expired := before - g.memberCount(); expired > 0 {
 		s.service.metrics.expired.Add(float64(expired))
 		s.log.Info().Str("group", g.id).Int("members", expired).Msg("removed members that missed their session or rebalance timeout")
 	}
@@ -280,6 +272,9 @@ func (s *shard) fail(err error) {
 func (s *shard) stop(reason error) {
 	s.mu.Lock()
 	s.cancel(reason)
+	if s.sweeper != nil {
+		s.sweeper.Stop()
+	}
 	for _, g := range s.groups {
 		g.stopTimer()
 		g.classic.abandon(context.Cause(s.ctx))

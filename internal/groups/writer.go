@@ -2,13 +2,11 @@ package groups
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/terrace/terrace/bookie"
-	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/internal/statelog"
 )
 
 var (
@@ -39,7 +37,7 @@ func (s *shard) checkBacklog() error {
 }
 
 func (s *shard) submit(w *write) *write {
-	w.bytes, w.done = writeOverheadBytes+recordsBytes(w.records), make(chan struct{})
+	w.bytes, w.done = w.bytes+writeOverheadBytes+recordsBytes(w.records), make(chan struct{})
 	w.group.unsettled++
 	s.queuedBytes += w.bytes
 	s.queuedGrowth += w.growth
@@ -107,27 +105,12 @@ func (s *shard) takeBatch() (writes []*write, records []record) {
 
 // append returns once the records are durable, however long that takes, with the log's new end.
 func (s *shard) append(records []record) (end int64, size int, err error) {
-	for len(records) > 0 {
-		batch := encodeBatch(records, time.Now())
-		appended, err := s.partition.AppendWait(s.ctx, batch, bookie.ClassDrain)
-		if !errors.Is(err, partition.ErrUnavailable) { // That one says that nothing was written.
-			return appended.BaseOffset + int64(len(records)), len(batch), err
-		}
-		if !s.pause(retryDelay) {
-			return 0, 0, context.Cause(s.ctx)
-		}
+	if len(records) == 0 {
+		return 0, 0, nil
 	}
-	return 0, 0, nil
-}
-
-// pause reports whether the shard still runs after the delay.
-func (s *shard) pause(delay time.Duration) bool {
-	select {
-	case <-time.After(delay):
-		return true
-	case <-s.ctx.Done():
-		return false
-	}
+	batch := encodeBatch(records, time.Now())
+	end, err = statelog.Append(s.ctx, s.partition, batch)
+	return end, len(batch), err
 }
 
 func (s *shard) applyBatch(writes []*write, end int64, size int) {
@@ -148,7 +131,9 @@ func (s *shard) applyBatch(writes []*write, end int64, size int) {
 		s.queuedBytes -= w.bytes
 		s.queuedGrowth -= w.growth
 		s.settle(w.group)
-		close(w.done)
+		if close(w.done); w.group.lastWrite == w {
+			w.group.lastWrite = nil
+		}
 	}
 	if s.logBytes > max(s.service.minLogBytes, logGrowth*s.savedBytes) {
 		s.startRewrite()

@@ -69,8 +69,9 @@ type Manager struct {
 	maxObjectBytes  atomic.Int64 // Tests lower it.
 	troubleLog      *rate.Limiter
 
-	mu     sync.Mutex // Orders changes to partitions. It is taken before any partition's lock.
-	topics map[cluster.TopicID]*topicSettings
+	mu       sync.Mutex // Orders changes to partitions. It is taken before any partition's lock.
+	topics   map[cluster.TopicID]*topicSettings
+	adopters map[string]func(cluster.PartitionID, *Partition) // By topic name.
 	// pendingByNamespace is what the topics' namespacePendingBytes point to.
 	pendingByNamespace map[tenancy.NamespaceID]*atomic.Int64
 }
@@ -161,7 +162,7 @@ func (m *Manager) owned(id cluster.PartitionID, ownership cluster.Ownership) {
 		m.topics[id.Topic] = settings
 	}
 	settings.owned++
-	m.partitions.put(m.newPartition(id, ownership, settings))
+	m.install(m.newPartition(id, ownership, settings))
 	m.metrics.owned.Inc()
 }
 
@@ -209,7 +210,7 @@ func (m *Manager) replace(old *Partition) bool {
 	if m.ctx.Err() != nil || m.partitions.get(old.id) != old {
 		return false
 	}
-	m.partitions.put(m.newPartition(old.id, old.ownership, old.topic))
+	m.install(m.newPartition(old.id, old.ownership, old.topic))
 	return true
 }
 
