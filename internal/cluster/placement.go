@@ -97,7 +97,7 @@ func planBalance(s *state, brokers []NodeID, w scales) (moves []move, heldBack b
 	p := newPlacement(s, brokers, min(max(total/len(brokers)/balanceStepDivisor, minBalanceMoves), maxBalanceMoves))
 	p.scales = w
 	for _, t := range s.topics {
-		if !t.Deleted && !p.full() {
+		if !t.Deleted && !p.full() && !t.placedByHand() {
 			p.balance(t)
 		}
 	}

@@ -59,7 +59,7 @@ func (m *model) settle(plan func() []move) (waves, count int) {
 				m.Fatalf("move %+v, where the owner is %+v", next, now)
 			}
 			m.apply(func(r meta.Revision) change {
-				return ownerChange{next.partition, Ownership{next.to, next.from.Epoch + 1, r}}
+				return ownerChange{next.partition, Ownership{next.to, next.from.Epoch + 1, r, 0}}
 			})
 		}
 		count += len(moves)

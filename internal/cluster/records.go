@@ -57,6 +57,8 @@ type topicRecord struct {
 type ownerRecord struct {
 	Broker NodeID `json:"broker"`
 	Epoch  int32  `json:"epoch"`
+
+	ReassignedMs int64 `json:"reassigned_ms,omitempty"`
 }
 
 func nodeKey(id NodeID) string   { return nodePrefix + strconv.Itoa(int(id)) }
@@ -158,7 +160,7 @@ func (d *decoder) topicOrOwner(path string) change {
 	if isOwner {
 		var r ownerRecord
 		d.record(&r)
-		return ownerChange{PartitionID{id, int32(d.number(index, 31))}, Ownership{r.Broker, r.Epoch, d.Revision}}
+		return ownerChange{PartitionID{id, int32(d.number(index, 31))}, Ownership{r.Broker, r.Epoch, d.Revision, r.ReassignedMs}}
 	}
 	var r topicRecord
 	d.record(&r)

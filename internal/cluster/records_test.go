@@ -19,7 +19,7 @@ func sampleRecords() []meta.Op {
 	topic := Topic{uuid.UUID{15: 0xbb}, 7, "orders", 4, map[string]string{"retention.ms": "1"}, true, true}
 	return []meta.Op{
 		node.claim().put(controllerKey), node.put(NodeDown), newState().editNames(7, 1).Then[0],
-		putTopic(topic), ownerRecord{Broker: 2, Epoch: 9}.put(PartitionID{topic.ID, 3}),
+		putTopic(topic), ownerRecord{Broker: 2, Epoch: 9, ReassignedMs: 5}.put(PartitionID{topic.ID, 3}),
 	}
 }
 

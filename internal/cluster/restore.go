@@ -37,7 +37,7 @@ func RewriteForRestore(kv meta.KV, before, after meta.Identity) ([]byte, error) 
 		if epoch > math.MaxInt32 {
 			return nil, fmt.Errorf("partition %s has no leader epoch left: check this machine's clock", c.partition)
 		}
-		return ownerRecord{Broker: c.ownership.Broker, Epoch: int32(epoch)}.put(c.partition).Value, nil
+		return ownerRecord{c.ownership.Broker, int32(epoch), c.ownership.ReassignedMs}.put(c.partition).Value, nil
 	}
 	return kv.Value, nil
 }

@@ -51,7 +51,7 @@ func (w *world) place(byBroker ...[]float64) {
 	id := PartitionID{Topic: topic.ID}
 	for broker, demands := range byBroker {
 		for _, demand := range demands {
-			w.apply(func(r meta.Revision) change { return ownerChange{id, Ownership{NodeID(broker), 0, r}} })
+			w.apply(func(r meta.Revision) change { return ownerChange{id, Ownership{NodeID(broker), 0, r, 0}} })
 			w.demand[id], w.order = demand, append(w.order, id)
 			id.Index++
 		}

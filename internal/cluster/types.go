@@ -128,6 +128,8 @@ type Ownership struct {
 	Broker   NodeID
 	Epoch    int32         // Kafka's leader epoch. It starts at 0, and rises with each new owner.
 	Revision meta.Revision // Of the ownership's key. It is never zero.
+	// ReassignedMs is when Reassign chose this owner, or zero if the controller did.
+	ReassignedMs int64
 }
 
 // Guard returns the condition that holds while the ownership stands.
