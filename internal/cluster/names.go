@@ -20,6 +20,9 @@ func IsReservedName(name string) bool {
 	return name == OffsetsTopic || name == TransactionsTopic || name == ShareStateTopic
 }
 
+// Listed reports whether Kafka clients are told of the topic. They expect to see OffsetsTopic.
+func (t *Topic) Listed() bool { return !t.Deleted && (!t.Internal || t.Name == OffsetsTopic) }
+
 // ValidateTopicName applies Kafka's rules for the form of a name. Its errors are ErrInvalidTopic.
 func ValidateTopicName(name string) error {
 	switch {

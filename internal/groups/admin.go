@@ -32,7 +32,7 @@ func (s *Service) List(ctx context.Context, namespace tenancy.NamespaceID) ([]Su
 		err := sh.serve(ctx, func() error {
 			for _, g := range sh.groups {
 				if g.exists() {
-					listed = append(listed, g.classic.summary(g.id))
+					listed = append(listed, g.summary())
 				}
 			}
 			return nil
@@ -45,12 +45,12 @@ func (s *Service) List(ctx context.Context, namespace tenancy.NamespaceID) ([]Su
 	return listed, nil
 }
 
-// Describe returns a group, or ErrNotFound.
+// Describe returns a classic group, or ErrNotFound, also for a group of another type.
 func (s *Service) Describe(ctx context.Context, namespace tenancy.NamespaceID, group string) (Description, error) {
 	var description Description
 	_, err := s.serve(ctx, namespace, group, func(sh *shard) error {
 		g := sh.groups[group]
-		if g == nil || !g.exists() {
+		if g == nil || !g.exists() || g.consumer != nil {
 			return ErrNotFound
 		}
 		description = g.classic.describe(group)
@@ -81,7 +81,7 @@ func (s *Service) delete(ctx context.Context, namespace tenancy.NamespaceID, gro
 		switch {
 		case g == nil || !g.exists():
 			return ErrNotFound
-		case g.classic.state != Empty:
+		case g.summary().State != Empty:
 			return ErrNotEmpty
 		}
 		if err := sh.checkBacklog(); err != nil {

@@ -3,8 +3,9 @@
 // Each namespace has an internal topic. A group belongs to one of its partitions, and is served by
 // the broker that owns that partition, once it has replayed it. Offsets, assignments and deletions
 // are on the disks of an ack quorum before they are acknowledged or shown. A write whose caller has
-// given up keeps its place in the log's order, and takes effect when it is durable. A rebalance in
-// progress is not stored: a new coordinator starts from the last completed one, as in Kafka.
+// given up keeps its place in the log's order, and takes effect when it is durable. A classic group's
+// rebalance in progress is not stored: a new coordinator starts from the last completed one, as in
+// Kafka. A consumer group (KIP-848) stores every step, and no member hears of one before that.
 //
 // A Service is safe for concurrent use. It runs goroutines only while it replays or writes.
 package groups
@@ -137,8 +138,10 @@ type Offsets = map[cluster.PartitionID]Offset
 // CommitRequest stores offsets, all or none.
 type CommitRequest struct {
 	Identity
-	Generation int32
+	Generation int32 // In a consumer group, the member's epoch.
 	Offsets    Offsets
+	// PredatesEpochs says that the client would not understand ErrStaleMemberEpoch.
+	PredatesEpochs bool
 }
 
 // Summary is a group as a listing shows it.

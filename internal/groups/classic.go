@@ -42,12 +42,14 @@ type classicGroup struct {
 
 type member struct {
 	assignedMember
-	arrival int
-	expires time.Time
-	isNew   bool // It has not been part of a generation.
-	synced  bool // It has asked for its assignment in this generation.
-	join    reply[Joined]
-	sync    reply[Synced]
+	// lastGiven is its assignment from before the rebalance, which it may still be using.
+	lastGiven []byte
+	arrival   int
+	expires   time.Time
+	isNew     bool // It has not been part of a generation.
+	synced    bool // It has asked for its assignment in this generation.
+	join      reply[Joined]
+	sync      reply[Synced]
 	// returning is set while a static member's join waits for its new ID to be durable.
 	returning *staticReturn
 }
@@ -79,6 +81,10 @@ func newClassicGroup(saved *membership, now time.Time) *classicGroup {
 		m := &member{assignedMember: assigned, arrival: g.arrivals, synced: true}
 		g.enrol(m)
 		g.renew(m, now)
+	}
+	if g.state == Stable && g.leader == "" { // It has just stopped being a consumer group.
+		g.leader = saved.members[0].MemberID
+		g.rebalance(now)
 	}
 	return g
 }

@@ -37,6 +37,9 @@ func (g *classicGroup) endJoinIfAllCame(now time.Time) {
 func (g *classicGroup) dropAssignments(now time.Time, err error) {
 	g.proposal, g.proposalEnd = nil, time.Time{}
 	for _, m := range g.members {
+		if g.state == Stable {
+			m.lastGiven = m.assignment
+		}
 		g.assign(m, nil)
 		m.returning = nil // Its join waits for the next generation instead.
 		if m.sync != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -120,6 +121,12 @@ func (c worldCatalogue) find(match func(*cluster.Topic) bool) (*cluster.Topic, b
 
 func (c worldCatalogue) Topic(namespace tenancy.NamespaceID, name string) (*cluster.Topic, bool) {
 	return c.find(func(t *cluster.Topic) bool { return t.Namespace == namespace && t.Name == name })
+}
+
+func (c worldCatalogue) Topics(namespace tenancy.NamespaceID) (topics []*cluster.Topic) {
+	c.w.locked(func() { topics = slices.Clone(c.w.topics) })
+	slices.SortFunc(topics, func(a, b *cluster.Topic) int { return strings.Compare(a.Name, b.Name) })
+	return slices.DeleteFunc(topics, func(t *cluster.Topic) bool { return t.Namespace != namespace })
 }
 
 func (c worldCatalogue) TopicByID(id cluster.TopicID) (*cluster.Topic, bool) {

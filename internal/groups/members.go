@@ -27,7 +27,8 @@ func (s *Service) Join(ctx context.Context, namespace tenancy.NamespaceID, group
 	req.Protocols = ownProtocols(req.Protocols)
 	freshID := cmp.Or(req.InstanceID, req.ClientID) + "-" + uuid.NewString()
 	answer := newReply[Joined]()
-	_, err := s.serve(ctx, namespace, group, func(sh *shard) error {
+	var last *write
+	sh, err := s.serve(ctx, namespace, group, func(sh *shard) error {
 		switch g := sh.groups[group]; {
 		case g == nil && req.MemberID != "":
 			return ErrUnknownMember
@@ -40,10 +41,18 @@ func (s *Service) Join(ctx context.Context, namespace tenancy.NamespaceID, group
 			return err
 		}
 		g := sh.obtain(group)
-		g.classic.join(time.Now(), req, freshID, maxMemberBytes-sh.memberBytes, answer)
+		if g.consumer != nil && g.memberCount() > 0 {
+			answer.send(g.consumer.classicJoin(sh.surroundings(), req, freshID))
+		} else {
+			g.classic.join(time.Now(), req, freshID, maxMemberBytes-sh.memberBytes, answer)
+		}
 		sh.settle(g)
+		last = g.lastWrite
 		return nil
 	})
+	if err == nil {
+		err = sh.await(ctx, last)
+	}
 	if err != nil {
 		return refused, err
 	}
@@ -102,14 +111,23 @@ func (s *Service) serveMember(ctx context.Context, namespace tenancy.NamespaceID
 // Sync returns a member's assignment, once the leader has sent it and it is durable.
 func (s *Service) Sync(ctx context.Context, namespace tenancy.NamespaceID, id string, req SyncRequest) (Synced, error) {
 	answer := newReply[Synced]()
-	_, err := s.serveMember(ctx, namespace, id, func(sh *shard, g *group) error {
+	var last *write
+	sh, err := s.serveMember(ctx, namespace, id, func(sh *shard, g *group) error {
 		if err := sh.checkBacklog(); err != nil {
 			return err
 		}
-		g.classic.sync(time.Now(), req, maxMemberBytes-sh.memberBytes, answer)
+		if g.consumer != nil {
+			answer.send(g.consumer.classicSync(time.Now(), req))
+		} else {
+			g.classic.sync(time.Now(), req, maxMemberBytes-sh.memberBytes, answer)
+		}
 		sh.settle(g)
+		last = g.lastWrite
 		return nil
 	})
+	if err == nil {
+		err = sh.await(ctx, last)
+	}
 	if err != nil {
 		return Synced{}, err
 	}
@@ -120,18 +138,25 @@ func (s *Service) Sync(ctx context.Context, namespace tenancy.NamespaceID, id st
 func (s *Service) Heartbeat(ctx context.Context, namespace tenancy.NamespaceID, id string, who Identity, generation int32) error {
 	_, err := s.serveMember(ctx, namespace, id, func(sh *shard, g *group) error {
 		defer sh.settle(g)
+		if g.consumer != nil {
+			return g.consumer.classicHeartbeat(time.Now(), who, generation)
+		}
 		return g.classic.heartbeat(time.Now(), who, generation)
 	})
 	return err
 }
 
 // Leave removes members, and returns an outcome for each, or one for all. If that empties the
-// group, it returns once that is durable.
+// group, or it is a consumer group, it returns once that is durable.
 func (s *Service) Leave(ctx context.Context, namespace tenancy.NamespaceID, id string, leavers []Identity) ([]error, error) {
 	var outcomes []error
 	var emptied *write
 	sh, err := s.serveMember(ctx, namespace, id, func(sh *shard, g *group) error {
-		outcomes = g.classic.leave(time.Now(), leavers)
+		if g.consumer != nil {
+			outcomes = g.consumer.leave(time.Now(), leavers)
+		} else {
+			outcomes = g.classic.leave(time.Now(), leavers)
+		}
 		emptied = sh.settle(g)
 		return nil
 	})

@@ -41,6 +41,9 @@ func (w *world) savedState() map[string]any {
 		if g.membership != nil {
 			state["members of "+id] = *g.membership
 		}
+		if g.consumer != nil {
+			state["consumers of "+id] = consumerFacts(g.consumer)
+		}
 		if len(g.offsets) > 0 {
 			state["offsets of "+id] = maps.Clone(g.offsets)
 		}

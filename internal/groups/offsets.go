@@ -28,7 +28,7 @@ func (s *Service) Commit(ctx context.Context, namespace tenancy.NamespaceID, gro
 		}
 		w.group = sh.obtain(group)
 		defer sh.settle(w.group)
-		if err := w.group.classic.admitCommit(time.Now(), req.Identity, req.Generation); err != nil {
+		if err := w.group.admitCommit(time.Now(), req); err != nil {
 			return err
 		}
 		return sh.submitOffsets(w)

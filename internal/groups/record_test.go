@@ -26,6 +26,15 @@ func sampleRecords() []record {
 			generation: 3, timeMs: 2000, protocolType: "consumer", protocol: "range", leader: "m", members: []assignedMember{member},
 		}},
 		{group: "g\xff", kind: kindMembership, removed: true},
+		{group: "g", kind: kindConsumerHeader, header: &consumerHeader{
+			epoch: 5, assignmentEpoch: 4, timeMs: 3000, assignor: "range",
+			topics: []topicShape{{"t", id.Topic, 8}}, matches: map[string][]string{"t.*": {"t"}, "u": nil},
+		}},
+		{group: "g", kind: kindConsumerMember, memberID: "m", member: &consumerMember{
+			Profile: member.Profile, rack: "r", pattern: "t.*", assignor: "range", topics: []string{"t"}, epoch: 4, previousEpoch: 3,
+			target: parts("a0 a1 b0"), assigned: holdings{id: 2}, revoking: holdings{parts("c1")[0]: 3},
+		}},
+		{group: "g", kind: kindConsumerMember, memberID: "m", removed: true},
 	}
 }
 
