@@ -132,7 +132,7 @@ func ledgerKeys() []Key {
 		apply:   func(p *Policy, v value) { p.topicBytesFloor = v.number },
 	}, {
 		Name: "ledger.topic-age-floor", Default: "10m", Operator: true, kind: age,
-		Meaning: "A topic's `segment.ms` cannot shorten the life of its ledgers below this",
+		Meaning: "A topic's `segment.ms` cannot shorten the life of its ledgers below this, except while compaction keeps them few",
 		apply:   func(p *Policy, v value) { p.topicAgeFloor = time.Duration(v.number) },
 	}}
 }

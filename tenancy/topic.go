@@ -20,7 +20,17 @@ type TopicSettings struct {
 	LogAppendTime        bool
 	TimestampBeforeMaxMs int64
 	TimestampAfterMaxMs  int64
-	Compression          string // producer, uncompressed, gzip, snappy, lz4 or zstd.
+	Compression          string     // producer, uncompressed, gzip, snappy, lz4 or zstd.
+	Compaction           Compaction // Zero without Compact.
+}
+
+// Compaction is how a topic is compacted. Durations may be Unlimited.
+type Compaction struct {
+	DeleteRetention, MinLag, MaxLag time.Duration
+	MinDirtyRatio                   float64
+	// SealAge is when the topic wants its open ledger to become compactable. It ignores
+	// ledger.topic-age-floor, and so holds only while compaction keeps the ledgers few.
+	SealAge time.Duration
 }
 
 // TopicSettings resolves a topic's validated configs: its own value, else the namespace's, the
@@ -59,6 +69,9 @@ func (n *Namespace) TopicSettings(configs map[string]string) TopicSettings {
 	if own, set := configs["segment.ms"]; set {
 		s.LedgerMaxAge = max(fromMs(toNumber(own)), p.ageFloor, min(p.topicAgeFloor, p.LedgerMaxAge))
 	}
+	if s.Compact {
+		s.Compaction = n.compaction(configs)
+	}
 	if !s.Delete {
 		s.RetentionTime, s.RetentionBytes = Unlimited, Unlimited
 	}
@@ -66,6 +79,16 @@ func (n *Namespace) TopicSettings(configs map[string]string) TopicSettings {
 		s.Delete, s.RetentionTime = true, p.RetentionMaxTime
 	}
 	return s
+}
+
+func (n *Namespace) compaction(configs map[string]string) Compaction {
+	span := func(name string) time.Duration { return fromMs(toNumber(n.topicValue(configs, name))) }
+	c := Compaction{
+		DeleteRetention: span("delete.retention.ms"), MinLag: span("min.compaction.lag.ms"), MaxLag: span("max.compaction.lag.ms"),
+	}
+	c.MinDirtyRatio, _ = strconv.ParseFloat(n.topicValue(configs, "min.cleanable.dirty.ratio"), 64) // It was validated.
+	c.SealAge = max(min(c.MaxLag, fromMs(toNumber(configs["segment.ms"]))), n.Policy.ageFloor)
+	return c
 }
 
 // topicValue resolves a config that has no policy of Terrace's own.

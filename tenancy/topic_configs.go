@@ -50,7 +50,7 @@ const (
 var topicConfigs = []*topicConfig{
 	{
 		name: "cleanup.policy", broker: "log.cleanup.policy", fallback: "delete", kind: listOf("compact", "delete"),
-		meaning: "Retention applies only with `delete`. With `compact`, records need keys",
+		meaning: "Retention applies only with `delete`. With `compact`, records need keys, and each key's latest is kept",
 	},
 	{name: "compression.gzip.level", broker: "compression.gzip.level", fallback: "-1", kind: gzipLevel()},
 	{name: "compression.lz4.level", broker: "compression.lz4.level", fallback: "9", kind: intBetween(1, 17)},
@@ -60,7 +60,10 @@ var topicConfigs = []*topicConfig{
 		meaning: "The codec that batches are stored with",
 	},
 	{name: "compression.zstd.level", broker: "compression.zstd.level", fallback: "3", kind: intBetween(-131072, 22)},
-	{name: "delete.retention.ms", broker: "log.cleaner.delete.retention.ms", fallback: "86400000", kind: longFrom(0)},
+	{
+		name: "delete.retention.ms", broker: "log.cleaner.delete.retention.ms", fallback: "86400000", kind: longFrom(0),
+		meaning: "How long a tombstone, or the marker of an emptied transaction, stays after it is first compacted",
+	},
 	{name: "errors.deadletterqueue.group.enable", fallback: "false", kind: boolean()},
 	{name: "file.delete.delay.ms", broker: "log.segment.delete.delay.ms", fallback: "60000", kind: longFrom(0)},
 	{name: "flush.messages", broker: "log.flush.interval.messages", fallback: maxLongText, kind: longFrom(1)},
@@ -71,7 +74,10 @@ var topicConfigs = []*topicConfig{
 	{name: "leader.replication.throttled.replicas", kind: replicaList()},
 	{name: "local.retention.bytes", broker: "log.local.retention.bytes", fallback: "-2", kind: longFrom(-2)},
 	{name: "local.retention.ms", broker: "log.local.retention.ms", fallback: "-2", kind: longFrom(-2)},
-	{name: "max.compaction.lag.ms", broker: "log.cleaner.max.compaction.lag.ms", fallback: maxLongText, kind: longFrom(1)},
+	{
+		name: "max.compaction.lag.ms", broker: "log.cleaner.max.compaction.lag.ms", fallback: maxLongText, kind: longFrom(1),
+		meaning: "The age at which a ledger is sealed and compacted, whatever the dirty ratio",
+	},
 	{
 		name: "max.decompressed.message.bytes", broker: "max.decompressed.message.bytes", fallback: "2147483639",
 		kind: intBetween(1, maxJavaArrayBytes),
@@ -92,8 +98,14 @@ var topicConfigs = []*topicConfig{
 		name: "message.timestamp.type", broker: "log.message.timestamp.type", fallback: "CreateTime",
 		kind: oneOf("CreateTime", "LogAppendTime"), meaning: "Whether the producer or the broker gives the timestamp",
 	},
-	{name: "min.cleanable.dirty.ratio", broker: "log.cleaner.min.cleanable.ratio", fallback: "0.5", kind: ratio()},
-	{name: "min.compaction.lag.ms", broker: "log.cleaner.min.compaction.lag.ms", fallback: "0", kind: longFrom(0)},
+	{
+		name: "min.cleanable.dirty.ratio", broker: "log.cleaner.min.cleanable.ratio", fallback: "0.5", kind: ratio(),
+		meaning: "The share of a partition's bytes that must be new for compaction to start",
+	},
+	{
+		name: "min.compaction.lag.ms", broker: "log.cleaner.min.compaction.lag.ms", fallback: "0", kind: longFrom(0),
+		meaning: "How old a segment's newest record must be for it to be compacted",
+	},
 	{name: "min.insync.replicas", broker: "min.insync.replicas", fallback: "1", kind: intBetween(1, math.MaxInt32)},
 	{name: "preallocate", broker: "log.preallocate", fallback: "false", kind: boolean()},
 	{name: "remote.copy.lag.bytes", broker: "log.remote.copy.lag.bytes", fallback: "-1", kind: longFrom(-1)},

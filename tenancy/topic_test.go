@@ -64,6 +64,12 @@ func TestTopicSettings(t *testing.T) {
 		{"ledger.size-floor=32MiB ledger.age-floor=1h", "segment.bytes=1048576 segment.ms=1", func(s *TopicSettings) {
 			s.LedgerMaxBytes, s.LedgerMaxAge = 32<<20, time.Hour
 		}},
+		{"topic.delete.retention.ms=1h", "cleanup.policy=compact,delete segment.ms=100 min.cleanable.dirty.ratio=0.01", func(s *TopicSettings) {
+			s.Compact, s.LedgerMaxAge, s.Compaction = true, 10*time.Minute, Compaction{time.Hour, 0, Unlimited, 0.01, time.Second}
+		}},
+		{"topic.max.compaction.lag.ms=5s", "cleanup.policy=compact,delete min.compaction.lag.ms=2000", func(s *TopicSettings) {
+			s.Compact, s.Compaction = true, Compaction{day, 2 * time.Second, 5 * time.Second, 0.5, 5 * time.Second}
+		}},
 		{"", "segment.bytes=2147483647", func(s *TopicSettings) { s.LedgerMaxBytes = 1 << 30 }},
 		{
 			"topic.max.message.bytes=4MiB topic.compression.type=lz4 topic.message.timestamp.before.max.ms=1m",
@@ -80,7 +86,9 @@ func TestTopicSettings(t *testing.T) {
 			Delete: true, RetentionTime: 7 * day, RetentionBytes: Unlimited, LedgerMaxBytes: 256 << 20, LedgerMaxAge: 4 * time.Hour,
 			MaxMessageBytes: 1048588, TimestampBeforeMaxMs: Unlimited, TimestampAfterMaxMs: 3_600_000, Compression: "producer",
 		}
-		c.differs(&want)
+		if c.differs(&want); want.Compact && want.Compaction == (Compaction{}) {
+			want.Compaction = Compaction{DeleteRetention: day, MaxLag: Unlimited, MinDirtyRatio: 0.5, SealAge: Unlimited}
+		}
 		if got := lookup(t, r, "acme/prod").TopicSettings(pairs(c.configs)); got != want {
 			t.Errorf("policies %q, configs %q:\ngot  %+v\nwant %+v", c.policies, c.configs, got, want)
 		}

@@ -32,6 +32,7 @@ type budget struct {
 	tail      int64
 	lagging   int64 // Confirmed entries that a slower bookie still needs.
 	coldCache int64
+	keyMaps   int64 // Of compaction, while it runs.
 	bookie    int64
 	inbound   int64 // Entries from other brokers. Small, so that the wire pushes back before the bookie refuses.
 }
@@ -40,6 +41,6 @@ func divide(limitBytes int64) budget {
 	part := limitBytes / 32
 	return budget{
 		requests: 3 * part, pending: 4 * part, tail: 3 * part, lagging: 2 * part,
-		coldCache: 3 * part, bookie: 8 * part, inbound: part,
+		coldCache: 3 * part, bookie: 8 * part, inbound: part, keyMaps: part,
 	}
 }

@@ -1,6 +1,6 @@
 // Package partition keeps Kafka partitions as chains of segments. It gives out offsets,
 // deduplicates producers, serves reads from whichever tier holds them, and decides when a
-// segment is sealed, offloaded and deleted.
+// segment is sealed, compacted, offloaded and deleted.
 //
 // A batch whose append succeeds is on the disks of an ack quorum, and only such batches are
 // ever read. Everything exported is safe for concurrent use.

@@ -53,9 +53,7 @@ func (p *Partition) tendArchive(ctx context.Context) error {
 }
 
 func (p *Partition) deadObjects() []dead {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(p.chain.dead), func(d dead) bool { return !isObject(d) })
+	return slices.DeleteFunc(p.garbage(), func(d dead) bool { return !isObject(d) })
 }
 
 // deleteDeadObjects passes over a store that fails. The caller holds archiveLock, so no mark is
@@ -121,10 +119,7 @@ func (p *Partition) upload(ctx context.Context, s segment) (adopted bool, err er
 	if err != nil {
 		return false, err
 	}
-	name := offload.SegmentName{
-		Tenant: settings.Namespace.Tenant, Namespace: settings.Namespace.Name,
-		Topic: settings.Topic.Name, TopicID: p.id.Topic, Partition: p.id.Index, BaseOffset: s.Base,
-	}
+	name := p.segmentName(s.Base)
 	object := offload.NewObject(store, name)
 	err = p.update(ctx, func(ch *change) bool {
 		ch.mark = []dead{{Object: object}}
@@ -190,6 +185,14 @@ func (s segment) after(piece segment) segment {
 }
 
 // adopt gives the object to a piece of a segment. The ledger stays with the last piece alone.
+func (p *Partition) segmentName(base int64) offload.SegmentName {
+	settings := p.Settings()
+	return offload.SegmentName{
+		Tenant: settings.Namespace.Tenant, Namespace: settings.Namespace.Name,
+		Topic: settings.Topic.Name, TopicID: p.id.Topic, Partition: p.id.Index, BaseOffset: base,
+	}
+}
+
 func (p *Partition) adopt(ctx context.Context, s, piece segment, object offload.Object) (bool, error) {
 	var present bool
 	err := p.update(ctx, func(ch *change) bool {

@@ -58,6 +58,11 @@ type segment struct {
 	Aborts int `json:"aborts,omitempty"`
 	// OpenFrom is the first offset of the oldest transaction that was open at Base, or else Base.
 	OpenFrom int64 `json:"open_from"`
+	OpenedMs int64 `json:"opened_ms,omitempty"`
+	// Clean is the offset up to which the segment is compacted, or zero.
+	Clean int64 `json:"clean,omitempty"`
+	// HorizonMs is when the first of its tombstones or markers may go, or zero.
+	HorizonMs int64 `json:"horizon_ms,omitempty"`
 }
 
 func (s segment) hot() bool      { return s.Ledger != 0 }

@@ -251,7 +251,7 @@ func (p *Partition) planSeal() (change, error) {
 	sealed := segment{
 		Base: p.chain.SealedEnd, End: p.state.next, Ledger: p.chain.Open,
 		Bytes: p.state.openBytes, MaxTimeMs: p.state.openMaxTimeMs, SealedMs: nowMs(),
-		Aborts: len(p.state.aborted), OpenFrom: p.chain.OpenFrom,
+		Aborts: len(p.state.aborted), OpenFrom: p.chain.OpenFrom, OpenedMs: p.chain.OpenedMs,
 	}
 	openFrom := p.state.lastStable(sealed.End)
 	if sealed.Aborts > 0 {

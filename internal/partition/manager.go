@@ -40,8 +40,10 @@ type Options struct {
 	Caller *peer.Caller
 	// TailBytes bounds the tail cache, and PendingBytes the appends that await the bookies.
 	TailBytes, PendingBytes int64
-	Log                     zerolog.Logger
-	Metrics                 prometheus.Registerer
+	// CompactionBytes bounds the key maps of compaction.
+	CompactionBytes int64
+	Log             zerolog.Logger
+	Metrics         prometheus.Registerer
 }
 
 // Manager holds the partitions that this broker owns, and keeps them in line with their policies.
@@ -68,6 +70,8 @@ type Manager struct {
 	maxPendingBytes int64
 	maxObjectBytes  atomic.Int64 // Tests lower it.
 	troubleLog      *rate.Limiter
+	compactionRate  *rate.Limiter
+	keyMapBytes     int64
 
 	mu       sync.Mutex // Orders changes to partitions. It is taken before any partition's lock.
 	topics   map[cluster.TopicID]*topicSettings
@@ -88,6 +92,8 @@ func NewManager(options Options) *Manager {
 		}),
 		maxPendingBytes: orDefault(options.PendingBytes),
 		troubleLog:      rate.NewLimiter(rate.Every(troubleLogEvery), troubleLogBurst),
+		compactionRate:  rate.NewLimiter(compactionBytesPerSecond, compactionBurstBytes),
+		keyMapBytes:     orDefault(options.CompactionBytes) / compactionWorkers,
 		topics:          make(map[cluster.TopicID]*topicSettings),
 
 		pendingByNamespace: make(map[tenancy.NamespaceID]*atomic.Int64),
@@ -102,6 +108,7 @@ func NewManager(options Options) *Manager {
 	m.goroutines.Go(func() { m.tails.run(m.ctx) })
 	m.goroutines.Go(func() { m.runChores("chain", chainWorkers, chainChore, (*Partition).tendChain) })
 	m.goroutines.Go(func() { m.runChores("archive", archiveWorkers, archiveChore, (*Partition).tendArchive) })
+	m.goroutines.Go(func() { m.runChores("compaction", compactionWorkers, compactionChore, (*Partition).tendCompaction) })
 	m.goroutines.Go(func() { m.every(patrolEvery, m.patrol) })
 	m.goroutines.Go(func() { m.every(volumesEvery, m.weighNamespaces) })
 	return m

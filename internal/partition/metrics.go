@@ -6,11 +6,11 @@ import (
 )
 
 type metrics struct {
-	owned                       prometheus.Gauge
-	sealed, recovered           prometheus.Counter
-	offloadedBytes              prometheus.Counter
-	hotReadBytes, coldReadBytes prometheus.Counter
-	failures                    *prometheus.CounterVec
+	owned                          prometheus.Gauge
+	sealed, recovered              prometheus.Counter
+	offloadedBytes, compactedBytes prometheus.Counter
+	hotReadBytes, coldReadBytes    prometheus.Counter
+	failures                       *prometheus.CounterVec
 }
 
 func newMetrics(registerer prometheus.Registerer, m *Manager) metrics {
@@ -31,10 +31,11 @@ func newMetrics(registerer prometheus.Registerer, m *Manager) metrics {
 		sealed:         counter("terrace_partition_sealed_ledgers_total", "Ledgers that their writer sealed."),
 		recovered:      counter("terrace_partition_recovered_ledgers_total", "Ledgers that an earlier owner left open."),
 		offloadedBytes: counter("terrace_partition_offloaded_bytes_total", "Bytes of segments that were offloaded."),
+		compactedBytes: counter("terrace_partition_compacted_bytes_total", "Bytes that compaction removed."),
 		hotReadBytes:   readBytes.WithLabelValues(string(TierHot)),
 		coldReadBytes:  readBytes.WithLabelValues(string(TierCold)),
 		failures: with.NewCounterVec(prometheus.CounterOpts{
-			Name: "terrace_partition_upkeep_failures_total", Help: "Failed rounds of upkeep, on a chain or on the archive.",
+			Name: "terrace_partition_upkeep_failures_total", Help: "Failed rounds of upkeep, on a chain, the archive or compaction.",
 		}, []string{"work"}),
 	}
 }

@@ -58,6 +58,9 @@ type Partition struct {
 	failedUpload  offload.Object // The last one. Guarded by archiveLock.
 	unreadableEnd int64          // Of the last segment that an upload could not read. Likewise.
 	doubts        int            // Patrols in a row that could not vouch for the partition. Only they use it.
+
+	rewriting     []dead // What compaction is writing, whose marks are not to be acted on.
+	failedRewrite []dead // What it last wrote in vain. Only it uses this.
 }
 
 func (m *Manager) newPartition(id cluster.PartitionID, ownership cluster.Ownership, topic *topicSettings) *Partition {

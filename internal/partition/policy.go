@@ -40,6 +40,8 @@ type plan struct {
 	free   []segment // Delete the ledgers of these.
 	upload []segment // Offload these.
 	nextMs int64     // When time alone next changes the plan.
+
+	compaction compactionPlan
 }
 
 // due reports whether a span has passed since a time, and otherwise notes when it will have.

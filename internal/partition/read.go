@@ -51,11 +51,11 @@ func (p *Partition) Read(ctx context.Context, offset int64, limit Limit) ([]reco
 			continue // The partition has stopped, or its start has passed the offset.
 		}
 		batches, err = p.readSource(ctx, from, offset, min(limit.Bytes, maxStoredReadBytes))
+		if err == nil {
+			batches, err = p.within(ctx, from, batches, offset, offsets, limit)
+		}
 		if err != nil && ctx.Err() == nil && p.moved(from) {
 			continue
-		}
-		if err == nil {
-			batches, err = p.within(ctx, batches, offset, offsets, limit)
 		}
 		return batches, offsets, err
 	}
@@ -70,7 +70,7 @@ func (l *Limit) End(offsets Offsets) int64 {
 }
 
 // within cuts stored batches to a limit, and lists their aborted transactions if that asks.
-func (p *Partition) within(ctx context.Context, batches []recordbatch.Batch, offset int64, offsets Offsets, limit Limit) ([]recordbatch.Batch, error) {
+func (p *Partition) within(ctx context.Context, from source, batches []recordbatch.Batch, offset int64, offsets Offsets, limit Limit) ([]recordbatch.Batch, error) {
 	if i := slices.IndexFunc(batches, func(b recordbatch.Batch) bool { return b.LastOffset() >= limit.End(offsets) || !limit.take(b) }); i >= 0 {
 		batches = batches[:i]
 	}
@@ -84,6 +84,10 @@ func (p *Partition) within(ctx context.Context, batches []recordbatch.Batch, off
 	// Retention may have dropped a marker meanwhile, but only with the records before it.
 	if now, err := p.Offsets(); err != nil || now.Start > offset {
 		return nil, cmp.Or(err, p.outOfRange(ctx, offset, now))
+	}
+	// So may compaction have dropped an abort, but only after it replaced the source.
+	if p.moved(from) {
+		return nil, errSuperseded
 	}
 	*limit.Aborted = append(*limit.Aborted, aborted...)
 	return batches, nil
@@ -133,7 +137,7 @@ func (p *Partition) openSegment() segment {
 	}
 }
 
-// moved reports whether a source was deleted, or changed its tier, since it was found.
+// moved reports whether a source was deleted, compacted, or changed its tier, since it was found.
 func (p *Partition) moved(from source) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -17,10 +17,11 @@ const (
 	archiveWorkers = 4
 )
 
-// upkeep is a partition's place in the schedule. Work on the chain and work on the archive are
-// apart, so that a slow object store holds up neither loading, nor rolls, nor retention.
+// upkeep is a partition's place in the schedule. Work on the chain, work on the archive and
+// compaction are apart, so that the slow two hold up neither loading, nor rolls, nor retention.
 type upkeep struct {
 	chain, archive chore
+	compaction     chore
 	settings       *Settings // Those that the chain's schedule last saw. Only it uses this.
 }
 
@@ -50,6 +51,8 @@ func chainChore(p *Partition) *chore {
 }
 
 func archiveChore(p *Partition) *chore { return &p.upkeep.archive }
+
+func compactionChore(p *Partition) *chore { return &p.upkeep.compaction }
 
 // runChores does one kind of chore for every partition, until the manager closes.
 func (m *Manager) runChores(name string, workers int, choreOf func(*Partition) *chore, do func(*Partition, context.Context) error) {

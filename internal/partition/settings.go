@@ -44,7 +44,7 @@ func (t *topicSettings) current() *Settings {
 		s.LedgerMaxBytes, s.LedgerMaxAge = never, never
 	}
 	if topic.Internal {
-		s.Delete, s.LedgerMaxBytes = false, internalLedgerBytes
+		s.Delete, s.Compact, s.LedgerMaxBytes = false, false, internalLedgerBytes
 	}
 	t.cached.Store(s)
 	return s

@@ -30,7 +30,7 @@ func (p *Partition) Aborted(ctx context.Context, from, to int64) ([]AbortedTxn, 
 			if err != nil {
 				return nil, fmt.Errorf("list the aborted transactions of offsets %d to %d: %w", s.Base, s.End, err)
 			}
-			found = overlapping(found, aborted, from, to)
+			found = overlapping(found, aborted, max(from, s.Base), to)
 		}
 		if !moved {
 			return SortAborted(found), nil

@@ -20,7 +20,11 @@ func (p *Partition) plan() plan {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	r.unstable = p.end - p.lastStable()
-	return r.decide(&p.chain, p.openSegment(), nowMs())
+	pl := r.decide(&p.chain, p.openSegment(), nowMs())
+	if settings.Compact {
+		settings.compactionRules().decide(&pl, &p.chain, p.openSegment(), p.lastStable(), nowMs())
+	}
+	return pl
 }
 
 // tendChain loads the partition, seals and drops what is due, and deletes dead ledgers.
@@ -61,6 +65,9 @@ func (p *Partition) follow(pl plan) {
 	}
 	if len(pl.upload) > 0 || slices.ContainsFunc(p.chain.dead, isObject) {
 		p.upkeep.archive.wake()
+	}
+	if pl.compaction.due {
+		p.upkeep.compaction.wake()
 	}
 }
 
@@ -115,11 +122,12 @@ func (p *Partition) deleteDeadLedger(ctx context.Context) (bool, error) {
 		return false, err
 	}
 	defer p.chainLock.unlock()
-	i := slices.IndexFunc(p.chain.dead, func(d dead) bool { return !isObject(d) })
+	marks := p.garbage()
+	i := slices.IndexFunc(marks, func(d dead) bool { return !isObject(d) })
 	if i < 0 {
 		return false, nil
 	}
-	m, id := p.manager, p.chain.dead[i].Ledger
+	m, id := p.manager, marks[i].Ledger
 	ch := change{head: p.chain.head, unmark: []dead{{Ledger: id}}}
 	// An unfinished checkpoint's ledger, or a deleted topic's last, is still open.
 	_, err := m.ledgers.Recover(ctx, id)

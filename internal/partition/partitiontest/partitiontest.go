@@ -12,6 +12,7 @@ import (
 	"github.com/terrace/terrace/bookie"
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/cluster/clustertest"
+	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/internal/meta/metatest"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/ledgers"
@@ -27,11 +28,13 @@ type Cluster struct {
 	Bookies []*ledgerstest.Bookie
 	// ArchiveDir holds the store called local, which all brokers see.
 	ArchiveDir string
-	// TailBytes, PendingBytes and OpenDriver apply to the brokers that are added from then on.
-	TailBytes, PendingBytes int64
-	OpenDriver              func(context.Context, offload.StoreConfig) (objectstore.Driver, error)
+	// The sizes and OpenDriver apply to the brokers that are added from then on.
+	TailBytes, PendingBytes, CompactionBytes int64
+	OpenDriver                               func(context.Context, offload.StoreConfig) (objectstore.Driver, error)
 	// Wrap, if set, stands between those brokers and each bookie.
 	Wrap func(bookie.Service) bookie.Service
+	// WrapStore, if set, stands between the store and those brokers' partitions and ledgers.
+	WrapStore func(meta.Store) meta.Store
 
 	t testing.TB
 }
@@ -77,8 +80,12 @@ func (c *Cluster) AddBroker(self cluster.Node) *Broker {
 	c.t.Helper()
 	ctx, node := c.t.Context(), c.Add(self)
 	b := &Broker{Store: node.Store, Tenancy: node.Tenancy, Cluster: node.Cluster, Node: node}
+	var store meta.Store = b.Store
+	if c.WrapStore != nil {
+		store = c.WrapStore(store)
+	}
 	var err error
-	b.Ledgers, err = ledgers.Open(ctx, ledgers.Options{Store: b.Store, Identity: c.Identity, Connect: c.connect(c.Wrap)})
+	b.Ledgers, err = ledgers.Open(ctx, ledgers.Options{Store: store, Identity: c.Identity, Connect: c.connect(c.Wrap)})
 	c.check(err)
 	for i, stored := range c.Bookies {
 		c.check(b.Ledgers.Register(ctx, ledgers.BookieInfo{ID: stored.ID(), Node: int32(101 + i), Addr: stored.ID().String()}))
@@ -88,8 +95,8 @@ func (c *Cluster) AddBroker(self cluster.Node) *Broker {
 	})
 	c.check(err)
 	b.Partitions = partition.NewManager(partition.Options{
-		Store: b.Store, Cluster: b.Cluster, Tenancy: b.Tenancy, Ledgers: b.Ledgers, Offload: b.Offload,
-		Peers: node.Server, Caller: node.Caller, TailBytes: c.TailBytes, PendingBytes: c.PendingBytes,
+		Store: store, Cluster: b.Cluster, Tenancy: b.Tenancy, Ledgers: b.Ledgers, Offload: b.Offload,
+		Peers: node.Server, Caller: node.Caller, TailBytes: c.TailBytes, CompactionBytes: c.CompactionBytes, PendingBytes: c.PendingBytes,
 	})
 	hooks := b.Partitions.Hooks()
 	hooks.Lead = b.Ledgers.Maintain

@@ -74,7 +74,7 @@ func (b *Builder) Add(batch recordbatch.Batch, origin Origin) error {
 
 	if b.contents.Batches == 0 {
 		b.contents.FirstTimestamp = batch.FirstTimestamp()
-		if batch.IsLogAppendTime() {
+		if batch.IsLogAppendTime() || batch.DeleteHorizon() != recordbatch.NoHorizon {
 			b.contents.FirstTimestamp = batch.MaxTimestamp()
 		}
 	}
