@@ -64,7 +64,7 @@ type assignedMember struct {
 
 // Sizes are estimates that are at least what is encoded. The limits count them.
 const (
-	recordOverheadBytes   = 80
+	recordOverheadBytes   = 64
 	memberOverheadBytes   = 128
 	protocolOverheadBytes = 8
 )

@@ -35,6 +35,8 @@ func sampleRecords() []record {
 			target: parts("a0 a1 b0"), assigned: holdings{id: 2}, revoking: holdings{parts("c1")[0]: 3},
 		}},
 		{group: "g", kind: kindConsumerMember, memberID: "m", removed: true},
+		{group: "g", kind: kindPending, partition: id, offset: Offset{Offset: 43, TimeMs: 4000}, txn: pendingTxn{9, 2, 5}},
+		{group: "g", kind: kindPending, partition: id, txn: pendingTxn{producerID: 9}, removed: true},
 	}
 }
 
