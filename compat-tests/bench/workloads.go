@@ -11,6 +11,7 @@ import (
 const (
 	megabytes    = "MB/s"
 	records      = "records/s"
+	commits      = "commits/s"
 	median       = "p50, ms"
 	tail         = "p99, ms"
 	cpuPerGB     = "CPU seconds a GB"
@@ -55,6 +56,9 @@ var workloads = []workload{
 	{name: "small-1000", partitions: 1000, steady: small, rows: smallRows(6)},
 	{name: "latency-500", partitions: usualPartitions, steady: latency(500), rows: latencyRows},
 	{name: "latency-10000", partitions: usualPartitions, steady: latency(10_000), rows: latencyRows},
+	{name: "transactions", partitions: usualPartitions, steady: transactions, rows: []row{
+		{commits, &target{ratio: 1}}, {cpuSeconds, nil}, {resident, nil},
+	}},
 	{name: footprint, rows: []row{
 		{startSeconds, &target{ratio: 0.1, atMost: true}}, {idleResident, &target{ratio: 0.2, atMost: true}},
 	}},
@@ -75,6 +79,11 @@ func bulk(ctx context.Context, target load.Target, timing load.Timing) (figures,
 func small(ctx context.Context, target load.Target, timing load.Timing) (figures, error) {
 	rate, err := load.Small(ctx, target, timing)
 	return figures{records: rate}, err
+}
+
+func transactions(ctx context.Context, target load.Target, timing load.Timing) (figures, error) {
+	rate, err := load.Transactions(ctx, target, timing)
+	return figures{commits: rate}, err
 }
 
 func latency(perSecond int) func(context.Context, load.Target, load.Timing) (figures, error) {

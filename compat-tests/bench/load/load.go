@@ -100,6 +100,7 @@ type run struct {
 	ctx  context.Context
 	fail context.CancelCauseFunc
 
+	isolation          kgo.IsolationLevel
 	acknowledged, read tally
 	clients            []*kgo.Client
 	readers            sync.WaitGroup
@@ -133,14 +134,17 @@ func (r *run) client(options ...kgo.Opt) (*kgo.Client, error) {
 	return client, err
 }
 
+func (r *run) producer(linger time.Duration, options ...kgo.Opt) (*kgo.Client, error) {
+	return r.client(append(options, kgo.DefaultProduceTopic(r.Topic), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerLinger(linger), kgo.UnknownTopicRetries(-1))...)
+}
+
 // producers returns count clients, the first of which has written to every partition.
 func (r *run) producers(count int, linger time.Duration) ([]*kgo.Client, error) {
 	producers := make([]*kgo.Client, count)
 	for i := range producers {
 		var err error
-		producers[i], err = r.client(kgo.DefaultProduceTopic(r.Topic), kgo.RecordPartitioner(kgo.ManualPartitioner()),
-			kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerLinger(linger), kgo.UnknownTopicRetries(-1))
-		if err != nil {
+		if producers[i], err = r.producer(linger); err != nil {
 			return nil, err
 		}
 	}
@@ -182,7 +186,7 @@ func (r *run) awaiter(producer *kgo.Client, valueBytes int) func(partition int) 
 // consume reads the topic from its start until the run is closed, and returns once it has caught up. It calls seen,
 // if set, with each record and the time of its arrival.
 func (r *run) consume(seen func(*kgo.Record, time.Time)) error {
-	consumer, err := r.client(kgo.ConsumeTopics(r.Topic), kgo.FetchMaxWait(500*time.Millisecond))
+	consumer, err := r.client(kgo.ConsumeTopics(r.Topic), kgo.FetchMaxWait(500*time.Millisecond), kgo.FetchIsolationLevel(r.isolation))
 	if err != nil {
 		return err
 	}
