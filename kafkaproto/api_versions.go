@@ -25,6 +25,7 @@ func (c *conn) apiVersions(r *request) error {
 		for _, key := range slices.Sorted(maps.Keys(c.server.apis)) {
 			resp.ApiKeys = append(resp.ApiKeys, advertise(c.server.apis[key]))
 		}
+		advertiseFeatures(resp)
 	}
 	return c.reply(r, resp)
 }

@@ -56,7 +56,7 @@ func TestRefusedClientGetsAuthorizationErrorsFromEveryAPI(t *testing.T) {
 				req.SessionEpoch = initialEpoch
 			}
 			codes, messages := errorsIn(reflect.ValueOf(call[kmsg.Response](c, req)))
-			if len(codes) == 0 {
+			if len(codes) == 0 && (a.key != kmsg.DescribeLogDirs || version >= 3) { // Earlier ones have no such field.
 				t.Errorf("%s v%d: no error", a.key.Name(), version)
 			}
 			for _, code := range codes {

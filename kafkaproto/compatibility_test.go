@@ -45,7 +45,7 @@ func limitRows() string {
 		{"Any other request", size(maxOtherFrameBytes), closed},
 		{"A client ID", size(maxClientIDBytes), closed},
 		{"Array elements and tagged fields in a request", count(maxElements), closed},
-		{"The same in requests that create, grow or delete topics, describe configs, or describe or delete groups", count(maxAdminElements), closed},
+		{"The same in requests that change topics, configs, ACLs or leaders, delete records or groups, or describe configs, groups or producers", count(maxAdminElements), closed},
 		{"The same in Produce", fmt.Sprintf("%s, and one more for each %d bytes", count(freeProduceElements), bytesPerProduceElement), closed},
 		{"Produce requests that await their fsync, on one connection", count(maxPipelined), "The next one waits"},
 		{"Error messages in a Produce reply", count(maxExplained), "Further partitions get only a code"},

@@ -17,15 +17,11 @@ import (
 const configFromStartup = tenancy.ConfigSource(kmsg.ConfigSourceStaticBrokerConfig)
 
 func serveDescribeConfigs(ctx context.Context, s *scope, req *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
-	type resourceKey struct {
-		kind kmsg.ConfigResourceType
-		name string
-	}
 	resp := kmsg.NewPtrDescribeConfigsResponse()
-	seen := make(map[resourceKey]bool, len(req.Resources))
+	seen := make(map[configResource]bool, len(req.Resources))
 	for _, resource := range req.Resources {
 		// Repeats would let a small request ask for a huge reply.
-		key := resourceKey{resource.ResourceType, resource.ResourceName}
+		key := configResource{resource.ResourceType, resource.ResourceName}
 		if seen[key] {
 			continue
 		}
@@ -49,7 +45,7 @@ func resourceConfigs(ctx context.Context, s *scope, kind kmsg.ConfigResourceType
 		if err := cluster.ValidateTopicName(name); err != nil {
 			return nil, err
 		}
-		topic, err := s.topic(ctx, name)
+		topic, err := s.find(ctx, topicRef{name: name, describing: true})
 		if err != nil {
 			return nil, err
 		}
@@ -122,11 +118,7 @@ func describeConfig(req *kmsg.DescribeConfigsRequest, config tenancy.TopicConfig
 func refuseDescribeConfigs(req *kmsg.DescribeConfigsRequest, reason string) *kmsg.DescribeConfigsResponse {
 	resp := kmsg.NewPtrDescribeConfigsResponse()
 	for _, resource := range req.Resources {
-		err := explain(kerr.ClusterAuthorizationFailed, "%s", reason)
-		if resource.ResourceType == kmsg.ConfigResourceTypeTopic {
-			err = topicRefusal(reason)
-		}
-		resp.Resources = append(resp.Resources, configsError(resource, err))
+		resp.Resources = append(resp.Resources, configsError(resource, configsRefusal(resource.ResourceType, reason)))
 	}
 	return resp
 }

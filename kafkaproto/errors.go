@@ -12,6 +12,7 @@ import (
 	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/internal/txn"
 )
 
 // maxMessageBytes bounds an error message, which may quote the client's own text.
@@ -31,6 +32,21 @@ var errorCodes = []struct {
 	{partition.ErrInvalidTxnState, kerr.InvalidTxnState},
 	{partition.ErrCoordinatorFenced, kerr.TransactionCoordinatorFenced},
 
+	{txn.ErrNotCoordinator, kerr.NotCoordinator},
+	{txn.ErrNotAvailable, kerr.CoordinatorNotAvailable},
+	{txn.ErrLoading, kerr.CoordinatorLoadInProgress},
+	{txn.ErrConcurrent, kerr.ConcurrentTransactions},
+	{txn.ErrInvalidID, kerr.InvalidRequest},
+	{txn.ErrInvalidTimeout, kerr.InvalidTransactionTimeout},
+	{txn.ErrNotFound, kerr.TransactionalIDNotFound},
+	{txn.ErrWrongProducer, kerr.InvalidProducerIDMapping},
+	{txn.ErrFenced, kerr.ProducerFenced},
+	{txn.ErrInvalidState, kerr.InvalidTxnState},
+	{txn.ErrNotInTransaction, kerr.TransactionAbortable},
+	{txn.ErrFull, kerr.PolicyViolation},
+	{partition.ErrInvalidTxnState, kerr.InvalidTxnState},
+	{partition.ErrCoordinatorFenced, kerr.TransactionCoordinatorFenced},
+
 	{recordbatch.ErrTooLarge, kerr.MessageTooLarge},
 	{recordbatch.ErrInvalidTimestamp, kerr.InvalidTimestamp},
 	{recordbatch.ErrInvalidRecord, kerr.InvalidRecord},
@@ -43,6 +59,7 @@ var errorCodes = []struct {
 	{cluster.ErrUnknownNamespace, kerr.TopicAuthorizationFailed},
 	{cluster.ErrInvalidTopic, kerr.InvalidTopicException},
 	{cluster.ErrInvalidPartitions, kerr.InvalidPartitions},
+	{cluster.ErrBrokerNotLive, kerr.InvalidReplicaAssignment},
 	{cluster.ErrQuota, kerr.PolicyViolation},
 
 	{groups.ErrNotCoordinator, kerr.NotCoordinator},
@@ -60,6 +77,13 @@ var errorCodes = []struct {
 	{groups.ErrNotEmpty, kerr.NonEmptyGroup},
 	{groups.ErrGroupFull, kerr.GroupMaxSizeReached},
 	{groups.ErrOffsetsFull, kerr.InvalidCommitOffsetSize},
+	{groups.ErrInvalidRequest, kerr.InvalidRequest},
+	{groups.ErrFencedMemberEpoch, kerr.FencedMemberEpoch},
+	{groups.ErrStaleMemberEpoch, kerr.StaleMemberEpoch},
+	{groups.ErrUnreleasedInstance, kerr.UnreleasedInstanceID},
+	{groups.ErrUnsupportedAssignor, kerr.UnsupportedAssignor},
+	{groups.ErrInvalidPattern, kerr.InvalidRegularExpression},
+	{groups.ErrCommitTooOld, kerr.UnsupportedVersion},
 }
 
 // errorCode returns Kafka's code for err. An error that it does not know gets one that

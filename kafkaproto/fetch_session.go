@@ -122,7 +122,7 @@ func (s *fetchSession) update(req *kmsg.FetchRequest) bool {
 		topic := &req.Topics[i]
 		for j := range topic.Partitions {
 			wanted := &topic.Partitions[j]
-			e := s.entry(fetchKey{topicRef{topic.Topic, topic.TopicID, s.byID}, wanted.Partition})
+			e := s.entry(fetchKey{topicRef{name: topic.Topic, id: topic.TopicID, byID: s.byID}, wanted.Partition})
 			e.offset, e.maxBytes = wanted.FetchOffset, max(int(wanted.PartitionMaxBytes), 0)
 			e.epoch, e.lastFetchedEpoch = wanted.CurrentLeaderEpoch, wanted.LastFetchedEpoch
 			s.carried = append(s.carried, e)
@@ -130,7 +130,7 @@ func (s *fetchSession) update(req *kmsg.FetchRequest) bool {
 	}
 	for _, topic := range req.ForgottenTopics {
 		for _, index := range topic.Partitions {
-			key := fetchKey{topicRef{topic.Topic, topic.TopicID, s.byID}, index}
+			key := fetchKey{topicRef{name: topic.Topic, id: topic.TopicID, byID: s.byID}, index}
 			if e := s.entries[key]; e != nil {
 				e.detach()
 				e.removed = true

@@ -15,20 +15,21 @@ const (
 )
 
 func serveFindCoordinator(ctx context.Context, s *scope, req *kmsg.FindCoordinatorRequest) *kmsg.FindCoordinatorResponse {
-	brokers := s.brokers()
+	brokers, find := s.brokers(), s.server.opts.Groups.Find
+	if req.CoordinatorType == transactionCoordinator {
+		find = s.server.opts.Transactions.Find
+	}
 	var unavailable error // One failure stands for all keys, since each may take seconds.
 	return coordinatorsReply(req, func(key string) (endpoint, error) {
 		switch {
-		case req.CoordinatorType == transactionCoordinator:
-			return endpoint{}, errNoTransactions
 		case req.CoordinatorType == shareCoordinator:
 			return endpoint{}, explain(kerr.InvalidRequest, "this server has no share groups")
-		case req.CoordinatorType != groupCoordinator:
+		case req.CoordinatorType != groupCoordinator && req.CoordinatorType != transactionCoordinator:
 			return endpoint{}, explain(kerr.InvalidRequest, "unknown coordinator type %d", req.CoordinatorType)
 		case unavailable != nil:
 			return endpoint{}, unavailable
 		}
-		id, err := s.server.opts.Groups.Find(ctx, s.namespace.ID, key)
+		id, err := find(ctx, s.namespace.ID, key)
 		if unavailable = err; err != nil {
 			return endpoint{}, err
 		}

@@ -80,7 +80,7 @@ func (c *rawClient) commitOffset(version int16, req *kmsg.OffsetCommitRequest) i
 // answer as partition=offset/epoch/metadata/error, after the group's error.
 func (c *rawClient) fetchOffsets(version int16, group string, topics []testTopic) string {
 	c.t.Helper()
-	req := &kmsg.OffsetFetchRequest{Group: group, Groups: []kmsg.OffsetFetchRequestGroup{{Group: group}}}
+	req := &kmsg.OffsetFetchRequest{Group: group, Groups: []kmsg.OffsetFetchRequestGroup{{Group: group, MemberEpoch: -1}}}
 	if topics != nil {
 		req.Topics, req.Groups[0].Topics = []kmsg.OffsetFetchRequestTopic{}, []kmsg.OffsetFetchRequestGroupTopic{}
 	}
@@ -210,7 +210,7 @@ func TestGroupRequestsThatAreRefused(t *testing.T) {
 		equal(t, "v1 before there is a coordinator", c.fetchOffsets(1, "g", []testTopic{topic}), "0 0=-1/-1//16 1=-1/-1//16")
 		equal(t, "v7 before there is a coordinator", c.fetchOffsets(7, "g", []testTopic{topic}), "16")
 		equal(t, "listing", c.listGroups(5, nil, nil), "")
-		for keyType, want := range map[int8]*kerr.Error{1: kerr.TransactionalIDAuthorizationFailed, 2: kerr.InvalidRequest, 9: kerr.InvalidRequest} {
+		for keyType, want := range map[int8]*kerr.Error{2: kerr.InvalidRequest, 9: kerr.InvalidRequest} {
 			resp := call[*kmsg.FindCoordinatorResponse](c, &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorKey: "k", CoordinatorType: keyType})
 			wantCode(t, resp.ErrorCode, want)
 			equal(t, "node", resp.NodeID, -1)

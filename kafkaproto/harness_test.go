@@ -20,8 +20,11 @@ import (
 	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition/partitiontest"
 	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/internal/txn"
 	"github.com/terrace/terrace/tenancy"
 )
+
+const testHeartbeatInterval = 50 * time.Millisecond
 
 // A testCluster is brokers on real lower packages, with one bookie whose disk can be held up.
 type testCluster struct {
@@ -78,8 +81,12 @@ func (c *testCluster) add(t *testing.T, id cluster.NodeID, more ...string) *test
 	}
 	b := &testBroker{Broker: c.AddBroker(self), cluster: c, addr: self.Listeners[cluster.DefaultListener]}
 	opts := Options{Tenancy: b.Tenancy, Cluster: b.Cluster, Partitions: b.Partitions, MemoryBytes: c.memoryBytes}
-	opts.Groups = groups.New(groups.Options{Cluster: b.Cluster, Partitions: b.Partitions, Tenancy: b.Tenancy})
+	opts.Groups = groups.New(groups.Options{Cluster: b.Cluster, Partitions: b.Partitions, Tenancy: b.Tenancy, HeartbeatInterval: testHeartbeatInterval})
 	t.Cleanup(opts.Groups.Close)
+	opts.Transactions = txn.New(txn.Options{
+		Cluster: b.Cluster, Partitions: b.Partitions, Groups: opts.Groups, Peers: b.Node.Server, Caller: b.Node.Caller,
+	})
+	t.Cleanup(opts.Transactions.Close)
 	b.server = NewServer(opts)
 
 	var serving sync.WaitGroup

@@ -6,20 +6,20 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/internal/txn"
 )
 
 const producerIDTimeout = 5 * time.Second
-
-// errNoTransactions has the one code on which every client stops instead of retrying.
-var errNoTransactions = explain(kerr.TransactionalIDAuthorizationFailed,
-	"this server has no transactions: unset transactional.id, and keep enable.idempotence")
 
 func serveInitProducerID(ctx context.Context, s *scope, req *kmsg.InitProducerIDRequest) *kmsg.InitProducerIDResponse {
 	switch {
 	case (req.ProducerID == -1) != (req.ProducerEpoch == -1), req.TransactionalID != nil && *req.TransactionalID == "":
 		return noProducerID(kerr.InvalidRequest)
 	case req.TransactionalID != nil:
-		return noProducerID(errNoTransactions)
+		p, err := s.server.opts.Transactions.Init(ctx, s.namespace.ID, *req.TransactionalID,
+			txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, time.Duration(req.TransactionTimeoutMillis)*time.Millisecond)
+		return &kmsg.InitProducerIDResponse{ErrorCode: txnCode(err, req.Version >= 4), ProducerID: p.ID, ProducerEpoch: p.Epoch}
 	}
 	ctx, cancel := context.WithTimeout(ctx, producerIDTimeout)
 	defer cancel()

@@ -19,12 +19,13 @@ type layout []field
 type fieldKind uint8
 
 const (
-	kindFixed   fieldKind = iota // size bytes.
-	kindString                   // Nullable or not.
-	kindBytes                    // Nullable or not.
-	kindValues                   // An array of inner[0], with no tags of their own.
-	kindStructs                  // An array of inner.
-	kindTagged                   // A tagged struct, whose own tags kmsg also decodes. size is the tag.
+	kindFixed    fieldKind = iota // size bytes.
+	kindString                    // Nullable or not.
+	kindBytes                     // Nullable or not.
+	kindValues                    // An array of inner[0], with no tags of their own.
+	kindStructs                   // An array of inner.
+	kindNullable                  // A struct of inner, after a byte that says whether it is there.
+	kindTagged                    // A tagged struct, whose own tags kmsg also decodes. size is the tag.
 )
 
 type field struct {
@@ -50,6 +51,7 @@ func newField(kind fieldKind, size int, inner ...field) field {
 
 func valuesOf(value field) field           { return newField(kindValues, 0, value) }
 func structsOf(inner ...field) field       { return newField(kindStructs, 0, inner...) }
+func nullable(inner ...field) field        { return newField(kindNullable, 0, inner...) }
 func tagged(tag int, inner ...field) field { return newField(kindTagged, tag, inner...) }
 
 func (f field) since(version int16) field { f.first = version; return f }
@@ -145,6 +147,10 @@ func (w *walker) step(f *field) {
 		}
 	case kindStructs:
 		for n := w.count(w.length(4)); n > 0 && w.err == nil; n-- {
+			w.walk(f.inner)
+		}
+	case kindNullable:
+		if present := w.take(1); len(present) == 1 && int8(present[0]) != -1 {
 			w.walk(f.inner)
 		}
 	case kindTagged:

@@ -62,6 +62,21 @@ var layouts = map[kmsg.Key]layout{
 	},
 	kmsg.DeleteTopics:   {valuesOf(fieldString).until(5), structsOf(fieldString, fieldUUID).since(6), fieldInt32},
 	kmsg.InitProducerID: {fieldString, fieldInt32, fieldInt64.since(3), fieldInt16.since(3)},
+	kmsg.AddPartitionsToTxn: {
+		fieldString.until(3), fieldInt64.until(3), fieldInt16.until(3), structsOf(fieldString, valuesOf(fieldInt32)).until(3),
+		structsOf(fieldString, fieldInt64, fieldInt16, fieldInt8, structsOf(fieldString, valuesOf(fieldInt32))).since(4),
+	},
+	kmsg.AddOffsetsToTxn: {fieldString, fieldInt64, fieldInt16, fieldString},
+	kmsg.EndTxn:          {fieldString, fieldInt64, fieldInt16, fieldInt8},
+	kmsg.WriteTxnMarkers: {
+		structsOf(fieldInt64, fieldInt16, fieldInt8, structsOf(fieldString, valuesOf(fieldInt32)), fieldInt32, fieldInt8.since(2)),
+	},
+	kmsg.TxnOffsetCommit: {
+		fieldString, fieldString, fieldInt64, fieldInt16, fieldInt32.since(3), fieldString.since(3), fieldString.since(3),
+		structsOf(fieldString.until(5), fieldUUID.since(6), structsOf(fieldInt32, fieldInt64, fieldInt32.since(2), fieldString)),
+	},
+	kmsg.DescribeTransactions: {valuesOf(fieldString)},
+	kmsg.ListTransactions:     {valuesOf(fieldString), valuesOf(fieldInt64), fieldInt64.since(1), fieldString.since(2)},
 	kmsg.OffsetForLeaderEpoch: {
 		fieldInt32.since(3), structsOf(fieldString, structsOf(fieldInt32, fieldInt32.since(2), fieldInt32)),
 	},
@@ -69,6 +84,29 @@ var layouts = map[kmsg.Key]layout{
 		structsOf(fieldInt8, fieldString, valuesOf(fieldString)), fieldInt8.since(1), fieldInt8.since(3),
 	},
 	kmsg.CreatePartitions: {structsOf(fieldString, fieldInt32, structsOf(valuesOf(fieldInt32))), fieldInt32, fieldInt8},
-	kmsg.DeleteGroups:     {valuesOf(fieldString)},
-	kmsg.DescribeCluster:  {fieldInt8, fieldInt8.since(1), fieldInt8.since(2)},
+	kmsg.OffsetDelete:     {fieldString, structsOf(fieldString, structsOf(fieldInt32))},
+	kmsg.ConsumerGroupHeartbeat: {
+		fieldString, fieldString, fieldInt32, fieldString, fieldString, fieldInt32,
+		valuesOf(fieldString), fieldString.since(1), fieldString, structsOf(fieldUUID, valuesOf(fieldInt32)),
+	},
+	kmsg.ConsumerGroupDescribe: {valuesOf(fieldString), fieldInt8},
+	kmsg.DeleteGroups:          {valuesOf(fieldString)},
+	kmsg.DescribeCluster:       {fieldInt8, fieldInt8.since(1), fieldInt8.since(2)},
+
+	kmsg.DeleteRecords:           {structsOf(fieldString, structsOf(fieldInt32, fieldInt64)), fieldInt32},
+	kmsg.DescribeACLs:            aclLayout,
+	kmsg.CreateACLs:              {structsOf(aclLayout...)},
+	kmsg.DeleteACLs:              {structsOf(aclLayout...)},
+	kmsg.AlterConfigs:            {structsOf(fieldInt8, fieldString, structsOf(fieldString, fieldString)), fieldInt8},
+	kmsg.IncrementalAlterConfigs: {structsOf(fieldInt8, fieldString, structsOf(fieldString, fieldInt8, fieldString)), fieldInt8},
+	kmsg.DescribeLogDirs:         {structsOf(fieldString, valuesOf(fieldInt32))},
+	kmsg.ElectLeaders:            {fieldInt8.since(1), structsOf(fieldString, valuesOf(fieldInt32)), fieldInt32},
+	kmsg.AlterPartitionAssignments: {
+		fieldInt32, fieldInt8.since(1), structsOf(fieldString, structsOf(fieldInt32, valuesOf(fieldInt32))),
+	},
+	kmsg.ListPartitionReassignments: {fieldInt32, structsOf(fieldString, valuesOf(fieldInt32))},
+	kmsg.ListConfigResources:        {valuesOf(fieldInt8).since(1)},
+	kmsg.DescribeTopicPartitions:    {structsOf(fieldString), fieldInt32, nullable(fieldString, fieldInt32)},
 }
+
+var aclLayout = layout{fieldInt8, fieldString, fieldInt8.since(1), fieldString, fieldString, fieldInt8, fieldInt8}

@@ -37,7 +37,7 @@ func serveListOffsets(ctx context.Context, s *scope, req *kmsg.ListOffsetsReques
 	named := make(map[fetchKey]int)
 	for _, topic := range req.Topics {
 		for _, wanted := range topic.Partitions {
-			named[fetchKey{topicRef{name: topic.Topic}, wanted.Partition}]++
+			named[fetchKey{topicRef{name: topic.Topic, describing: true}, wanted.Partition}]++
 		}
 	}
 	resp := listOffsetsError(req, nil)
@@ -45,7 +45,7 @@ func serveListOffsets(ctx context.Context, s *scope, req *kmsg.ListOffsetsReques
 	defer pending.wait()
 	for i, topic := range req.Topics {
 		for j, wanted := range topic.Partitions {
-			reply, ref := &resp.Topics[i].Partitions[j], topicRef{name: topic.Topic}
+			reply, ref := &resp.Topics[i].Partitions[j], topicRef{name: topic.Topic, describing: true}
 			p, _, err := s.partition(ctx, ref, wanted.Partition, wanted.CurrentLeaderEpoch)
 			if since, known := timeCodeVersions[wanted.Timestamp]; named[fetchKey{ref, wanted.Partition}] > 1 {
 				err = kerr.InvalidRequest

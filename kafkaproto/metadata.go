@@ -57,6 +57,7 @@ func serveMetadata(ctx context.Context, s *scope, req *kmsg.MetadataRequest) *km
 		topic := metadataError(answer.ref, answer.err)
 		if answer.err == nil {
 			topic.Topic, topic.TopicID, topic.Partitions = &answer.topic.Name, answer.topic.ID, view.partitions(answer.topic)
+			topic.IsInternal = answer.topic.Internal
 		}
 		if req.IncludeTopicAuthorizedOperations && topic.Topic != nil {
 			topic.AuthorizedOperations = topicOperations
@@ -125,7 +126,7 @@ type topicAnswer struct {
 func findMetadataTopics(ctx context.Context, s *scope, req *kmsg.MetadataRequest) []topicAnswer {
 	var answers []topicAnswer
 	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
-		for _, topic := range s.topics() {
+		for _, topic := range s.listedTopics() {
 			answers = append(answers, topicAnswer{topic: topic})
 		}
 		return answers
@@ -136,6 +137,7 @@ func findMetadataTopics(ctx context.Context, s *scope, req *kmsg.MetadataRequest
 	ctx, cancel := context.WithTimeout(ctx, autoCreateTimeout)
 	defer cancel()
 	for _, ref := range metadataRefs(req) {
+		ref.describing = true
 		topic, err := s.find(ctx, ref)
 		if err != nil && !ref.byID {
 			if invalid := cluster.ValidateTopicName(ref.name); invalid != nil {

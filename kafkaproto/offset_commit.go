@@ -14,6 +14,7 @@ import (
 func serveOffsetCommit(ctx context.Context, s *scope, req *kmsg.OffsetCommitRequest) *kmsg.OffsetCommitResponse {
 	commit := groups.CommitRequest{
 		Identity: memberIdentity(req.MemberID, req.InstanceID), Generation: req.Generation, Offsets: groups.Offsets{},
+		PredatesEpochs: req.Version < 9,
 	}
 	resp := offsetCommitReply(req, func(topic topicRef, p *kmsg.OffsetCommitRequestTopicPartition) error {
 		id, err := s.partitionID(ctx, topic, p.Partition)

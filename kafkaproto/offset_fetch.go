@@ -19,11 +19,22 @@ type fetchedOffsets = []kmsg.OffsetFetchResponseGroupTopic
 func serveOffsetFetch(ctx context.Context, s *scope, req *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {
 	// With a stale catalogue a consumer would be told "no commit", or a deleted namesake's offset.
 	s.refresh(ctx)
-	return offsetFetchReply(req, func(asked kmsg.OffsetFetchRequestGroup) (fetchedOffsets, error) {
+	fetch := func(asked kmsg.OffsetFetchRequestGroup) (fetchedOffsets, error) {
+		if req.Version >= 9 {
+			if err := s.server.opts.Groups.AdmitFetch(ctx, s.namespace.ID, asked.Group, emptyIfNull(asked.MemberID), asked.MemberEpoch); err != nil {
+				return nil, err
+			}
+		}
 		if asked.Topics == nil {
 			return s.allOffsets(ctx, asked.Group)
 		}
 		return s.someOffsets(ctx, asked, req.Version >= 10)
+	}
+	if !req.RequireStable {
+		return offsetFetchReply(req, fetch)
+	}
+	return offsetFetchReply(req, func(asked kmsg.OffsetFetchRequestGroup) (fetchedOffsets, error) {
+		return s.stableOffsets(ctx, asked.Group, func() (fetchedOffsets, error) { return fetch(asked) })
 	})
 }
 

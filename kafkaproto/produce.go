@@ -70,6 +70,7 @@ type produceAppend struct {
 
 	target         *partition.Partition // Nil if the batch was refused.
 	batch          recordbatch.Batch    // Until it is handed over.
+	guard          partition.TxnGuard   // Of a transactional batch.
 	bytes, records int
 	logAppendTime  bool
 
@@ -87,6 +88,7 @@ func (c *conn) produce(r *request) error {
 	req := r.body.(*kmsg.ProduceRequest)
 	call := newProduceCall(c.pipeline, r, req)
 	acceptedBytes := call.admit(c.ctx, req, &r.memory)
+	call.enlist(c.ctx, req.TransactionID)
 	call.request.memory = r.memory
 	if !c.pipeline.add(call) {
 		return net.ErrClosed
@@ -102,7 +104,11 @@ func (c *conn) produce(r *request) error {
 		if a.batch = nil; pinsTooMuch(len(batch), acceptedBytes, r.frameBytes) {
 			batch = slices.Clone(batch)
 		}
-		a.target.Append(batch, bookie.ClassNormal, a)
+		if batch.IsTransactional() {
+			a.target.AppendTxn(batch, bookie.ClassNormal, a.guard, a)
+		} else {
+			a.target.Append(batch, bookie.ClassNormal, a)
+		}
 	}
 	call.settleOne()
 	return nil
@@ -204,8 +210,6 @@ func (a *produceAppend) admit(ctx context.Context, ref topicRef, records []byte,
 	switch {
 	case err != nil:
 		return err
-	case batch.IsTransactional():
-		return errNoTransactions
 	case batch.ProducerID() < 0 && r.scope.namespace.Policy.RequireIdempotence:
 		return errNotIdempotent
 	case len(batch) > len(records) && !a.call.grow(memory, len(batch)-len(records)):

@@ -120,9 +120,9 @@ func TestInitProducerID(t *testing.T) {
 		}
 		seen[resp.ProducerID] = true
 
-		req.TransactionalID = new("payments")
+		req.TransactionalID = new("payments") // With no timeout.
 		resp = call[*kmsg.InitProducerIDResponse](c, req)
-		wantCode(t, resp.ErrorCode, kerr.TransactionalIDAuthorizationFailed)
+		wantCode(t, resp.ErrorCode, kerr.InvalidTransactionTimeout)
 		equal(t, "producer ID", resp.ProducerID, -1)
 	}
 	halfGiven := &kmsg.InitProducerIDRequest{Version: 5, ProducerID: 3, ProducerEpoch: -1}

@@ -12,8 +12,8 @@ import (
 )
 
 // A scope is what a handler may see: one namespace, through one listener. Topics are
-// found through it alone, so no name or ID can reach another namespace's, or an
-// internal one.
+// found through it alone, so no name or ID can reach another namespace's, or the
+// records of an internal one.
 type scope struct {
 	server     *Server
 	namespace  *tenancy.Namespace
@@ -31,10 +31,23 @@ type topicRef struct {
 	name string
 	id   cluster.TopicID
 	byID bool
+	// describing says that the request neither reads the topic's records nor changes anything.
+	describing bool
+}
+
+var errInternalTopic = explain(kerr.TopicAuthorizationFailed,
+	"%s belongs to the group coordinator, and can only be described; use the group APIs to read offsets", cluster.OffsetsTopic)
+
+// reach returns a topic that was found, unless the request may not use it.
+func (r topicRef) reach(t *cluster.Topic) (*cluster.Topic, error) {
+	if t.Internal && !r.describing {
+		return nil, errInternalTopic
+	}
+	return t, nil
 }
 
 func (s *scope) visible(t *cluster.Topic) bool {
-	return t.Namespace == s.namespace.ID && !t.Internal && !t.Deleted
+	return t.Namespace == s.namespace.ID && t.Listed()
 }
 
 // refresh brings the catalogue up to date, once in a request. It reports whether
@@ -66,18 +79,18 @@ func (s *scope) findCached(ref topicRef) (*cluster.Topic, error) {
 	catalogue := s.server.opts.Cluster
 	if ref.byID {
 		if t, ok := catalogue.TopicByID(ref.id); ok && s.visible(t) {
-			return t, nil
+			return ref.reach(t)
 		}
 		return nil, kerr.UnknownTopicID
 	}
 	if t, ok := catalogue.Topic(s.namespace.ID, ref.name); ok && s.visible(t) {
-		return t, nil
+		return ref.reach(t)
 	}
 	return nil, kerr.UnknownTopicOrPartition
 }
 
-// topics lists the namespace's topics by name.
-func (s *scope) topics() []*cluster.Topic {
+// listedTopics lists the namespace's topics by name, with the internal one that may be described.
+func (s *scope) listedTopics() []*cluster.Topic {
 	all := s.server.opts.Cluster.Topics(s.namespace.ID)
 	return slices.DeleteFunc(all, func(t *cluster.Topic) bool { return !s.visible(t) })
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/internal/txn"
 	"github.com/terrace/terrace/tenancy"
 )
 
@@ -32,10 +33,11 @@ const acceptPause = 100 * time.Millisecond
 
 // Options configure a Server.
 type Options struct {
-	Tenancy    *tenancy.Registry
-	Cluster    *cluster.Cluster
-	Partitions *partition.Manager
-	Groups     *groups.Service
+	Tenancy      *tenancy.Registry
+	Cluster      *cluster.Cluster
+	Partitions   *partition.Manager
+	Groups       *groups.Service
+	Transactions *txn.Service
 	// MemoryBytes bounds the requests and replies in flight. Zero means 256 MiB.
 	MemoryBytes int64
 	Log         zerolog.Logger

@@ -17,6 +17,7 @@ import (
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/peer"
+	"github.com/terrace/terrace/internal/txn"
 	"github.com/terrace/terrace/kafkaproto"
 	"github.com/terrace/terrace/ledgers"
 	"github.com/terrace/terrace/offload"
@@ -204,6 +205,7 @@ func (n *Node) startBroker(backend *admin.Backend) {
 	partitions := partition.NewManager(partition.Options{
 		Store: backend.Store, Cluster: n.cluster, Tenancy: backend.Tenancy, Ledgers: backend.Ledgers, Offload: backend.Stores,
 		Peers: n.peers, Caller: n.caller, TailBytes: n.memory.tail, PendingBytes: n.memory.pending, Log: n.log, Metrics: n.metrics,
+		CompactionBytes: n.memory.keyMaps,
 	})
 	n.onStop(partitions.Close)
 	backend.Partitions = partitions.Remote()
@@ -215,8 +217,12 @@ func (n *Node) startBroker(backend *admin.Backend) {
 		Cluster: n.cluster, Partitions: partitions, Tenancy: backend.Tenancy, Log: n.log, Metrics: n.metrics,
 	})
 	n.onStop(coordinator.Close)
+	transactions := txn.New(txn.Options{
+		Cluster: n.cluster, Partitions: partitions, Groups: coordinator, Peers: n.peers, Caller: n.caller, Log: n.log, Metrics: n.metrics,
+	})
+	n.onStop(transactions.Close)
 	server := kafkaproto.NewServer(kafkaproto.Options{
-		Tenancy: backend.Tenancy, Cluster: n.cluster, Partitions: partitions, Groups: coordinator,
+		Tenancy: backend.Tenancy, Cluster: n.cluster, Partitions: partitions, Groups: coordinator, Transactions: transactions,
 		MemoryBytes: n.memory.requests, Log: n.log, Metrics: n.metrics,
 	})
 	n.onStop(server.Close)

@@ -1,0 +1,41 @@
+package kafkaproto
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/internal/cluster"
+)
+
+func serveOffsetDelete(ctx context.Context, s *scope, req *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteResponse {
+	resp := &kmsg.OffsetDeleteResponse{Topics: make([]kmsg.OffsetDeleteResponseTopic, len(req.Topics))}
+	var ids []cluster.PartitionID
+	var answers []*kmsg.OffsetDeleteResponseTopicPartition // One for each ID.
+	for i, topic := range req.Topics {
+		partitions := make([]kmsg.OffsetDeleteResponseTopicPartition, len(topic.Partitions))
+		for j, p := range topic.Partitions {
+			id, err := s.partitionID(ctx, topicRef{name: topic.Topic}, p.Partition)
+			partitions[j] = kmsg.OffsetDeleteResponseTopicPartition{Partition: p.Partition, ErrorCode: errorCode(err)}
+			if err == nil {
+				ids, answers = append(ids, id), append(answers, &partitions[j])
+			}
+		}
+		resp.Topics[i] = kmsg.OffsetDeleteResponseTopic{Topic: topic.Topic, Partitions: partitions}
+	}
+	spared, err := s.server.opts.Groups.DeleteOffsets(ctx, s.namespace.ID, req.Group, ids)
+	if err != nil {
+		return &kmsg.OffsetDeleteResponse{ErrorCode: errorCode(err)}
+	}
+	for i, id := range ids {
+		if spared[id.Topic] {
+			answers[i].ErrorCode = kerr.GroupSubscribedToTopic.Code
+		}
+	}
+	return resp
+}
+
+func refuseOffsetDelete(*kmsg.OffsetDeleteRequest, string) *kmsg.OffsetDeleteResponse {
+	return &kmsg.OffsetDeleteResponse{ErrorCode: errGroupRefused.Code}
+}

@@ -1,0 +1,101 @@
+package kafkaproto
+
+import (
+	"context"
+	"unicode/utf8"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/groups"
+	"github.com/terrace/terrace/internal/txn"
+)
+
+const (
+	firstAbortableOffsetCommit = 4
+	firstEnlistingOffsetCommit = 5
+	// firstByIDTxnOffsetCommit also has the errors of KIP-848 groups.
+	firstByIDTxnOffsetCommit = 6
+)
+
+func serveTxnOffsetCommit(ctx context.Context, s *scope, req *kmsg.TxnOffsetCommitRequest) *kmsg.TxnOffsetCommitResponse {
+	commit := groups.TxnCommitRequest{
+		CommitRequest: groups.CommitRequest{
+			Identity: memberIdentity(req.MemberID, req.InstanceID), Generation: req.Generation, Offsets: groups.Offsets{},
+		},
+		ProducerID: req.ProducerID, ProducerEpoch: req.ProducerEpoch,
+		Enlist: func(id cluster.PartitionID) (int32, error) {
+			epoch, err := s.server.opts.Transactions.EnlistAnywhere(ctx, s.namespace.ID, txn.Enlistment{
+				TransactionalID: req.TransactionalID, Producer: txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch},
+				Participants: []txn.Participant{{Partition: id, Group: req.Group}}, VerifyOnly: req.Version < firstEnlistingOffsetCommit,
+			})
+			return epoch, enlistError(err, kerr.CoordinatorLoadInProgress, req.Version >= firstAbortableOffsetCommit)
+		},
+	}
+	resp := txnOffsetCommitReply(req, func(topic topicRef, p *kmsg.TxnOffsetCommitRequestTopicPartition) error {
+		id, err := s.partitionID(ctx, topic, p.Partition)
+		metadata := emptyIfNull(p.Metadata)
+		switch {
+		case err != nil:
+			return err
+		case utf8.RuneCountInString(metadata) > groups.MaxOffsetMetadataChars:
+			return kerr.OffsetMetadataTooLarge
+		}
+		commit.Offsets[id] = groups.Offset{Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: metadata}
+		return nil
+	})
+	if len(commit.Offsets) == 0 {
+		return resp
+	}
+	code := errorCode(s.server.opts.Groups.CommitTxn(ctx, s.namespace.ID, req.Group, commit))
+	if req.Version < firstByIDTxnOffsetCommit && (code == kerr.GroupIDNotFound.Code || code == kerr.StaleMemberEpoch.Code) {
+		code = kerr.IllegalGeneration.Code
+	}
+	for _, topic := range resp.Topics {
+		for i := range topic.Partitions {
+			if p := &topic.Partitions[i]; p.ErrorCode == 0 {
+				p.ErrorCode = code
+			}
+		}
+	}
+	return resp
+}
+
+func refuseTxnOffsetCommit(req *kmsg.TxnOffsetCommitRequest, _ string) *kmsg.TxnOffsetCommitResponse {
+	return txnOffsetCommitReply(req, func(topicRef, *kmsg.TxnOffsetCommitRequestTopicPartition) error { return errTxnRefused })
+}
+
+func txnOffsetCommitReply(req *kmsg.TxnOffsetCommitRequest, judge func(topicRef, *kmsg.TxnOffsetCommitRequestTopicPartition) error) *kmsg.TxnOffsetCommitResponse {
+	resp := new(kmsg.TxnOffsetCommitResponse)
+	for _, topic := range req.Topics {
+		ref := topicRef{name: topic.Topic, id: topic.TopicID, byID: req.Version >= firstByIDTxnOffsetCommit}
+		answered := kmsg.TxnOffsetCommitResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID}
+		for i := range topic.Partitions {
+			answered.Partitions = append(answered.Partitions, kmsg.TxnOffsetCommitResponseTopicPartition{
+				Partition: topic.Partitions[i].Partition, ErrorCode: errorCode(judge(ref, &topic.Partitions[i])),
+			})
+		}
+		resp.Topics = append(resp.Topics, answered)
+	}
+	return resp
+}
+
+// stableOffsets fetches offsets, and withholds those that an open transaction may yet change.
+// It looks for such transactions first, so that one that ends meanwhile is not missed.
+func (s *scope) stableOffsets(ctx context.Context, group string, fetch func() (fetchedOffsets, error)) (fetchedOffsets, error) {
+	unstable, err := s.server.opts.Groups.Unstable(ctx, s.namespace.ID, group)
+	if err != nil {
+		return nil, err
+	}
+	topics, err := fetch()
+	for _, topic := range topics {
+		found, unknown := s.findCached(topicRef{name: topic.Topic, id: topic.TopicID, byID: topic.Topic == ""})
+		for i, p := range topic.Partitions {
+			if unknown == nil && unstable[cluster.PartitionID{Topic: found.ID, Index: p.Partition}] {
+				topic.Partitions[i] = fetchedOffset(p.Partition, noCommit, kerr.UnstableOffsetCommit)
+			}
+		}
+	}
+	return topics, err
+}
