@@ -298,7 +298,7 @@ func (g *consumerGroup) admitCommit(req CommitRequest) error {
 		return ErrCommitTooOld
 	}
 	err := checkEpoch(m, req.Generation)
-	if err == nil || m == nil || m.isClassic() || req.Generation > m.epoch {
+	if err == nil || m == nil || req.Generation > m.epoch {
 		return err
 	}
 	for id := range req.Offsets {
