@@ -48,7 +48,7 @@ func (h *consumerHeader) bytes() int {
 }
 
 func (m *consumerMember) profileBytes() int {
-	return m.Profile.bytes() + len(m.rack) + len(m.pattern) + len(m.assignor) + namesBytes(m.topics)
+	return m.bytes() + len(m.rack) + len(m.pattern) + len(m.assignor) + namesBytes(m.topics)
 }
 
 // consumerBytes is the size of a record of a header or a member. Both may be nil.

@@ -199,6 +199,19 @@ func TestSubscribedTopicsAppearGrowAndGo(t *testing.T) {
 	}
 }
 
+func TestPatternsMatchWholeNamesAndNoInternalTopicUnawares(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.setTopic("a", 1)
+		w.setTopic("bc", 1)
+		for pattern, want := range map[string][]string{
+			".*": {"a", "bc"}, "b": nil, "c": nil, "b|bc": {"bc"}, `\Qa`: {"a"}, "a|__consumer_offsets": {cluster.OffsetsTopic, "a"},
+		} {
+			matches, _, err := w.match(w.Context(), testNamespace, pattern, 0)
+			wantEqual(w.T, []any{matches[pattern], err}, []any{want, nil})
+		}
+	})
+}
+
 func TestStaticConsumerKeepsItsPartitionsWhileAway(t *testing.T) {
 	inBothWorlds(t, func(w *world, step func()) {
 		w.setTopic("a", 2)

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"regexp"
 	"regexp/syntax"
+	"strings"
 	"time"
 
 	"github.com/terrace/terrace/tenancy"
@@ -85,7 +86,7 @@ func (g *consumerGroup) noteScan(pattern string, done scan) {
 }
 
 // match returns the names that a pattern matches, or nil if the namespace's topics have the known
-// fingerprint. It may be slow, so no lock is held. Internal topics cannot be read, and never match.
+// fingerprint. It may be slow, so no lock is held.
 func (s *Service) match(ctx context.Context, namespace tenancy.NamespaceID, pattern string, known uint64) (map[string][]string, uint64, error) {
 	topics := s.catalogue.Topics(namespace)
 	var hash maphash.Hash
@@ -105,7 +106,9 @@ func (s *Service) match(ctx context.Context, namespace tenancy.NamespaceID, patt
 		if ctx.Err() != nil {
 			return nil, 0, ErrNotCoordinator
 		}
-		if !topic.Internal && matches(topic.Name) {
+		// An internal topic cannot be read, so a pattern that caught it unawares would break its consumer.
+		meant := !topic.Internal || topic.Listed() && strings.Contains(pattern, topic.Name)
+		if meant && matches(topic.Name) {
 			names = append(names, topic.Name)
 		}
 	}
