@@ -18,6 +18,8 @@ type KafkaOptions struct {
 	Heap string
 	// Advertise is the address that a single node gives to clients, in place of its own.
 	Advertise string
+	// Settings are more lines for server.properties.
+	Settings []string
 }
 
 // Kafka is an Apache Kafka cluster whose nodes are each a broker and a controller.
@@ -57,6 +59,7 @@ func NewKafka(t T, options KafkaOptions) *Kafka {
 			fmt.Sprintf("listeners=PLAINTEXT://%s,CONTROLLER://%s", addr, controllers[i]),
 			"advertised.listeners=PLAINTEXT://"+advertised,
 			"log.dirs="+filepath.Join(dir, "logs"))
+		properties = append(properties, options.Settings...)
 		file := filepath.Join(dir, "server.properties")
 		Check(t, "configuring Kafka", os.WriteFile(file, []byte(strings.Join(properties, "\n")), 0o600))
 
