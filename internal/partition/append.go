@@ -51,6 +51,7 @@ func (a *pendingAppend) memoryBytes() int64 { return int64(len(a.batch)) + pendi
 // order of the calls. Done may be told before Append returns, or, while bookies are down, very late.
 func (p *Partition) Append(batch recordbatch.Batch, class bookie.Class, done AppendObserver) {
 	a := pendingAppend{batch: batch, class: class, done: done}
+	p.traffic.count(batch)
 	hadRoom := p.charge(a.memoryBytes())
 
 	p.mu.Lock()

@@ -111,7 +111,7 @@ func orDefault(bytes int64) int64 {
 
 // Hooks returns what the cluster is to call as partitions come and go.
 func (m *Manager) Hooks() cluster.Hooks {
-	return cluster.Hooks{Owned: m.owned, Released: m.released, TopicChanged: m.topicChanged}
+	return cluster.Hooks{Owned: m.owned, Released: m.released, TopicChanged: m.topicChanged, Traffic: m.takeTraffic}
 }
 
 // Remote reaches the partitions of every broker.

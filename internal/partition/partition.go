@@ -53,6 +53,7 @@ type Partition struct {
 	tail     tail
 
 	pendingBytes atomic.Int64 // Its part of the manager's.
+	traffic      traffic
 
 	upkeep        upkeep
 	failedUpload  offload.Object // The last one. Guarded by archiveLock.

@@ -24,6 +24,7 @@ func (p *Partition) ReadTail(dst []recordbatch.Batch, offset int64, limit Limit)
 	}
 	if offsets.Start <= offset && offset < offsets.End {
 		if batches, cached := p.tail.read(dst, offset, limit); cached {
+			p.traffic.count(batches[len(dst):]...)
 			return batches, offsets, nil
 		}
 	}
@@ -51,6 +52,7 @@ func (p *Partition) Read(ctx context.Context, offset int64, limit Limit) ([]reco
 		if err != nil && ctx.Err() == nil && p.moved(from) {
 			continue
 		}
+		p.traffic.count(batches...)
 		for i, batch := range batches {
 			if batch.LastOffset() >= offsets.End || !limit.take(batch) {
 				return batches[:i], offsets, nil
