@@ -1,7 +1,9 @@
 package cluster
 
 import (
+	"bytes"
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/terrace/terrace/internal/meta"
@@ -96,13 +98,16 @@ func planBalance(s *state, brokers []NodeID, w scales) (moves []move, heldBack b
 	}
 	p := newPlacement(s, brokers, min(max(total/len(brokers)/balanceStepDivisor, minBalanceMoves), maxBalanceMoves))
 	p.scales = w
-	for _, t := range s.topics {
-		if !t.Deleted && !p.full() {
+	// The order decides which partitions move, so it is one that can be reproduced.
+	for _, id := range slices.SortedFunc(maps.Keys(s.topics), compareTopics) {
+		if t := s.topics[id]; !t.Deleted && !p.full() {
 			p.balance(t)
 		}
 	}
 	return p.moves, p.heldBack
 }
+
+func compareTopics(a, b TopicID) int { return bytes.Compare(a[:], b[:]) }
 
 func (p *placement) assign(t *topicState) {
 	p.count(t)

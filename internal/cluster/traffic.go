@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"bytes"
 	"cmp"
 	"maps"
 	"slices"
@@ -25,7 +24,7 @@ const (
 	// A partition of the whole gap would only swap the two brokers' places. This leaves room for noise.
 	maxGapPercent = 66
 	// After a move a partition keeps its rate for warmUpTime, while its clients follow and its new
-	// broker's meter catches up. It is not shed for restTime.
+	// broker's meter catches up, and stays put. It is not shed for restTime.
 	warmUpTime = 45 * time.Second
 	restTime   = 10 * time.Minute
 )
@@ -100,9 +99,11 @@ func (t *traffic) note(s *state, broker NodeID, busy partitionRate) {
 
 // scales weigh the moves of one plan. The zero value takes every partition for idle.
 type scales struct {
-	traffic
-	now    time.Time
-	totals map[NodeID]rate // As they will be after the moves so far.
+	partitions map[PartitionID]*busyPartition
+	now        time.Time
+	// The smoothed totals and the history, as the moves so far would make them.
+	totals  map[NodeID]rate
+	history []map[NodeID]rate
 }
 
 func (t *traffic) weigh(s *state, now time.Time) scales {
@@ -112,27 +113,45 @@ func (t *traffic) weigh(s *state, now time.Time) scales {
 	for _, p := range t.partitions {
 		totals[p.owner.Broker] += p.rate
 	}
-	return scales{*t, now, totals}
+	w := scales{partitions: t.partitions, now: now, totals: totals}
+	for _, latest := range t.history {
+		w.history = append(w.history, maps.Clone(latest))
+	}
+	return w
 }
 
 // allows reports whether a partition may move for the sake of counts.
 func (w scales) allows(id PartitionID, to NodeID) bool {
 	p := w.partitions[id]
-	if p == nil {
+	switch {
+	case p == nil:
+		return true
+	case w.now.Sub(p.shed) < restTime:
+		return false
+	case p.rate == 0 || w.totals[to]+p.rate < slightRate/2:
 		return true
 	}
-	harmless := p.rate == 0 || w.totals[to]+p.rate < slightRate/2
-	return w.now.Sub(p.shed) >= restTime && (harmless || w.narrows(p, to))
+	// A move that is held back is tried after every survey, and must not get through on a lucky one.
+	settled := len(w.history) == sustainedSurveys
+	doubtful := slices.ContainsFunc(w.history, func(totals map[NodeID]rate) bool {
+		from, known := totals[p.owner.Broker]
+		return known && (!p.narrows(from-totals[to]) || settled && from*100 <= totals[to]*shedUntilPercent)
+	})
+	return !doubtful && w.now.Sub(p.moved) >= warmUpTime && p.narrows(w.totals[p.owner.Broker]-w.totals[to])
 }
 
-func (w scales) narrows(p *busyPartition, to NodeID) bool {
-	return p.rate*100 <= (w.totals[p.owner.Broker]-w.totals[to])*maxGapPercent
-}
+func (p *busyPartition) narrows(gap rate) bool { return p.rate*100 <= gap*maxGapPercent }
 
 func (w scales) shift(id PartitionID, to NodeID) {
-	if p := w.partitions[id]; p != nil {
-		w.totals[p.owner.Broker] -= p.rate
-		w.totals[to] += p.rate
+	p := w.partitions[id]
+	if p == nil {
+		return
+	}
+	for _, totals := range append(slices.Clip(w.history), w.totals) {
+		if _, known := totals[p.owner.Broker]; known {
+			totals[p.owner.Broker] -= p.rate
+		}
+		totals[to] += p.rate
 	}
 }
 
@@ -199,8 +218,8 @@ func (w scales) bestFit(candidates []*busyPartition, to NodeID) *busyPartition {
 	}
 	var best *busyPartition
 	for _, p := range candidates {
-		if w.narrows(p, to) && (best == nil || cmp.Or(cmp.Compare(left(p), left(best)),
-			bytes.Compare(p.id.Topic[:], best.id.Topic[:]), cmp.Compare(p.id.Index, best.id.Index)) < 0) {
+		if p.narrows(w.totals[p.owner.Broker]-w.totals[to]) && (best == nil || cmp.Or(cmp.Compare(left(p), left(best)),
+			compareTopics(p.id.Topic, best.id.Topic), cmp.Compare(p.id.Index, best.id.Index)) < 0) {
 			best = p
 		}
 	}

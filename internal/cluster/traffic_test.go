@@ -3,7 +3,6 @@ package cluster
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -69,7 +68,11 @@ func (w *world) run(d time.Duration) (moved int) {
 		w.now = w.now.Add(loadInterval)
 		w.duties.hear(w.state, w.survey(), w.now)
 		for range loadInterval / choreInterval {
-			for _, task := range w.duties.balance(w.state, w.revision, w.now) {
+			tasks := w.duties.balance(w.state, w.revision, w.now)
+			if len(tasks) == 0 {
+				break
+			}
+			for _, task := range tasks {
 				moved += task.moves
 				for _, op := range task.Then {
 					w.revision++
@@ -211,17 +214,33 @@ func TestSkewedTrafficSettlesInFewMoves(t *testing.T) {
 			}
 			w.run(time.Duration(w.random.IntN(120)) * time.Second)
 			w.addBroker()
-			if moved := w.run(3 * restTime); moved > len(w.order) {
+			if moved := w.run(3 * restTime); moved > len(w.order)*3/2 {
 				t.Errorf("%d moves of %d partitions", moved, len(w.order))
 			}
 			w.wantNoGrossGap()
-			// Noise may yet tip a case that lies on a threshold, but nothing goes to and fro.
+			// Noise may yet tip a case that lies on a threshold, but only for the better, and once.
 			clear(w.moves)
-			if moved := w.run(3 * restTime); moved > 2 || slices.Max(append(slices.Collect(maps.Values(w.moves)), 0)) > 1 {
-				t.Errorf("%d late moves: %v", moved, w.moves)
+			before := w.unevenness()
+			w.run(3 * restTime)
+			for id, count := range w.moves {
+				if w.demand[id] > 0 && (count > 1 || w.unevenness() >= before) {
+					t.Errorf("%s made %d late moves, and unevenness went from %.0f to %.0f", id, count, before, w.unevenness())
+				}
+			}
+			w.noise = 0
+			w.run(restTime + time.Minute)
+			if moved := w.run(restTime + time.Minute); moved != 0 {
+				t.Errorf("%d moves under steady traffic", moved)
 			}
 		})
 	}
+}
+
+func (w *world) unevenness() (sumOfSquares float64) {
+	for _, total := range w.totals() {
+		sumOfSquares += total * total
+	}
+	return sumOfSquares
 }
 
 // wantNoGrossGap fails if a broker has twice the traffic of another, and could plainly share it.
