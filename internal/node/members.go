@@ -97,7 +97,9 @@ func (m members) Members(ctx context.Context) ([]admin.MetaMember, error) {
 	shown := make([]admin.MetaMember, len(listed))
 	for i, member := range listed {
 		shown[i] = admin.MetaMember{Node: member.Node, Addr: member.Addr, Leader: member.Leader, Learner: member.Learner}
-		calls.Go(func() { shown[i].Up = m.node.call(ctx, member.Node, methodMemberSize, struct{}{}, &shown[i].Bytes) == nil })
+		calls.Go(func() {
+			shown[i].Up = m.node.call(ctx, member.Node, methodMemberSize, struct{}{}, &shown[i].Bytes) == nil
+		})
 	}
 	calls.Wait()
 	return shown, nil

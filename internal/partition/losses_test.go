@@ -2,6 +2,7 @@ package partition_test
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/terrace/terrace/bookie"
 	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/partition/partitiontest"
 	"github.com/terrace/terrace/internal/recordbatch"
 )
@@ -85,4 +87,26 @@ func TestCoordinatorsOpenLedgersOnFullDisks(t *testing.T) {
 			t.Errorf("a commit: got %v", err)
 		}
 	})
+}
+
+func TestOnlyACoordinatorsLogPassesOverAVanishedSegment(t *testing.T) {
+	for internal, wantStart := range map[bool]int64{true: 1, false: 0} {
+		synctest.Test(t, func(t *testing.T) {
+			f := newFixture(t, nil)
+			var err error
+			f.topic, err = f.broker.Cluster.CreateTopic(t.Context(), cluster.TopicSpec{
+				Namespace: f.topic.Namespace, Name: "log", Partitions: 1, Internal: internal,
+			})
+			f.check(err)
+			f.append(batchOf(nil, "a"))
+			f.restart()
+			f.append(batchOf(nil, "b"))
+			synctest.Wait()
+			f.dropFromBookies(f.Bookies[0].Ledgers()[0])
+			_, _, err = f.partition().Read(t.Context(), 0, oneBatch)
+			if start := f.offsets().Start; err == nil || errors.Is(err, partition.ErrOffsetOutOfRange) != internal || start != wantStart {
+				t.Errorf("internal %v: got %v, and the start is %d", internal, err, start)
+			}
+		})
+	}
 }

@@ -252,6 +252,7 @@ func (p *Partition) update(ctx context.Context, plan func(ch *change) bool) erro
 
 func (p *Partition) log(level zerolog.Level) *zerolog.Event {
 	settings := p.Settings()
+	//nolint:zerologlint // The caller sends it.
 	return p.manager.log.WithLevel(level).Stringer("namespace", settings.Namespace).
 		Str("topic", settings.Topic.Name).Int32("partition", p.id.Index)
 }

@@ -49,7 +49,7 @@ func (p *Partition) Read(ctx context.Context, offset int64, limit Limit) ([]reco
 			continue // The partition has stopped, or its start has passed the offset.
 		}
 		batches, err = p.readSource(ctx, from, offset, min(limit.Bytes, maxStoredReadBytes))
-		if err != nil && ctx.Err() == nil && p.moved(from) {
+		if err != nil && ctx.Err() == nil && (p.moved(from) || p.passOverVanished(ctx, from)) {
 			continue
 		}
 		p.traffic.count(batches...)
