@@ -3,6 +3,7 @@ package etcd
 import (
 	"context"
 	"errors"
+	"expvar"
 	"net"
 	"net/http"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"go.etcd.io/etcd/client/pkg/v3/types"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/rafthttp"
+	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 )
 
@@ -37,6 +39,14 @@ func (s *Server) campaign() {
 	_ = s.etcd.Process(s.ctx, &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self})
 }
 
+// replayed reports whether raft knows that all committed entries are applied. etcd compacts the
+// log before it tells raft so, and a campaign in between panics on the missing entries. It shows
+// raft's status only for the process's newest member: any other waits for its election timeout.
+func (s *Server) replayed() bool {
+	status, _ := expvar.Get("raft.status").(expvar.Func).Value().(raft.Status)
+	return status.ID == uint64(s.etcd.MemberID()) && status.Applied >= status.GetCommit()
+}
+
 // voters returns the members that can vote, in the same order on every member.
 func (s *Server) voters() []types.ID {
 	var ids []types.ID
@@ -54,7 +64,9 @@ func (s *Server) campaignIfAlone() {
 	for alive := true; alive && s.etcd.Leader() == 0; alive = pause(s.ctx, campaignRetry) {
 		voters := s.voters()
 		if slices.Equal(voters, []types.ID{s.etcd.MemberID()}) {
-			s.campaign()
+			if s.replayed() {
+				s.campaign()
+			}
 		} else if len(voters) > 0 {
 			return
 		}

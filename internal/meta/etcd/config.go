@@ -26,8 +26,9 @@ const (
 	defaultQuotaBytes = 2 << 30
 	maxRequestBytes   = 1536 << 10
 	// Entries are batches, and so are large: fewer than etcd's defaults are kept in memory and on disk.
-	snapshotEntries = 2000
-	catchUpEntries  = 500
+	// More are kept than a restart replays, or etcd would drop entries that raft still has to scan.
+	snapshotEntries = 500
+	catchUpEntries  = 1000
 	walSegmentBytes = 16 << 20
 	oldFilesKept    = 2
 	maxLearners     = 4

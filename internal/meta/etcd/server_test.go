@@ -40,6 +40,20 @@ func TestSingleNodeKeepsItsDataAndRefusesWrongFlags(t *testing.T) {
 	wantValue(t, start(t, options).Store(), "key", "kept")
 }
 
+// A campaign during the replay of a log that etcd is compacting would panic.
+func TestSingleNodeRestartsWithALongLog(t *testing.T) {
+	options := optionsFor(t, 1)
+	server := start(t, options)
+	for range 150 {
+		put(t, server.Store(), "key", "kept")
+	}
+	for range 15 {
+		server.Close()
+		server = start(t, options)
+		wantValue(t, server.Store(), "key", "kept")
+	}
+}
+
 func TestMemberStartsFromFilesAsACrashLeavesThem(t *testing.T) {
 	t.Parallel()
 	options, crashed := optionsFor(t, 1), optionsFor(t, 1)
