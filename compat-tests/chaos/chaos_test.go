@@ -23,7 +23,7 @@ const (
 )
 
 // diskLimits differ, so that ballast fills one disk before the next. They leave room for the groups' logs.
-var diskLimits = []string{"64MiB", "96MiB", "128MiB"}
+var diskLimits = []string{"32MiB", "48MiB", "96MiB"}
 
 // activities must each rise in every round, or the faults have met too little.
 var activities = []struct{ name, counter string }{
@@ -100,11 +100,16 @@ func startRun(t *testing.T, schedule *rand.Rand) *run {
 func (r *run) suffer(f fault, random *rand.Rand) {
 	p := &phase{run: r, random: random, victim: r.Nodes[random.IntN(len(r.Nodes))]}
 	began := r.clients.now()
-	r.t.Logf("%7.1fs  %s (node %d)", began.Seconds(), f.name, p.victim.ID)
+	r.t.Logf("%7.1fs  %s (victim, if one: node %d)", began.Seconds(), f.name, p.victim.ID)
 	f.inject(p)
+	ended := r.clients.now()
 	r.awaitHealthy()
+	healthy := r.clients.now()
 	r.clients.awaitClients()
 	r.sample()
+	acks, slowest := r.clients.acksSince(began)
+	r.t.Logf("%10slasted %.1fs, healthy %.1fs later; %d acks, the slowest in %.1fs",
+		"", (ended - began).Seconds(), (healthy - ended).Seconds(), acks, slowest.Seconds())
 }
 
 func (r *run) requireActivity(before map[string]int64) {

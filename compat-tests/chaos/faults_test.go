@@ -5,10 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"math/rand/v2"
 	"os"
-	"slices"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -27,7 +26,9 @@ const (
 
 	flipsPerFile = 3
 	ballastTopic = "ballast"
-	ballastBytes = 256 << 10
+	ballastBytes = 1000 << 10
+	// ballastWriters together send much less than the step from one disk limit to the next.
+	ballastWriters = 4
 )
 
 // A fault begins on a healthy cluster, and has undone what it did when it returns.
@@ -134,14 +135,14 @@ func (p *phase) cutOff(c cut) {
 // any may be, so the wait for acknowledgements is left to the test that has large ones.
 func (p *phase) cutEtcd() {
 	p.apply(etcdless, p.victim)
-	p.awaitStatus(p.victim, "etcd to be missed", func(s status) bool { return !s.Healthy })
+	p.awaitNoEtcd(len(p.Nodes))
 	p.hold()
 	p.heal()
 }
 
 func (p *phase) wipeOne() {
 	lost := p.wipe(p.victim)
-	p.clients.awaitAcks(0)
+	p.clients.awaitAcks()
 	p.replace(p.victim, lost)
 }
 
@@ -155,7 +156,7 @@ func (p *phase) stopS3() {
 		defer p.s3.Start(p.t)
 	}
 	p.hold()
-	p.clients.awaitAcks(0)
+	p.clients.awaitAcks()
 }
 
 // storm kills, pauses and cuts any number of nodes at once. No disk is harmed, so nothing may be lost.
@@ -256,32 +257,39 @@ func (p *phase) fillDisks(count int) {
 	client := harness.Client(p.t, p.Seeds(), clientID(ballastNamespace))
 	defer client.Close()
 	harness.CreateTopic(p.t, client, ballastTopic, 1, nil)
-	conn := p.clients.wire(ballastNamespace)
-	defer conn.close()
-	refused, ballast := p.clients.failuresFor(kerr.NotEnoughReplicas.Message), make([]byte, ballastBytes)
-
-	full := map[int]bool{}
 	harness.Eventually(p.t, "disks to fill", func(ctx context.Context) error {
-		var err error
-		for i := 0; i < 8 && err == nil; i++ {
-			_, err = conn.produce(conn.leader(ballastTopic, 0), ballastTopic, 0, ballast, time.Now())
-		}
-		for _, node := range p.Nodes {
-			if values, err := metricsOf(ctx, node); err == nil && values["terrace_bookie_read_only"] == 1 {
-				full[node.ID] = true
-			}
-		}
-		if len(full) < count {
-			return errors.Join(fmt.Errorf("only those of nodes %v are full", slices.Sorted(maps.Keys(full))), err)
+		err := p.sendBallast(ballastWriters)
+		if full := p.nodesWith(ctx, "terrace_bookie_read_only", 1); full < count {
+			return errors.Join(fmt.Errorf("%d are full", full), err)
 		}
 		return nil
 	})
 	if count == 1 {
 		p.endure()
 	} else {
+		// With no quorum left, ballast piles up in its broker, which then refuses the other clients too.
+		harness.Eventually(p.t, "a broker to bound what waits for the bookies", func(context.Context) error {
+			if err := p.sendBallast(4 * ballastWriters); !errors.Is(err, kerr.NotEnoughReplicas) {
+				return errors.Join(errors.New("nothing was refused"), err)
+			}
+			return nil
+		})
 		p.hold()
-		p.t.Logf("%d sends were refused for want of bookies", p.clients.failuresFor(kerr.NotEnoughReplicas.Message)-refused)
 	}
 	_, err := kadm.NewClient(client).DeleteTopic(p.t.Context(), ballastTopic)
 	harness.Check(p.t, "deleting the ballast", err)
+}
+
+func (p *phase) sendBallast(batches int) error {
+	var writers sync.WaitGroup
+	errs := make([]error, batches)
+	for i := range errs {
+		writers.Go(func() {
+			conn := p.clients.wire(ballastNamespace)
+			defer conn.close()
+			_, errs[i] = conn.produce(conn.leader(ballastTopic, 0), ballastTopic, 0, make([]byte, ballastBytes), time.Now())
+		})
+	}
+	writers.Wait()
+	return errors.Join(errs...)
 }

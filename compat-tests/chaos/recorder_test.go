@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 )
@@ -90,10 +91,19 @@ func (r *recorder) giveUp(record Record, outcome Outcome, reason string) {
 	r.failures[reason]++
 }
 
-func (r *recorder) failuresFor(reason string) int {
+// acksSince counts the acknowledged sends that began after a time, and returns how long the slowest took.
+func (r *recorder) acksSince(since time.Duration) (count int, slowest time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.failures[reason]
+	for _, send := range slices.Backward(r.history.Sends) {
+		if send.Began < since {
+			break
+		}
+		if send.Outcome == Acknowledged {
+			count, slowest = count+1, max(slowest, send.Ended-send.Began)
+		}
+	}
+	return count, slowest
 }
 
 // beginRead returns the read's index in the history.

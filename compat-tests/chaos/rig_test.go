@@ -203,6 +203,27 @@ func metricsOf(ctx context.Context, node *harness.Node) (map[string]float64, err
 	})
 }
 
+// nodesWith counts the nodes on which a gauge has a value.
+func (r *rig) nodesWith(ctx context.Context, gauge string, value float64) (count int) {
+	for _, node := range r.Nodes {
+		values, _ := metricsOf(ctx, node) // A node that does not answer has no gauges.
+		if got, found := values[gauge]; found && got == value {
+			count++
+		}
+	}
+	return count
+}
+
+func (r *rig) awaitNoEtcd(nodes int) {
+	r.t.Helper()
+	harness.Eventually(r.t, "etcd to be missed", func(ctx context.Context) error {
+		if count := r.nodesWith(ctx, "terrace_meta_available", 0); count < nodes {
+			return fmt.Errorf("%d nodes miss it", count)
+		}
+		return nil
+	})
+}
+
 // sample notes the metrics of the nodes that answer.
 func (r *rig) sample() {
 	for _, node := range r.Nodes {

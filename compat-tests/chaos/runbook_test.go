@@ -32,7 +32,7 @@ func TestRollingRestartFailsNoSend(t *testing.T) {
 	r, clients := startHot(t)
 	for _, node := range r.Nodes {
 		r.stop(node)
-		clients.awaitAcks(0)
+		clients.awaitAcks()
 		r.start(node)
 		r.awaitHealthy()
 	}
@@ -91,7 +91,7 @@ func TestBookieIsDrainedOntoAFourthNodeAndRetired(t *testing.T) {
 
 func TestOpenPartitionsAndGroupsWorkWithoutEtcd(t *testing.T) {
 	// Twice what a broker gives a partition for which nothing vouches.
-	const outage = 8 * time.Second
+	const outage = 6 * time.Second
 	r := newRig(t, harness.Layout{Roles: []string{"broker,bookie", "broker,bookie", "broker,bookie", "meta"}})
 	r.Start(t)
 	r.CreateNamespace(t, fastNamespace)
@@ -99,12 +99,8 @@ func TestOpenPartitionsAndGroupsWorkWithoutEtcd(t *testing.T) {
 	etcd := r.Nodes[3]
 
 	r.kill(etcd)
+	r.awaitNoEtcd(len(r.Seeds()))
 	time.Sleep(outage)
-	for _, broker := range r.others(etcd) {
-		if values, err := metricsOf(t.Context(), broker); err != nil || values["terrace_meta_available"] != 0 {
-			t.Errorf("%s does not miss etcd: %v", broker.Name, err)
-		}
-	}
 	clients.awaitClients()
 	// A new member needs a rebalance, and new connections.
 	clients.startMember(fastNamespace)

@@ -111,30 +111,30 @@ func (w *workload) wire(namespace string) *wire {
 	return &wire{seeds: w.seeds, clientID: clientID(namespace)}
 }
 
-// await fails the test, but lets it go on to the checker, unless all but spare partitions come as far as wanted.
-func (w *workload) await(awaiting string, spare int, wanted func(Partition, *progress) bool) {
+// await fails the test, but lets it go on to the checker, unless every partition comes as far as wanted.
+func (w *workload) await(awaiting string, wanted func(Partition, *progress) bool) {
 	w.t.Helper()
 	ctx, cancel := context.WithTimeout(w.t.Context(), stallLimit)
 	defer cancel()
 	for range ticks(ctx, 20*time.Millisecond) {
-		if len(w.lacking(wanted)) <= spare {
+		if len(w.lacking(wanted)) == 0 {
 			return
 		}
 	}
 	w.t.Errorf("at %v: %v have waited %v for %s", w.now().Round(time.Millisecond), w.lacking(wanted), stallLimit, awaiting)
 }
 
-// awaitAcks waits until all but spare partitions have acknowledged a new send.
-func (w *workload) awaitAcks(spare int) {
+// awaitAcks waits until every partition has acknowledged a new send.
+func (w *workload) awaitAcks() {
 	w.t.Helper()
 	since := w.now()
-	w.await("an acknowledgement", spare, func(_ Partition, at *progress) bool { return at.acknowledgedSend > since })
+	w.await("an acknowledgement", func(_ Partition, at *progress) bool { return at.acknowledgedSend > since })
 }
 
 // awaitClients waits until, on every partition, a new send is acknowledged, delivered and committed.
 func (w *workload) awaitClients() {
 	w.t.Helper()
-	w.awaitAcks(0)
+	w.awaitAcks()
 	ends := map[Partition]int64{}
 	for _, p := range w.partitions {
 		ends[p] = w.acknowledgedEnd(p)
@@ -144,8 +144,8 @@ func (w *workload) awaitClients() {
 
 func (w *workload) awaitConsumers(ends map[Partition]int64) {
 	w.t.Helper()
-	w.await("the direct consumer", 0, func(p Partition, at *progress) bool { return at.deliveredEnd[tailConsumer] >= ends[p] })
-	w.await("the group's commit", 0, func(p Partition, at *progress) bool { return at.committed >= ends[p] })
+	w.await("the direct consumer", func(p Partition, at *progress) bool { return at.deliveredEnd[tailConsumer] >= ends[p] })
+	w.await("the group's commit", func(p Partition, at *progress) bool { return at.committed >= ends[p] })
 }
 
 // finish stops the clients, reads everything once more, and fails the test on any anomaly.
@@ -225,17 +225,8 @@ func summarise(h History) string {
 	for _, read := range slices.Concat(h.Reads, h.Final) {
 		delivered[read.Consumer] += len(read.Deliveries)
 	}
-	return fmt.Sprintf("sends: %d acknowledged, %d failed, %d unknown; the slowest took %v\n"+
+	return fmt.Sprintf("sends: %d acknowledged, %d failed, %d unknown\n"+
 		"commits: %d acknowledged, %d failed, %d unknown; %d lookups\ndelivered: %v",
-		sends[Acknowledged], sends[Failed], sends[Unknown], slowestAck(h).Round(time.Millisecond),
+		sends[Acknowledged], sends[Failed], sends[Unknown],
 		commits[Acknowledged], commits[Failed], commits[Unknown], len(h.Lookups), delivered)
-}
-
-func slowestAck(h History) (slowest time.Duration) {
-	for _, send := range h.Sends {
-		if send.Outcome == Acknowledged {
-			slowest = max(slowest, send.Ended-send.Began)
-		}
-	}
-	return slowest
 }
