@@ -46,6 +46,7 @@ type conn struct {
 	helpers   sync.WaitGroup
 
 	allowanceUsed atomic.Int64
+	orderly       sync.Once // See resetOnClose.
 
 	// The reader's own.
 	in           *bufio.Reader
@@ -68,6 +69,21 @@ func newConn(s *Server, listener string, socket net.Conn) *conn {
 	c.ctx, c.cancel = context.WithCancel(s.ctx)
 	return c
 }
+
+// resetOnClose chooses whether a socket ends with a reset, also if the process is killed. franz-go takes an
+// orderly end before its first reply, ApiVersions aside, for a missing login or TLS: it does not retry, and fails
+// the records that it has buffered. So a new connection ends with a reset, which has no reply to destroy yet.
+func resetOnClose(socket net.Conn, reset bool) {
+	lingerSeconds := -1
+	if reset {
+		lingerSeconds = 0
+	}
+	if tcp, ok := socket.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(lingerSeconds) // It fails only on a socket that has ended.
+	}
+}
+
+func (c *conn) endInOrder() { c.orderly.Do(func() { resetOnClose(c.socket, false) }) }
 
 // run serves the connection until it ends.
 func (c *conn) run() {
@@ -113,7 +129,11 @@ func (c *conn) serveNext() error {
 		return errOutOfTouch // The client then asks another broker.
 	}
 	defer r.observe()
-	return r.api.serve(c, &r)
+	err := r.api.serve(c, &r)
+	if err == nil && r.api.key != kmsg.ApiVersions {
+		c.endInOrder()
+	}
+	return err
 }
 
 // abort closes the socket. Only the first cause is recorded.
@@ -127,6 +147,9 @@ func (c *conn) abort(cause error) {
 		c.server.metrics.closed.WithLabelValues(string(reason)).Inc()
 		if reason == errBadRequest || reason == errStalled || reason == errUnackedLoss {
 			c.server.clientLog.Warn().Err(cause).Stringer("client", c.socket.RemoteAddr()).Msg("closing a Kafka connection")
+		}
+		if reason != errClosing && reason != errOutOfTouch {
+			c.endInOrder()
 		}
 		c.cancel()
 		close(c.aborted)

@@ -131,6 +131,7 @@ func (p *pipeline) answer(ready []*produceCall) error {
 	}
 	if len(c.out) > 0 {
 		defer c.resetOut()
+		c.endInOrder()
 		if err := c.writeCounted(net.Buffers{c.out}, ready[0].request.account()); err != nil {
 			return err
 		}

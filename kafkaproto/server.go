@@ -113,6 +113,7 @@ func (s *Server) Serve(name string, l net.Listener) error {
 }
 
 func (s *Server) start(listener string, socket net.Conn) {
+	resetOnClose(socket, true)
 	s.mu.Lock()
 	full := len(s.conns) >= maxConnections
 	s.mu.Unlock()
