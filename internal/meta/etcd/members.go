@@ -131,7 +131,8 @@ func (s *Server) enrol(ctx context.Context, cluster *Store, addr string) (_ boot
 		_, err := member.cluster.MemberAdd(ctx, &pb.MemberAddRequest{PeerURLs: memberURLs(addr).StringSlice(), IsLearner: true})
 		return err
 	})
-	if err != nil && !errors.Is(err, rpctypes.ErrGRPCPeerURLExist) { // Then an earlier attempt did it.
+	// Either refusal means that an earlier attempt did it: a member's ID follows from its address and the second.
+	if err != nil && !errors.Is(err, rpctypes.ErrGRPCPeerURLExist) && !errors.Is(err, rpctypes.ErrGRPCMemberExist) {
 		return bootstrap{}, fmt.Errorf("adding node %d to etcd: %w", s.options.Node, err)
 	}
 	members, err := cluster.Members(ctx)
