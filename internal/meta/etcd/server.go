@@ -66,7 +66,7 @@ func Start(ctx context.Context, options ServerOptions) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	boot, err := s.prepare()
+	boot, err := s.prepare(ctx)
 	if err == nil {
 		err = s.run(ctx, boot)
 	}
@@ -115,7 +115,7 @@ func newServer(options ServerOptions) (*Server, error) {
 }
 
 // prepare checks the directory against the options, or sets it up for a new member.
-func (s *Server) prepare() (bootstrap, error) {
+func (s *Server) prepare(ctx context.Context) (bootstrap, error) {
 	stored, found, err := readMembership(s.options.Dir)
 	if err != nil {
 		return bootstrap{}, err
@@ -126,6 +126,11 @@ func (s *Server) prepare() (bootstrap, error) {
 	}
 	if founders := s.options.Founders; len(founders) > 0 && founders[s.options.Node] == "" {
 		return bootstrap{}, fmt.Errorf("%w: --meta-cluster %s does not list node %d", ErrNotMember, founders, s.options.Node)
+	}
+	if len(s.options.Founders) > 1 {
+		if err := s.awaitFounders(ctx); err != nil {
+			return bootstrap{}, err
+		}
 	}
 	boot := bootstrap{token: uuid.NewString(), members: types.URLsMap{memberName(s.options.Node): memberURLs("")}}
 	for node, addr := range s.options.Founders {
@@ -184,8 +189,7 @@ func (s *Server) startEtcd(boot bootstrap) (err error) {
 	}()
 	server, err := etcdserver.NewServer(serverConfig(s.options, s.membership.Addr, boot, s.log))
 	if err != nil && strings.Contains(err.Error(), "has already been bootstrapped") {
-		return fmt.Errorf("%w: %s is empty, but node %d has been a member: run `terrace meta remove %[3]d`, then add it again",
-			ErrNotMember, s.options.Dir, s.options.Node)
+		return s.errWiped()
 	}
 	if err != nil {
 		return fmt.Errorf("starting etcd in %s: %w", s.options.Dir, err)
