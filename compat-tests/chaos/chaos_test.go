@@ -106,6 +106,7 @@ func (r *run) suffer(f fault, random *rand.Rand) {
 	r.awaitHealthy()
 	healthy := r.clients.now()
 	r.clients.awaitClients()
+	r.clients.reportComplaints()
 	r.sample()
 	acks, slowest := r.clients.acksSince(began)
 	r.t.Logf("%10slasted %.1fs, healthy %.1fs later; %d acks, the slowest in %.1fs",

@@ -83,6 +83,7 @@ func (p *phase) hold() { time.Sleep(minHold + time.Duration(p.random.Int64N(int6
 func (p *phase) endure() {
 	p.t.Helper()
 	p.hold()
+	p.clients.sendAsNewcomers()
 	p.clients.awaitClients()
 }
 
@@ -205,13 +206,20 @@ func (p *phase) flipBits() {
 	harness.Eventually(p.t, "a bookie to find flipped bits", func(context.Context) error {
 		partitions := p.describe(slowNamespace, topicName)
 		owner := p.Nodes[partitions[p.random.IntN(len(partitions))].Broker-1]
-		files := p.ledgerFiles(owner)
+		files, paths, toBeRead := p.ledgerFiles(owner), []string{}, false
 		for _, partition := range partitions {
 			for _, segment := range partition.Segments {
 				if path, held := files[segment.Ledger]; held {
-					harness.Check(p.t, "flipping bits", flipIn(path, p.random))
+					paths, toBeRead = append(paths, path), toBeRead || partition.Broker == owner.ID && segment.Tier == "hot"
 				}
 			}
+		}
+		if !toBeRead {
+			time.Sleep(minHold) // Ledgers this small reach their files only at a checkpoint.
+			return fmt.Errorf("%s has no file that it is yet to offload", owner.Name)
+		}
+		for _, path := range paths {
+			harness.Check(p.t, "flipping bits", flipIn(path, p.random))
 		}
 		p.Admin(p.t, "offload", "run", slowNamespace)
 		p.awaitHealthy()
@@ -219,7 +227,6 @@ func (p *phase) flipBits() {
 		if p.sample(); p.total(damagedEntries) > before {
 			return nil
 		}
-		p.hold() // Ledgers reach their files only at a checkpoint.
 		return errors.New("no read has met any")
 	})
 }

@@ -1,7 +1,9 @@
 package chaos
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"net"
 	"slices"
 	"sync"
@@ -12,7 +14,11 @@ import (
 	"github.com/terrace/terrace/compat-tests/harness"
 )
 
-const relayBytes = 32 << 10
+const (
+	relayBytes = 32 << 10
+	// A link's dialler is unknownNode until a cut needs to know, and noNode if it had closed its end by then.
+	unknownNode, noNode = 0, -1
+)
 
 // flow is one direction of a connection between two nodes.
 type flow struct {
@@ -27,6 +33,7 @@ type network struct {
 	t        *testing.T
 	routes   map[int][]route // By node.
 	relaying sync.WaitGroup
+	finding  sync.Mutex // Taken before mu.
 
 	mu        sync.Mutex
 	changed   *sync.Cond
@@ -47,7 +54,7 @@ type link struct {
 	front, back net.Conn
 	target      int
 	etcd        bool
-	dialler     int // Zero until a cut needs to know.
+	dialler     int
 	holding     bool
 }
 
@@ -108,6 +115,7 @@ func (n *network) unplug(id int) {
 }
 
 func (n *network) cut(cuts func(flow) bool) {
+	n.findDiallers()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.cuts = cuts
@@ -185,10 +193,13 @@ func (n *network) awaitPassage(l *link, outbound bool) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for n.links[l] && n.cuts != nil {
-		if l.dialler == 0 {
+		switch l.dialler {
+		case unknownNode:
+			n.mu.Unlock()
 			n.findDiallers()
-		}
-		if l.dialler == 0 { // It has closed its end.
+			n.mu.Lock()
+			continue
+		case noNode:
 			return false
 		}
 		f := flow{from: l.dialler, to: l.target, dialler: l.dialler, etcd: l.etcd}
@@ -205,31 +216,51 @@ func (n *network) awaitPassage(l *link, outbound bool) bool {
 }
 
 // findDiallers learns which node holds the other end of each link: all dial from the same host, so only their open
-// sockets tell. The caller holds mu.
+// sockets tell. That is slow on a busy machine, so it is done for many links at once, and holds up no others.
 func (n *network) findDiallers() {
-	fs, err := procfs.NewDefaultFS()
-	var sockets procfs.NetTCP
-	if err == nil {
-		sockets, err = fs.NetTCP() //nolint:staticcheck // Netlink would be quicker, and this is seldom called.
-	}
-	if err != nil {
-		n.t.Errorf("listing sockets: %v", err)
+	n.finding.Lock()
+	defer n.finding.Unlock()
+	n.mu.Lock()
+	pids := maps.Clone(n.pids)
+	links := slices.DeleteFunc(slices.Collect(maps.Keys(n.links)), func(l *link) bool { return l.dialler != unknownNode })
+	n.mu.Unlock()
+	if len(links) == 0 {
 		return
 	}
-	inodes := map[[2]int]uint64{}
-	for _, socket := range sockets {
-		inodes[[2]int{int(socket.LocalPort), int(socket.RemPort)}] = socket.Inode
+	owners, err := socketOwners(pids)
+	if err != nil {
+		n.t.Errorf("listing sockets: %v", err)
 	}
-	for id, pid := range n.pids {
-		var files []string
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, l := range links {
+		l.dialler = cmp.Or(owners[ports{l.front.RemoteAddr().(*net.TCPAddr).Port, l.front.LocalAddr().(*net.TCPAddr).Port}], noNode)
+	}
+}
+
+type ports struct{ local, remote int }
+
+// socketOwners returns the node of each TCP socket that one of the processes holds.
+func socketOwners(pids map[int]int) (map[ports]int, error) {
+	fs, err := procfs.NewDefaultFS()
+	if err != nil {
+		return nil, err
+	}
+	holders := map[string]int{}
+	for id, pid := range pids {
 		if process, err := fs.Proc(pid); err == nil {
-			files, _ = process.FileDescriptorTargets() // A node that has just died has none.
-		}
-		for l := range n.links {
-			ports := [2]int{l.front.RemoteAddr().(*net.TCPAddr).Port, l.front.LocalAddr().(*net.TCPAddr).Port}
-			if slices.Contains(files, fmt.Sprintf("socket:[%d]", inodes[ports])) {
-				l.dialler = id
+			files, _ := process.FileDescriptorTargets() // A node that has just died has none.
+			for _, file := range files {
+				holders[file] = id
 			}
 		}
 	}
+	sockets, err := fs.NetTCP() //nolint:staticcheck // Netlink is quicker, but would be another dependency.
+	owners := map[ports]int{}
+	for _, socket := range sockets {
+		if id, held := holders[fmt.Sprintf("socket:[%d]", socket.Inode)]; held {
+			owners[ports{int(socket.LocalPort), int(socket.RemPort)}] = id
+		}
+	}
+	return owners, err
 }

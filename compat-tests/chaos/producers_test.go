@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -39,33 +40,61 @@ func ticks(ctx context.Context, interval time.Duration) func(func() bool) {
 	}
 }
 
-// startIdempotentProducer starts a producer that retries for ever, so none of its sends may fail.
-func (w *workload) startIdempotentProducer(namespace, name string, codec kgo.CompressionCodec) {
-	client := harness.Client(w.t, w.seeds, clientID(namespace), append(impatience(),
+// idempotentProducer retries for ever, so none of its sends may fail.
+type idempotentProducer struct {
+	*workload
+	name   string
+	client *kgo.Client
+}
+
+func (w *workload) newProducer(namespace, name string, codec kgo.CompressionCodec) idempotentProducer {
+	return idempotentProducer{w, name, harness.Client(w.t, w.seeds, clientID(namespace), append(impatience(),
 		kgo.DefaultProduceTopic(topicName), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0),
 		kgo.ProducerBatchCompression(codec), kgo.ProduceRequestTimeout(brokerTimeout), kgo.StopProducerOnDataLossDetected(),
-	)...)
+	)...)}
+}
+
+func (ip idempotentProducer) send(p Partition) {
+	record := ip.beginSend(ip.name, p)
+	ip.client.Produce(ip.t.Context(), &kgo.Record{Partition: p.Index, Value: valueOf(record)}, func(sent *kgo.Record, err error) {
+		if err == nil {
+			ip.acknowledge(record, sent.Offset)
+			return
+		}
+		ip.giveUp(record, Unknown, "idempotent send failed")
+		ip.complain("%s failed a send to %s: %v", ip.name, p, err)
+	})
+}
+
+func (ip idempotentProducer) close() {
+	ctx, cancel := context.WithTimeout(ip.t.Context(), stallLimit)
+	defer cancel()
+	_ = ip.client.Flush(ctx) // Closing fails whatever is left.
+	ip.client.Close()
+}
+
+func (w *workload) startIdempotentProducer(namespace, name string, codec kgo.CompressionCodec) {
+	producer := w.newProducer(namespace, name, codec)
 	w.producers.start(func(ctx context.Context) {
+		defer producer.close()
 		for range ticks(ctx, idempotentTick) {
 			p := Partition{namespace, rand.Int32N(partitionCount)}
 			for range 1 + rand.IntN(maxBurst) {
-				record := w.beginSend(name, p)
-				client.Produce(w.t.Context(), &kgo.Record{Partition: p.Index, Value: valueOf(record)}, func(sent *kgo.Record, err error) {
-					if err == nil {
-						w.acknowledge(record, sent.Offset)
-						return
-					}
-					w.giveUp(record, Unknown, "idempotent send failed")
-					w.complain("%s failed a send to %s: %v", name, p, err)
-				})
+				producer.send(p)
 			}
 		}
-		flushing, cancel := context.WithTimeout(w.t.Context(), stallLimit)
-		defer cancel()
-		if client.Flush(flushing) != nil {
-			w.complain("%s of %s is left with %d unanswered sends", name, namespace, client.BufferedProduceRecords())
-		}
 	})
+}
+
+// sendAsNewcomers has a new client send one record to each partition. It has no connection, metadata or producer ID yet.
+func (w *workload) sendAsNewcomers() {
+	var newcomers sync.WaitGroup
+	for _, p := range w.partitions {
+		producer := w.newProducer(p.Namespace, "newcomer", kgo.NoCompression())
+		producer.send(p)
+		newcomers.Go(producer.close)
+	}
+	newcomers.Wait()
 }
 
 // produceRaw sends each record once. It stays with a broker until that one fails it, whatever the others would say.

@@ -13,7 +13,7 @@ import (
 const (
 	minValueBytes = 16
 	maxValueBytes = 600
-	maxComplaints = 20
+	maxComplaints = 10
 )
 
 // valueOf returns a record's value: its number, then bytes that follow from the number.

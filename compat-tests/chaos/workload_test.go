@@ -148,6 +148,16 @@ func (w *workload) awaitConsumers(ends map[Partition]int64) {
 	w.await("the group's commit", func(p Partition, at *progress) bool { return at.committed >= ends[p] })
 }
 
+func (w *workload) reportComplaints() {
+	w.t.Helper()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, complaint := range w.complaints {
+		w.t.Error(complaint)
+	}
+	w.complaints = nil
+}
+
 // finish stops the clients, reads everything once more, and fails the test on any anomaly.
 func (w *workload) finish() History {
 	w.t.Helper()
@@ -165,12 +175,10 @@ func (w *workload) finish() History {
 	}
 	readers.Wait()
 
+	w.reportComplaints()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.history.Subscribers, w.history.Final = []string{tailConsumer, groupName}, final
-	for _, complaint := range w.complaints {
-		w.t.Error(complaint)
-	}
 	findings := Check(w.history)
 	for _, kind := range slices.Sorted(maps.Keys(findings)) {
 		w.t.Errorf("%s, %d times:\n%s", kind, findings[kind].Count, strings.Join(findings[kind].Examples, "\n"))
