@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 )
@@ -12,7 +13,7 @@ import (
 const (
 	minValueBytes = 16
 	maxValueBytes = 600
-	maxComplaints = 20
+	maxComplaints = 10
 )
 
 // valueOf returns a record's value: its number, then bytes that follow from the number.
@@ -90,10 +91,19 @@ func (r *recorder) giveUp(record Record, outcome Outcome, reason string) {
 	r.failures[reason]++
 }
 
-func (r *recorder) failuresFor(reason string) int {
+// acksSince counts the acknowledged sends that began after a time, and returns how long the slowest took.
+func (r *recorder) acksSince(since time.Duration) (count int, slowest time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.failures[reason]
+	for _, send := range slices.Backward(r.history.Sends) {
+		if send.Began < since {
+			break
+		}
+		if send.Outcome == Acknowledged {
+			count, slowest = count+1, max(slowest, send.Ended-send.Began)
+		}
+	}
+	return count, slowest
 }
 
 // beginRead returns the read's index in the history.

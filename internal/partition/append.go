@@ -56,6 +56,7 @@ func (p *Partition) Append(batch recordbatch.Batch, class bookie.Class, done App
 }
 
 func (p *Partition) append(a pendingAppend) {
+	p.traffic.count(a.batch)
 	hadRoom := p.charge(a.memoryBytes())
 
 	p.mu.Lock()

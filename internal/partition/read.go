@@ -27,6 +27,7 @@ func (p *Partition) ReadTail(dst []recordbatch.Batch, offset int64, limit Limit)
 	}
 	if offsets.Start <= offset && offset < end {
 		if batches, cached := p.tail.read(dst, offset, end, limit); cached {
+			p.traffic.count(batches[len(dst):]...)
 			return batches, offsets, nil
 		}
 	}
@@ -54,9 +55,10 @@ func (p *Partition) Read(ctx context.Context, offset int64, limit Limit) ([]reco
 		if err == nil {
 			batches, err = p.within(ctx, from, batches, offset, offsets, limit)
 		}
-		if err != nil && ctx.Err() == nil && p.moved(from) {
+		if err != nil && ctx.Err() == nil && (p.moved(from) || p.passOverVanished(ctx, from)) {
 			continue
 		}
+		p.traffic.count(batches...)
 		return batches, offsets, err
 	}
 }
