@@ -17,16 +17,7 @@ func serveOffsetCommit(ctx context.Context, s *scope, req *kmsg.OffsetCommitRequ
 		PredatesEpochs: req.Version < 9,
 	}
 	resp := offsetCommitReply(req, func(topic topicRef, p *kmsg.OffsetCommitRequestTopicPartition) error {
-		id, err := s.partitionID(ctx, topic, p.Partition)
-		metadata := emptyIfNull(p.Metadata)
-		switch {
-		case err != nil:
-			return err
-		case utf8.RuneCountInString(metadata) > groups.MaxOffsetMetadataChars:
-			return kerr.OffsetMetadataTooLarge
-		}
-		commit.Offsets[id] = groups.Offset{Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: metadata}
-		return nil
+		return s.admitOffset(ctx, commit.Offsets, topic, p.Partition, groups.Offset{Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: emptyIfNull(p.Metadata)})
 	})
 	if len(commit.Offsets) == 0 {
 		return resp
@@ -44,6 +35,19 @@ func serveOffsetCommit(ctx context.Context, s *scope, req *kmsg.OffsetCommitRequ
 		}
 	}
 	return resp
+}
+
+// admitOffset adds an offset to a commit, unless its partition alone is to be refused.
+func (s *scope) admitOffset(ctx context.Context, into groups.Offsets, topic topicRef, index int32, offset groups.Offset) error {
+	id, err := s.partitionID(ctx, topic, index)
+	switch {
+	case err != nil:
+		return err
+	case utf8.RuneCountInString(offset.Metadata) > groups.MaxOffsetMetadataChars:
+		return kerr.OffsetMetadataTooLarge
+	}
+	into[id] = offset
+	return nil
 }
 
 func refuseOffsetCommit(req *kmsg.OffsetCommitRequest, _ string) *kmsg.OffsetCommitResponse {

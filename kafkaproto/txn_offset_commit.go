@@ -2,7 +2,6 @@ package kafkaproto
 
 import (
 	"context"
-	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -34,16 +33,7 @@ func serveTxnOffsetCommit(ctx context.Context, s *scope, req *kmsg.TxnOffsetComm
 		},
 	}
 	resp := txnOffsetCommitReply(req, func(topic topicRef, p *kmsg.TxnOffsetCommitRequestTopicPartition) error {
-		id, err := s.partitionID(ctx, topic, p.Partition)
-		metadata := emptyIfNull(p.Metadata)
-		switch {
-		case err != nil:
-			return err
-		case utf8.RuneCountInString(metadata) > groups.MaxOffsetMetadataChars:
-			return kerr.OffsetMetadataTooLarge
-		}
-		commit.Offsets[id] = groups.Offset{Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: metadata}
-		return nil
+		return s.admitOffset(ctx, commit.Offsets, topic, p.Partition, groups.Offset{Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: emptyIfNull(p.Metadata)})
 	})
 	if len(commit.Offsets) == 0 {
 		return resp

@@ -213,6 +213,22 @@ func TestTransactionalOffsetsAreFencedByTheGroup(t *testing.T) {
 	})
 }
 
+func TestConsumerGroupMemberCommitsInATransaction(t *testing.T) {
+	inBothProtocols(t, func(t *testing.T, _ *testBroker, p *txnClient, topic testTopic) {
+		p.findCoordinator(6, "billing")
+		joined := call[*kmsg.ConsumerGroupHeartbeatResponse](p.rawClient, consumerJoinRequest(1, "m"))
+		wantCode(t, joined.ErrorCode, nil)
+		wantCode(t, p.addOffsets(4, "billing"), nil)
+		req := p.offsetRequest(p.version(3, 6), "billing", topic, 7)
+		req.MemberID, req.Generation = "m", joined.MemberEpoch+1
+		wantCode(t, p.tryOffset(req), map[bool]*kerr.Error{false: kerr.IllegalGeneration, true: kerr.StaleMemberEpoch}[p.bumping])
+		req.Generation--
+		wantCode(t, p.tryOffset(req), nil)
+		p.end(true)
+		equal(t, "offset", p.stableOffset("billing", topic, true), "7")
+	})
+}
+
 func TestListTransactionsFilters(t *testing.T) {
 	inBubble(t, func(t *testing.T, tc *testCluster) {
 		c := tc.add(t, 1).dial(t, "app")

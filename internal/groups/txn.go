@@ -12,6 +12,14 @@ import (
 	"github.com/terrace/terrace/tenancy"
 )
 
+const (
+	// maxPendingBytes holds for a group, and keeps a marker's records within one batch.
+	maxPendingBytes = 4 << 20
+	// pendingSpareBytes is how far pending offsets may pass maxSavedBytes, so that a full
+	// coordinator's transactions carry on as its consumers do.
+	pendingSpareBytes = 8 << 20
+)
+
 // A pendingKey names an offset that a producer's open transaction holds. Such offsets are ordinary
 // records of the log, and a marker is the batch that removes them and perhaps commits them.
 type pendingKey struct {
@@ -100,12 +108,24 @@ func (s *Service) CommitTxn(ctx context.Context, namespace tenancy.NamespaceID, 
 			}
 		}
 		w.records = w.group.pendingRecords(txn, req.Offsets)
-		return sh.submitOffsets(w)
+		return sh.submitPending(w)
 	})
 	if err != nil {
 		return err
 	}
 	return sh.await(ctx, w)
+}
+
+func (s *shard) submitPending(w *write) error {
+	size := recordsBytes(w.records)
+	groupBytes := size
+	for _, p := range w.group.pending {
+		groupBytes += offsetBytes(w.group.id, p.Offset)
+	}
+	if groupBytes > maxPendingBytes || s.savedBytes+size > maxSavedBytes+pendingSpareBytes {
+		return fmt.Errorf("%w: open transactions may hold %d bytes of a group's; end some", ErrOffsetsFull, maxPendingBytes)
+	}
+	return s.submitOffsets(w)
 }
 
 func (s *shard) dropClaim(producerID int64, claim *txnClaim) {

@@ -1,6 +1,7 @@
 package groups
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -112,5 +113,22 @@ func TestStableFetchWaitsForACommitThatIsNotDurableYet(t *testing.T) {
 		wantError(t, w.Delete(w.Context(), testNamespace, []string{"g"})[0], nil)
 		w.mark(commitMarker(1, 0), false)
 		w.wantOffset(id, 0, false)
+	})
+}
+
+func TestPendingOffsetsAreBounded(t *testing.T) {
+	inWorld(t, func(w *world) {
+		id := w.newTopic()
+		wantError(t, w.commit("g", id, 1), nil)
+		commit := func(producerID int64) error {
+			return w.CommitTxn(w.Context(), testNamespace, "g", TxnCommitRequest{
+				CommitRequest: CommitRequest{Generation: NoGeneration, Offsets: Offsets{id: {Metadata: strings.Repeat("m", maxPendingBytes/2)}}},
+				ProducerID:    producerID, Enlist: func(cluster.PartitionID) (int32, error) { return 0, nil },
+			})
+		}
+		wantError(t, commit(1), nil)
+		wantError(t, commit(2), ErrOffsetsFull)
+		w.mark(partition.Marker{ProducerID: 1}, false)
+		wantError(t, commit(2), nil)
 	})
 }
