@@ -16,6 +16,9 @@ const (
 	// compactionBytesPerSecond bounds what a broker reads for compaction, and so what it writes.
 	compactionBytesPerSecond = 64 << 20
 	compactionBurstBytes     = 4 * scanBytes
+	// restPerFailure is how many times as long as a failed pass took its partition then rests, so
+	// that a damaged segment does not have all before it read without end.
+	restPerFailure = 4
 )
 
 // errSuperseded means that retention, offload or a setting overtook a rewrite.
@@ -45,16 +48,29 @@ func (p *Partition) tendCompaction(ctx context.Context) error {
 	if !ps.due {
 		return nil
 	}
+	beganMs := nowMs()
+	if beganMs < p.restUntilMs {
+		p.upkeep.compaction.schedule(p.restUntilMs)
+		return nil
+	}
+	err := ps.run(ctx)
+	if err != nil {
+		p.restUntilMs = nowMs() + restPerFailure*(nowMs()-beganMs)
+	}
+	return err
+}
+
+func (ps *pass) run(ctx context.Context) error {
 	// Each attempt leaves a mark, so what is down must not be tried again and again.
-	if slices.ContainsFunc(p.garbage(), func(d dead) bool { return slices.Contains(p.failedRewrite, d) }) {
+	if slices.ContainsFunc(ps.garbage(), func(d dead) bool { return slices.Contains(ps.failedRewrite, d) }) {
 		return errors.New("what the last failed compaction wrote has yet to be deleted")
 	}
-	offsets, err := p.Offsets()
+	offsets, err := ps.Offsets()
 	if err != nil {
 		return err
 	}
 	ps.cleaner = cleaner{
-		keys:  newKeyMap(ps.dirtyEnd-ps.dirtyFrom, p.manager.keyMapBytes),
+		keys:  newKeyMap(ps.dirtyEnd-ps.dirtyFrom, ps.manager.keyMapBytes),
 		start: offsets.Start, mapped: ps.dirtyEnd, withData: map[int64]bool{},
 	}
 	if err := ps.walk(ctx, ps.dirtyFrom, func(segments []segment) []segment { return segments[:1] }, ps.learn); err != nil {

@@ -2,9 +2,13 @@ package partition_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -12,6 +16,7 @@ import (
 
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/internal/partition/partitiontest"
+	"github.com/terrace/terrace/internal/recordbatch"
 	"github.com/terrace/terrace/offload"
 	"github.com/terrace/terrace/offload/drivers/file"
 	"github.com/terrace/terrace/offload/objectstore"
@@ -49,18 +54,25 @@ func (s fusedStore) Commit(ctx context.Context, txn meta.Txn) (revision meta.Rev
 	return revision, err
 }
 
+// fusedDriver skips the file store's fsyncs, which would be most of the test's time.
 type fusedDriver struct {
 	objectstore.Driver
+	dir  string
 	fuse *fuse
 }
 
 func (d fusedDriver) Put(ctx context.Context, key string, data []byte) error {
-	return d.fuse.write(ctx, func() error { return d.Driver.Put(ctx, key, data) })
+	path := filepath.Join(d.dir, key)
+	return d.fuse.write(ctx, func() error {
+		return errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, data, 0o600))
+	})
 }
 
 func (d fusedDriver) Delete(ctx context.Context, key string) error {
-	return d.fuse.write(ctx, func() error { return d.Driver.Delete(ctx, key) })
+	return d.fuse.write(ctx, func() error { return os.RemoveAll(filepath.Join(d.dir, key)) })
 }
+
+func (fusedDriver) Abort(context.Context, string) error { return nil }
 
 func TestCompactionSurvivesACrashAtEachStep(t *testing.T) {
 	for tier, set := range map[string]policies{
@@ -88,18 +100,28 @@ func crashCompaction(t *testing.T, set policies, step int) (crashed bool) {
 	f := newFixture(t, set, func(c *partitiontest.Cluster) {
 		c.WrapStore = func(store meta.Store) meta.Store { return fusedStore{store, fuse} }
 		c.OpenDriver = func(context.Context, offload.StoreConfig) (objectstore.Driver, error) {
-			return fusedDriver{file.New(c.ArchiveDir), fuse}, nil
+			return fusedDriver{file.New(c.ArchiveDir), c.ArchiveDir, fuse}, nil
 		}
 	})
 	fuse.blown = f.gate.close
 	m := newKeyedModel(f, rand.New(rand.NewPCG(1, 0)), 6)
-	for range 20 {
-		m.step()
+	// This transaction begins in the first segment, and is aborted in the last.
+	long := &txnProducer{f, recordbatch.Producer{ID: 9}}
+	for range 2 {
+		long.put(fmt.Sprintf("0=%32768d", 0))
+		for range 9 {
+			m.step()
+		}
+		f.restart()
 	}
+	long.end(false)
 	m.end(1, false)
 	m.end(2, true)
 	f.restart()
 	time.Sleep(2 * time.Second)
+	if segments := strings.Fields(f.tiers()); len(segments) < 3 {
+		t.Fatalf("the segments are only %s", segments)
+	}
 
 	fuse.left.Store(int64(step))
 	f.configure(eager, policies{"delete.retention.ms": "600000"})
@@ -117,7 +139,7 @@ func crashCompaction(t *testing.T, set policies, step int) (crashed bool) {
 	f.restart()
 	f.gate.open()
 	m.verify()
-	time.Sleep(time.Minute)
+	time.Sleep(15 * time.Second) // The controller collects dead ledgers in this time.
 	m.verify()
 	f.nothingLeftOver()
 	if got := m.readCommitted(0, 1<<20); len(got) > m.keys {

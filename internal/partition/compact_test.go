@@ -131,6 +131,18 @@ func TestDirtyRatioAndLags(t *testing.T) {
 	})
 }
 
+func TestFullKeyMapTakesSeveralPasses(t *testing.T) {
+	compactionTest(t, nil, func(f *fixture) {
+		var records []recordbatch.Record
+		for _, pair := range strings.Fields("a=1 b=1 c=1 d=1 e=1 a f=1 g=1 b=2 h=1 c e=2 i=1 d=2") {
+			records = append(records, keyed(pair))
+		}
+		f.append(recordbatch.Build(records, recordbatch.BuildOptions{Codec: recordbatch.LZ4}))
+		f.configure(policies{"cleanup.policy": "compact", "segment.ms": "1", "delete.retention.ms": "0"})
+		f.wantAfter(10*time.Second, 6, 7, 8, 9, 11, 12, 13)
+	}, func(c *partitiontest.Cluster) { c.CompactionBytes = 1 })
+}
+
 func TestCompactionTurnsOnAndOff(t *testing.T) {
 	compactionTest(t, nil, func(f *fixture) {
 		f.append(batchOf(nil, "no key"))
@@ -302,6 +314,7 @@ func TestRewriteThatIsOvertakenLeavesNothing(t *testing.T) {
 		"turned off": {func(f *fixture) { f.configure(policies{"cleanup.policy": "delete"}) }, []int64{0, 1, 2}},
 		"new owner": {func(f *fixture) {
 			next := f.AddBroker(clustertest.Broker(2))
+			f.Sync()
 			f.check(f.broker.Cluster.Handover(f.t.Context()))
 			f.broker = next
 		}, []int64{1, 2}},

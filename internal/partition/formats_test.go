@@ -84,7 +84,7 @@ func sampleChange() change {
 		head:       head{Start: 10, SealedEnd: 30, Open: 9, OpenedMs: 1_800_000_000_000},
 		checkpoint: &checkpoint{Snapshot: []byte{1, 2}},
 		put: []segment{
-			{Base: 10, End: 20, Bytes: 500, MaxTimeMs: 5, SealedMs: 6, Object: object, OffloadedMs: 7},
+			{Base: 10, End: 20, Bytes: 500, MaxTimeMs: 5, SealedMs: 6, Object: object, OffloadedMs: 7, OpenedMs: 4, Clean: 20, HorizonMs: 9},
 			{Base: 20, End: 30, Bytes: 600, MaxTimeMs: 8, SealedMs: 9, Ledger: 8, Aborts: 2, OpenFrom: 15},
 		},
 		mark: []dead{{Object: object}, {Ledger: 7}},

@@ -60,7 +60,8 @@ type Partition struct {
 	doubts        int            // Patrols in a row that could not vouch for the partition. Only they use it.
 
 	rewriting     []dead // What compaction is writing, whose marks are not to be acted on.
-	failedRewrite []dead // What it last wrote in vain. Only it uses this.
+	failedRewrite []dead // What it last wrote in vain. Only it uses this and the next.
+	restUntilMs   int64
 }
 
 func (m *Manager) newPartition(id cluster.PartitionID, ownership cluster.Ownership, topic *topicSettings) *Partition {
