@@ -35,13 +35,13 @@ var refusals = []error{
 	ErrNotAvailable, ErrNotCoordinator, ErrLoading, ErrConcurrent, ErrInvalidID, ErrWrongProducer, ErrFenced, ErrNotInTransaction, ErrFull,
 }
 
-type remoteRefusal struct {
+type refusalError struct {
 	cause   error
 	message string
 }
 
-func (r *remoteRefusal) Error() string { return r.message }
-func (r *remoteRefusal) Unwrap() error { return r.cause }
+func (r *refusalError) Error() string { return r.message }
+func (r *refusalError) Unwrap() error { return r.cause }
 
 // EnlistAnywhere is Enlist at whichever broker coordinates the transactional ID. A broker calls it
 // before it takes a transaction's first records for a partition, or offsets for a group.
@@ -69,7 +69,7 @@ func (s *Service) EnlistAnywhere(ctx context.Context, namespace tenancy.Namespac
 	case reply.Refusal < 0 || reply.Refusal > len(refusals):
 		reply.Refusal = 1
 	}
-	return 0, &remoteRefusal{refusals[reply.Refusal-1], reply.Message}
+	return 0, &refusalError{refusals[reply.Refusal-1], reply.Message}
 }
 
 func (s *Service) serveEnlist(ctx context.Context, call enlistCall) (enlistReply, error) {
