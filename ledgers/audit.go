@@ -12,6 +12,9 @@ import (
 // inspectBatch bounds the ledgers that are inspected together.
 const inspectBatch = 512
 
+// maxAuditRounds bounds how often Health goes back to a ledger whose record keeps changing.
+const maxAuditRounds = 3
+
 // Health is the state of all ledgers' copies.
 type Health struct {
 	// Ledgers counts all that are not deleted, and Open those of them that are not closed.
@@ -42,21 +45,52 @@ func (c *Client) Health(ctx context.Context) (Health, error) {
 		return Health{}, err
 	}
 	report := Health{Ledgers: len(ledgers), Dead: len(marks), ByBookie: countByBookie(ledgers)}
-	auditor := newAuditor(c)
-	for batch := range slices.Chunk(ledgers, inspectBatch) {
-		for _, a := range auditor.audit(ctx, batch) {
-			if a.State != stateClosed {
-				report.Open++
-			}
-			if a.underReplicated() {
-				report.UnderReplicated++
-			}
-			if a.unavailable() {
-				report.Unavailable++
-			}
+	for _, l := range ledgers {
+		if l.State != stateClosed {
+			report.Open++
+		}
+	}
+	short, err := c.findShort(ctx, ledgers)
+	if err != nil {
+		return Health{}, err
+	}
+	for _, a := range short {
+		if report.UnderReplicated++; a.unavailable() {
+			report.Unavailable++
 		}
 	}
 	return report, ctx.Err()
+}
+
+// findShort returns the audits of the under-replicated ledgers. One that is deleted or moved while
+// its bookies are asked seems to lack copies, so a finding counts only if the record has stayed.
+func (c *Client) findShort(ctx context.Context, ledgers []*ledger) (short []audit, err error) {
+	auditor := newAuditor(c)
+	for round := 1; ; round++ {
+		suspects := map[ID]audit{}
+		for batch := range slices.Chunk(ledgers, inspectBatch) {
+			for _, a := range auditor.audit(ctx, batch) {
+				if a.underReplicated() {
+					suspects[a.id] = a
+				}
+			}
+		}
+		if len(suspects) == 0 {
+			return short, nil
+		}
+		current, err := c.listLedgers(ctx)
+		if err != nil {
+			return nil, err
+		}
+		ledgers = nil
+		for _, l := range current {
+			if a, suspect := suspects[l.id]; suspect && l.revision != a.revision && round < maxAuditRounds {
+				ledgers = append(ledgers, l)
+			} else if suspect {
+				short = append(short, a)
+			}
+		}
+	}
 }
 
 // Vanished reports whether a closed ledger is certainly beyond reading: each of its bookies is
