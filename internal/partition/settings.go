@@ -2,13 +2,19 @@ package partition
 
 import (
 	"sync/atomic"
+	"time"
 
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/tenancy"
 )
 
-// internalLedgerBytes is small, so that a coordinator's trimmed log soon leaves the disks.
-const internalLedgerBytes = 16 << 20
+const (
+	// internalLedgerBytes is small, so that a coordinator's trimmed log soon leaves the disks.
+	internalLedgerBytes = 16 << 20
+	// Such a log is trimmed by size alone and never offloaded. If it rolled as often as a namespace
+	// may want, a slow writer would pile up thousands of ledgers.
+	minInternalLedgerAge = 4 * time.Hour
+)
 
 // Settings is a topic with its settings resolved. It never changes.
 type Settings struct {
@@ -45,6 +51,7 @@ func (t *topicSettings) current() *Settings {
 	}
 	if topic.Internal {
 		s.Delete, s.Compact, s.LedgerMaxBytes = false, false, internalLedgerBytes
+		s.LedgerMaxAge = max(s.LedgerMaxAge, minInternalLedgerAge)
 	}
 	t.cached.Store(s)
 	return s
