@@ -34,6 +34,7 @@ var activities = []struct{ name, counter string }{
 	{"bytes read hot", `terrace_partition_stored_read_bytes_total{tier="hot"}`},
 	{"bytes read cold", `terrace_partition_stored_read_bytes_total{tier="cold"}`},
 	{"bytes repaired", "terrace_ledgers_repaired_bytes_total"},
+	{"bytes compacted", "terrace_partition_compacted_bytes_total"},
 	{"entries found damaged", damagedEntries},
 }
 
@@ -42,6 +43,7 @@ type run struct {
 	*rig
 	s3      *harness.MinIO
 	clients *workload
+	txns    *txnWorkload
 }
 
 // TestChaos goes through rounds that each have every fault once, in an order and on nodes that CHAOS_SEED decides.
@@ -69,6 +71,8 @@ func TestChaos(t *testing.T) {
 			}
 		}
 	}
+	r.requireArchived()
+	r.txns.finishTransactions()
 	r.clients.finish()
 	r.awaitStatus(r.Nodes[0], "deleted ledgers to leave the bookies", func(s status) bool { return s.Healthy && s.Storage.Ledgers.Dead == 0 })
 	r.sample()
@@ -93,6 +97,7 @@ func startRun(t *testing.T, schedule *rand.Rand) *run {
 	r.CreateNamespace(t, slowNamespace, "ledger.max-age=3s", "offload.store=cold", "offload.after-age=20s", "offload.deletion-lag=5s")
 	r.CreateNamespace(t, ballastNamespace, "ledger.max-size=8MiB")
 	r.clients = startWorkload(t, r.Seeds(), fastNamespace, slowNamespace)
+	r.txns = startTxnWorkload(r.clients, schedule, fastNamespace, slowNamespace)
 	return r
 }
 
@@ -106,6 +111,7 @@ func (r *run) suffer(f fault, random *rand.Rand) {
 	r.awaitHealthy()
 	healthy := r.clients.now()
 	r.clients.awaitClients()
+	r.txns.awaitTransactions()
 	r.clients.reportComplaints()
 	r.sample()
 	acks, slowest := r.clients.acksSince(began)

@@ -43,9 +43,9 @@ var faults = []fault{
 	{"SIGTERM", (*phase).terminate},
 	{"pause", (*phase).pause},
 	{"two-way cut from all", func(p *phase) { p.cutOff(isolated) }},
-	{"two-way cut from one", func(p *phase) { p.cutOff(estranged) }},
+	{"two-way cut from one", func(p *phase) { p.cutPartly(estranged) }},
 	{"one-way cut, outbound", func(p *phase) { p.cutOff(mute) }},
-	{"one-way cut, inbound", func(p *phase) { p.cutOff([]cut{deaf, firewalled}[p.random.IntN(2)]) }},
+	{"one-way cut, inbound", (*phase).cutInbound},
 	{"wiped bookie", (*phase).wipeOne},
 	{"flipped bits", (*phase).flipBits},
 	{"one full disk", func(p *phase) { p.fillDisks(1) }},
@@ -79,8 +79,15 @@ type phase struct {
 
 func (p *phase) hold() { time.Sleep(minHold + time.Duration(p.random.Int64N(int64(maxHold-minHold)))) }
 
-// endure holds a fault that must stop no client: each partition is written, read and committed while it lasts.
+// endure holds a fault that must stop no client.
 func (p *phase) endure() {
+	p.t.Helper()
+	p.endureOutsideTransactions()
+	p.txns.awaitTransactions()
+}
+
+// endureOutsideTransactions holds a fault until each partition has been written, read and committed during it.
+func (p *phase) endureOutsideTransactions() {
 	p.t.Helper()
 	p.hold()
 	p.clients.sendAsNewcomers()
@@ -130,6 +137,22 @@ func (p *phase) cutOff(c cut) {
 	p.apply(c, p.victim)
 	p.endure()
 	p.heal()
+}
+
+// cutPartly is for a cut that leaves the victim its session, and so its partitions. A transaction whose coordinator and
+// partitions cannot reach each other waits for the cut to heal, as docs/compatibility.md says.
+func (p *phase) cutPartly(c cut) {
+	p.apply(c, p.victim)
+	p.endureOutsideTransactions()
+	p.heal()
+}
+
+func (p *phase) cutInbound() {
+	if p.random.IntN(2) == 0 {
+		p.cutOff(deaf)
+	} else {
+		p.cutPartly(firewalled)
+	}
 }
 
 // cutEtcd leaves each member alone. A partition that was between two ledgers has to wait, and with ledgers this small
