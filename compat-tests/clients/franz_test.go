@@ -9,23 +9,21 @@ import (
 	"github.com/terrace/terrace/compat-tests/harness"
 )
 
-// franzTests are those of franz-go's integration tests that use the given brokers, and need neither transactions,
-// share groups nor the KIP-848 group protocol. A subtest is named where its siblings do.
-//
-// TestConsumeRegex is left out: it wants __consumer_offsets in Metadata, and docs/compatibility.md lists that
-// topic's absence as a difference from Kafka.
+// franzTests are those of franz-go's integration tests that use the given brokers, but for the exceptions that the
+// README lists. A test passes only if all its subtests do.
 var franzTests = []string{
+	"TestGroupETL",
+	"TestTxnEtl",
+	"Test848RegexBrokerResolves",
 	"TestAddRemovePartitions",
 	"TestClient_Produce",
 	"TestClient_ProduceLargeMessages",
 	"TestConsumeMaxDecompressBatchBytes",
+	"TestConsumeRegex",
 	"TestConsumeTopicRetrieval",
 	"TestConsumeTopicRetrieval_Many",
 	"TestDirectPartitionPurge",
-	"TestGroupETL/cooperative-sticky",
-	"TestGroupETL/cooperative-sticky/static",
-	"TestGroupETL/range",
-	"TestGroupSimple/classic",
+	"TestGroupSimple",
 	"TestIssue1034",
 	"TestIssue325",
 	"TestIssue337",
@@ -60,15 +58,11 @@ func TestFranzGo(t *testing.T) {
 		// The tests' client ID is fixed, so a rule brings them to the tenant.
 		s.terrace.Admin(t, "route", "add", "--exact", "kgo", namespace)
 	}
-	var patterns []string
-	for _, name := range franzTests {
-		patterns = append(patterns, "^"+strings.ReplaceAll(name, "/", "$/^")+"$")
-	}
 	output, err := harness.Command{
 		Path: binary,
 		Args: []string{
 			"-test.v", "-test.parallel=8", "-test.timeout=" + franzTimeout.String(),
-			"-test.run=" + strings.Join(patterns, "|"), "-test.skip=TestGroupETL/.*/848",
+			"-test.run=^(" + strings.Join(franzTests, "|") + ")$",
 		},
 		Env:     []string{"KGO_SEEDS=" + s.bootstrap(), "KGO_TEST_RF=1", "KGO_TEST_RECORDS=2000", "KGO_LOG_LEVEL=none"},
 		Timeout: franzTimeout + time.Minute,

@@ -3,6 +3,7 @@ package clients
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/terrace/terrace/compat-tests/harness"
@@ -12,12 +13,13 @@ import (
 type program struct {
 	name  string
 	build func(*testing.T) harness.Command
+	extra []string // Scenarios that not every library has.
 }
 
 var programs = []program{
-	{"confluent-kafka", python},
-	{"java-2.8.2", java("kafka-clients-2.8.2")},
-	{"java-4.4.0", java("kafka-clients-4.4.0")},
+	{"confluent-kafka", python, []string{"consumer-protocol"}},
+	{"java-2.8.2", java("kafka-clients-2.8.2"), nil},
+	{"java-4.4.0", java("kafka-clients-4.4.0"), []string{"consumer-protocol", "migration"}},
 }
 
 func python(t *testing.T) harness.Command {
@@ -26,13 +28,19 @@ func python(t *testing.T) harness.Command {
 
 func java(jars string) func(*testing.T) harness.Command {
 	return func(t *testing.T) harness.Command {
-		sources, err := filepath.Glob("java/*.java")
-		harness.Check(t, "finding the Java sources", err)
-		classes, libraries := t.TempDir(), harness.ClassPath(t, jars)
-		options := []string{"-J-XX:TieredStopAtLevel=1", "-cp", libraries, "-d", classes}
-		harness.Command{Path: harness.Program(t, "javac"), Args: append(options, sources...)}.Run(t)
-		return harness.Java(t, classes+string(os.PathListSeparator)+libraries, "Scenarios")
+		return harness.Java(t, compileJava(t, "java", jars), "Scenarios")
 	}
+}
+
+// compileJava compiles a directory's sources against a set of jars, and returns the class path of both.
+func compileJava(t *testing.T, dir, jars string) string {
+	t.Helper()
+	sources, err := filepath.Glob(filepath.Join(dir, "*.java"))
+	harness.Check(t, "finding the Java sources", err)
+	classes, libraries := t.TempDir(), harness.ClassPath(t, jars)
+	options := []string{"-J-XX:TieredStopAtLevel=1", "-proc:none", "-cp", libraries, "-d", classes}
+	harness.Command{Path: harness.Program(t, "javac"), Args: append(options, sources...)}.Run(t)
+	return classes + string(os.PathListSeparator) + libraries
 }
 
 func (s server) runScenario(t *testing.T, command harness.Command, scenario string) {
@@ -43,7 +51,10 @@ func (s server) runScenario(t *testing.T, command harness.Command, scenario stri
 
 func TestLibraries(t *testing.T) {
 	s := startServer(t, 3, "")
-	scenarios := []string{"records", "times", "commits", "eager", "cooperative", "static", "admin-topics", "admin-groups"}
+	scenarios := []string{
+		"records", "times", "commits", "eager", "cooperative", "static", "transactions",
+		"admin-topics", "admin-groups", "admin-changes",
+	}
 	for _, p := range programs {
 		t.Run(p.name, func(t *testing.T) {
 			command := p.build(t)
@@ -51,8 +62,11 @@ func TestLibraries(t *testing.T) {
 				s.runScenario(t, command, "codecs")
 				s.expectCompressed(t, topicFor(t))
 			})
-			for _, scenario := range scenarios {
-				t.Run(scenario, func(t *testing.T) { s.runScenario(t, command, scenario) })
+			for _, scenario := range slices.Concat(p.extra, scenarios) {
+				t.Run(scenario, func(t *testing.T) {
+					t.Parallel()
+					s.runScenario(t, command, scenario)
+				})
 			}
 		})
 	}

@@ -2,7 +2,9 @@ package clients
 
 import (
 	"context"
+	"encoding/json"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -40,6 +42,31 @@ func startServer(t *testing.T, nodes int, advertise string) server {
 	return server{seeds: cluster.Seeds(), clientID: cluster.CreateNamespace(t, namespace), terrace: cluster}
 }
 
+// startWithListener starts three nodes with a listener that is bound to the namespace, for programs that make up
+// their own client IDs. The server's seeds are the ordinary listeners, and bound is the bootstrap list of the others.
+func startWithListener(t *testing.T) (s server, bound string) {
+	t.Helper()
+	if os.Getenv("COMPAT_SERVER") == "kafka" {
+		s = startServer(t, 1, "")
+		return s, s.bootstrap()
+	}
+	cluster := harness.NewTerrace(t, harness.Nodes(3))
+	var addrs []string
+	for i, node := range cluster.Nodes {
+		addrs = append(addrs, harness.FreeAddr(t))
+		node.Flags = append(node.Flags, "--listener", "acme="+addrs[i])
+	}
+	cluster.Start(t)
+	s = server{seeds: cluster.Seeds(), clientID: cluster.CreateNamespace(t, namespace), terrace: cluster}
+	cluster.Admin(t, "route", "add", "--listener", "acme", namespace)
+	return s, strings.Join(addrs, ",")
+}
+
+func (s server) client(t *testing.T, options ...kgo.Opt) *kgo.Client {
+	t.Helper()
+	return harness.Client(t, s.seeds, s.clientID, options...)
+}
+
 func (s server) bootstrap() string {
 	return strings.Join(s.seeds, ",")
 }
@@ -67,16 +94,40 @@ func (s server) readAll(t *testing.T, topic string) []*kgo.Record {
 	return records
 }
 
-// expectInNamespace checks that the tests' topics went to their tenant, and that the default namespace has none.
+// expectInNamespace checks that the default namespace holds nothing, and that no client under test went there or was
+// refused.
 func (s server) expectInNamespace(t *testing.T) {
 	t.Helper()
 	if s.terrace == nil {
 		return
 	}
-	strays, err := kadm.NewClient(harness.Client(t, s.seeds, "stranger")).ListTopics(t.Context())
+	const stranger = "stranger"
+	admin := kadm.NewClient(harness.Client(t, s.seeds, stranger))
+	topics, err := admin.ListTopics(t.Context())
 	harness.Check(t, "listing the default namespace's topics", err)
-	if len(strays) > 0 {
-		t.Errorf("the default namespace has the topics %v", strays.Names())
+	groups, err := admin.ListGroups(t.Context())
+	harness.Check(t, "listing the default namespace's groups", err)
+	transactions, err := admin.ListTransactions(t.Context(), nil, nil)
+	harness.Check(t, "listing the default namespace's transactions", err)
+	if strays := slices.Concat(topics.Names(), groups.Groups(), transactions.TransactionalIDs()); len(strays) > 0 {
+		t.Errorf("the default namespace has %v", strays)
+	}
+
+	var seen struct {
+		Clients []struct {
+			ClientID  string `json:"client_id"`
+			Namespace string
+		}
+	}
+	output := s.terrace.Admin(t, "route", "seen", "--output", "json")
+	harness.Check(t, "decoding the recent clients", json.Unmarshal([]byte(output), &seen))
+	if len(seen.Clients) == 0 {
+		t.Errorf("no client was seen: %s", output)
+	}
+	for _, client := range seen.Clients {
+		if client.Namespace != namespace && client.ClientID != stranger && client.ClientID != "harness" {
+			t.Errorf("the client %q went to the namespace %q", client.ClientID, client.Namespace)
+		}
 	}
 }
 

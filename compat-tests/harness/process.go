@@ -35,6 +35,17 @@ func (e *execution) ended() bool {
 	}
 }
 
+// NewProcess returns a program that is not started. It is ready once readyURL answers with status 200, or at once if
+// that is empty. Take its directories and ports first, so that it is killed before they go.
+func NewProcess(t T, name string, command Command, readyURL string) *Process {
+	t.Helper()
+	ready := func(context.Context) error { return nil }
+	if readyURL != "" {
+		ready = answersOK(readyURL)
+	}
+	return newProcess(t, name, func() Command { return command }, ready)
+}
+
 // newProcess must be called after the server's directory and ports were taken, so that it is killed before they go.
 func newProcess(t T, name string, command func() Command, ready func(context.Context) error) *Process {
 	t.Helper()

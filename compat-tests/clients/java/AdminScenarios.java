@@ -3,11 +3,16 @@ import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.Future;
 import java.util.stream.Collectors;
+import org.apache.kafka.clients.admin.AlterConfigOp;
 import org.apache.kafka.clients.admin.Config;
+import org.apache.kafka.clients.admin.ConfigEntry;
 import org.apache.kafka.clients.admin.ConfigEntry.ConfigSource;
 import org.apache.kafka.clients.admin.NewPartitions;
 import org.apache.kafka.clients.admin.NewTopic;
 import org.apache.kafka.clients.admin.OffsetSpec;
+import org.apache.kafka.clients.admin.RecordsToDelete;
+import org.apache.kafka.clients.consumer.OffsetAndMetadata;
+import org.apache.kafka.common.Node;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.config.ConfigResource;
 import org.apache.kafka.common.errors.GroupIdNotFoundException;
@@ -15,6 +20,7 @@ import org.apache.kafka.common.errors.GroupNotEmptyException;
 import org.apache.kafka.common.errors.InvalidConfigurationException;
 import org.apache.kafka.common.errors.InvalidPartitionsException;
 import org.apache.kafka.common.errors.InvalidTopicException;
+import org.apache.kafka.common.errors.OffsetOutOfRangeException;
 import org.apache.kafka.common.errors.TopicExistsException;
 import org.apache.kafka.common.errors.UnknownTopicOrPartitionException;
 
@@ -78,6 +84,60 @@ final class AdminScenarios {
         delete(s).get();
         Session.expect("the deleted group is listed", listed(s), false);
         Session.expectError("deleting twice", delete(s), GroupIdNotFoundException.class);
+    }
+
+    static void changes(Session s) throws Exception {
+        s.create(s.topic, 2, Map.of());
+        s.produce(s.numbered(0, 10, 1), Map.of());
+        var partition = new TopicPartition(s.topic, 0);
+        changeConfigs(s);
+        changeOffsets(s, partition, new TopicPartition(s.topic, 1));
+
+        var brokers = s.admin.describeCluster().nodes().get().stream().map(Node::id).toList();
+        long bytes = s.admin.describeLogDirs(brokers).allDescriptions().get().values().stream()
+                .flatMap(dirs -> dirs.values().stream())
+                .filter(dir -> dir.replicaInfos().containsKey(partition))
+                .mapToLong(dir -> dir.replicaInfos().get(partition).size())
+                .sum();
+        Session.expect("a size of " + bytes + " fits ten small records", bytes > 100 && bytes < 2000, true);
+        Session.expect("reassignments", s.admin.listPartitionReassignments().reassignments().get(), Map.of());
+
+        var deleted = s.admin.deleteRecords(Map.of(partition, RecordsToDelete.beforeOffset(4)));
+        Session.expect("the low watermark", deleted.lowWatermarks().get(partition).get().lowWatermark(), 4L);
+        Session.expectError("deleting past the end",
+                s.admin.deleteRecords(Map.of(partition, RecordsToDelete.beforeOffset(11))).all(),
+                OffsetOutOfRangeException.class);
+        try (var consumer = s.consumer(Map.of())) {
+            consumer.assign(List.of(partition));
+            Session.expect("the first record left", Session.take(consumer, 6).get(0).value(), "4");
+        }
+    }
+
+    private static void changeConfigs(Session s) throws Exception {
+        var resource = new ConfigResource(ConfigResource.Type.TOPIC, s.topic);
+        alter(s, resource, AlterConfigOp.OpType.SET, "7200000").get();
+        Session.waitUntil("the new config", () -> retention(s, resource).value().equals("7200000"));
+        Session.expectError("a bad config", alter(s, resource, AlterConfigOp.OpType.SET, "soon"),
+                InvalidConfigurationException.class);
+        alter(s, resource, AlterConfigOp.OpType.DELETE, null).get();
+        Session.waitUntil("the default config", () -> retention(s, resource).isDefault());
+    }
+
+    private static void changeOffsets(Session s, TopicPartition deleted, TopicPartition kept) throws Exception {
+        var commit = new OffsetAndMetadata(0, "a note");
+        s.admin.alterConsumerGroupOffsets(s.group, Map.of(deleted, new OffsetAndMetadata(7), kept, commit)).all().get();
+        s.admin.deleteConsumerGroupOffsets(s.group, Set.of(deleted)).all().get();
+        Session.expect("commits", s.admin.listConsumerGroupOffsets(s.group).partitionsToOffsetAndMetadata().get(),
+                Map.of(kept, commit));
+    }
+
+    private static Future<Void> alter(Session s, ConfigResource resource, AlterConfigOp.OpType type, String retention) {
+        var change = new AlterConfigOp(new ConfigEntry("retention.ms", retention), type);
+        return s.admin.incrementalAlterConfigs(Map.of(resource, List.of(change))).all();
+    }
+
+    private static ConfigEntry retention(Session s, ConfigResource resource) throws Exception {
+        return s.admin.describeConfigs(List.of(resource)).all().get().get(resource).get("retention.ms");
     }
 
     private static void expectConfig(Config config, String name, String value, ConfigSource source) {

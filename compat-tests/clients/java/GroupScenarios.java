@@ -9,7 +9,7 @@ import org.apache.kafka.clients.consumer.RangeAssignor;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.TopicPartition;
 
-/** Members of classic groups share partitions and go on from each other's commits. */
+/** Members of groups share partitions and go on from each other's commits. */
 final class GroupScenarios {
     private static final int PARTITIONS = 4;
     private static final int RECORDS = 40;
@@ -46,6 +46,29 @@ final class GroupScenarios {
         deliver(s, members, RECORDS);
         Session.expect("partitions revoked from the other member", pair.first.revoked, Set.of());
         members.forEach(m -> m.consumer.close());
+    }
+
+    /** A KIP-848 group moves only what it must, and a static member's restart moves nothing. */
+    static void consumerProtocol(Session s) throws Exception {
+        Map<String, Object> second = Map.of("group.protocol", "consumer", "group.instance.id", "second");
+        Pair pair = share(s, Map.of("group.protocol", "consumer"), second);
+        Set<Integer> owned = pair.second.owned();
+        pair.second.consumer.close();
+        Member restarted = new Member(s, second);
+        List<Member> members = List.of(pair.first, restarted);
+        Member.pollUntil("the member to return", members, () -> !restarted.owned().isEmpty());
+        Session.expect("partitions after a restart", restarted.owned(), owned);
+        deliver(s, members, RECORDS);
+        Session.expect("partitions revoked", pair.first.revoked, owned);
+        members.forEach(m -> m.consumer.close());
+    }
+
+    /** A classic member keeps consuming while its group takes the protocol of KIP-848, and gives it up again. */
+    static void migration(Session s) throws Exception {
+        Pair pair = share(s, Map.of("partition.assignment.strategy", CooperativeStickyAssignor.class.getName()),
+                Map.of("group.protocol", "consumer"));
+        Session.expect("partitions revoked", pair.first.revoked, pair.second.owned());
+        takeOver(s, pair);
     }
 
     static void commits(Session s) throws Exception {

@@ -16,7 +16,11 @@ public final class Scenarios {
             case "eager" -> GroupScenarios.eager(s);
             case "cooperative" -> GroupScenarios.cooperative(s);
             case "static" -> GroupScenarios.staticMembers(s);
+            case "consumer-protocol" -> GroupScenarios.consumerProtocol(s);
+            case "migration" -> GroupScenarios.migration(s);
             case "commits" -> GroupScenarios.commits(s);
+            case "transactions" -> TransactionScenarios.all(s);
+            case "admin-changes" -> AdminScenarios.changes(s);
             case "admin-topics" -> AdminScenarios.topics(s);
             case "admin-groups" -> AdminScenarios.groups(s);
             default -> throw new IllegalArgumentException("unknown scenario " + args[0]);

@@ -90,9 +90,7 @@ final class Session {
 
     /** Sends the records with an idempotent producer, and returns the offsets that were acknowledged. */
     List<Long> produce(List<ProducerRecord<String, String>> records, Map<String, Object> overrides) throws Exception {
-        Map<String, Object> defaults = Map.of("enable.idempotence", true, "acks", "all", "linger.ms", 100);
-        try (var producer =
-                new KafkaProducer<>(settings(defaults, overrides), new StringSerializer(), new StringSerializer())) {
+        try (var producer = producer(overrides)) {
             List<Future<RecordMetadata>> sends = records.stream().map(producer::send).toList();
             producer.flush();
             List<Long> offsets = new ArrayList<>();
@@ -103,13 +101,20 @@ final class Session {
         }
     }
 
+    KafkaProducer<String, String> producer(Map<String, Object> overrides) {
+        Map<String, Object> defaults = Map.of("enable.idempotence", true, "acks", "all", "linger.ms", 100);
+        return new KafkaProducer<>(settings(defaults, overrides), new StringSerializer(), new StringSerializer());
+    }
+
     KafkaConsumer<String, String> consumer(Map<String, Object> overrides) {
-        Map<String, Object> defaults = Map.of(
+        Map<String, Object> defaults = new HashMap<>(Map.of(
                 "group.id", group,
                 "auto.offset.reset", "earliest",
                 "enable.auto.commit", false,
-                "heartbeat.interval.ms", 200,
-                "fetch.max.wait.ms", 100);
+                "fetch.max.wait.ms", 100));
+        if (!overrides.containsKey("group.protocol")) { // Under KIP-848 the server sets the interval.
+            defaults.put("heartbeat.interval.ms", 200);
+        }
         return new KafkaConsumer<>(settings(defaults, overrides), new StringDeserializer(), new StringDeserializer());
     }
 

@@ -15,13 +15,14 @@ from confluent_kafka import (
     OFFSET_END,
     OFFSET_INVALID,
     Consumer,
+    ConsumerGroupTopicPartitions,
     KafkaError,
     KafkaException,
     Message,
     Producer,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, OffsetSpec, ResourceType
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 PATIENCE_S = 60
@@ -87,15 +88,17 @@ def produce(topic: str, records: list[Record], settings: dict[str, Any] | None =
 
 
 def new_consumer(settings: dict[str, Any] | None = None) -> Consumer:
+    settings = settings or {}
     defaults = {
         "group.id": GROUP,
         "auto.offset.reset": "earliest",
         "enable.auto.commit": False,
         "check.crcs": True,
-        "heartbeat.interval.ms": 200,
         "fetch.wait.max.ms": 100,
     }
-    return Consumer(BASE | defaults | (settings or {}))
+    if "group.protocol" not in settings:  # Under KIP-848 the server sets the interval.
+        defaults["heartbeat.interval.ms"] = 200
+    return Consumer(BASE | defaults | settings)
 
 
 def take(consumer: Consumer, count: int, timeout_s: float) -> list[Message]:
@@ -219,6 +222,17 @@ def cooperative() -> None:
     carry_on([first])
 
 
+def consumer_protocol() -> None:
+    settings = {"group.protocol": "consumer"}
+    first, second = share(settings, settings)
+    expect("partitions revoked", first.revoked, second.owned())
+    group = ADMIN.describe_consumer_groups([GROUP])[GROUP].result(PATIENCE_S)
+    expect("the group", (group.type.name, group.partition_assignor), ("CONSUMER", "uniform"))
+    second.consumer.close()
+    poll_until("the partitions to return", [first], lambda: len(first.owned()) == GROUP_PARTITIONS)
+    carry_on([first])
+
+
 def static() -> None:
     first, second = share({"group.instance.id": "first"}, {"group.instance.id": "second"})
     owned = second.owned()
@@ -257,6 +271,57 @@ def times() -> None:
     expect("watermarks", consumer.get_watermark_offsets(TopicPartition(TOPIC, 0), PATIENCE_S), (0, len(sent)))
     consumer.close()
     expect("records from inside a batch", read(TOPIC, 4, offset=2), sent[2:])
+
+
+def transactional_producer() -> Producer:
+    producer = Producer(BASE | {"transactional.id": TOPIC})
+    producer.init_transactions(PATIENCE_S)
+    return producer
+
+
+def begin(producer: Producer, value: bytes) -> None:
+    """Begins a transaction that has written the value to both partitions."""
+    producer.begin_transaction()
+    for partition in range(2):
+        producer.produce(TOPIC, value, partition=partition)
+    expect("records left unsent", producer.flush(PATIENCE_S), 0)
+
+
+def transactions() -> None:
+    create(TOPIC, 2)
+    producer, consumer = transactional_producer(), new_consumer()
+    for value, offset, end in (
+        (b"committed", 1, producer.commit_transaction),
+        (b"aborted", 2, producer.abort_transaction),
+    ):
+        begin(producer, value)
+        offsets = [TopicPartition(TOPIC, 0, offset)]
+        producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata(), PATIENCE_S)
+        end(PATIENCE_S)
+        expect("the commit", consumer.committed([TopicPartition(TOPIC, 0)], PATIENCE_S)[0].offset, 1)
+    consumer.close()
+
+    begin(producer, b"fenced")
+    successor = transactional_producer()
+    try:
+        producer.commit_transaction(PATIENCE_S)
+    except KafkaException as error:
+        expect("the fenced producer's error", error.args[0].code(), KafkaError._FENCED)
+    else:
+        raise AssertionError("a fenced producer committed")
+    begin(successor, b"last")
+    successor.commit_transaction(PATIENCE_S)
+
+    visible = {
+        "read_committed": [b"committed", b"last"],
+        "read_uncommitted": [b"committed", b"aborted", b"fenced", b"last"],
+    }
+    for level, want in visible.items():
+        consumer = new_consumer({"isolation.level": level})
+        consumer.assign([TopicPartition(TOPIC, partition, OFFSET_BEGINNING) for partition in range(2)])
+        messages = take(consumer, 2 * len(want), PATIENCE_S)
+        expect(level, [[m.value() for m in messages if m.partition() == p] for p in range(2)], [want, want])
+        consumer.close()
 
 
 def admin_topics() -> None:
@@ -306,7 +371,40 @@ def admin_groups() -> None:
     expect_error("deleting twice", ADMIN.delete_consumer_groups([GROUP])[GROUP], KafkaError.GROUP_ID_NOT_FOUND)
 
 
-SCENARIOS = (codecs, records, idempotence, eager, cooperative, static, commits, times, admin_topics, admin_groups)
+def admin_changes() -> None:
+    def retention() -> Any:
+        resource = ConfigResource(ResourceType.TOPIC, TOPIC)
+        return ADMIN.describe_configs([resource])[resource].result(PATIENCE_S)["retention.ms"]
+
+    def alter(operation: AlterConfigOpType, value: str) -> Any:
+        change = ConfigEntry("retention.ms", value, incremental_operation=operation)
+        resource = ConfigResource(ResourceType.TOPIC, TOPIC, incremental_configs=[change])
+        return ADMIN.incremental_alter_configs([resource])[resource]
+
+    create(TOPIC, 1)
+    alter(AlterConfigOpType.SET, "7200000").result(PATIENCE_S)
+    wait_until("the new config", lambda: retention().value == "7200000")
+    expect_error("a bad config", alter(AlterConfigOpType.SET, "soon"), KafkaError.INVALID_CONFIG)
+    alter(AlterConfigOpType.DELETE, "").result(PATIENCE_S)
+    wait_until("the default config", lambda: retention().is_default)
+
+    sent = numbered(10)
+    produce(TOPIC, sent)
+    [deleted] = ADMIN.delete_records([TopicPartition(TOPIC, 0, 4)]).values()
+    expect("the low watermark", deleted.result(PATIENCE_S).low_watermark, 4)
+    expect("the records left", read(TOPIC, 6), sent[4:])
+
+    commit = ConsumerGroupTopicPartitions(GROUP, [TopicPartition(TOPIC, 0, 7)])
+    ADMIN.alter_consumer_group_offsets([commit])[GROUP].result(PATIENCE_S)
+    listed = ADMIN.list_consumer_group_offsets([ConsumerGroupTopicPartitions(GROUP)])[GROUP].result(PATIENCE_S)
+    expect("commits", [(p.topic, p.offset) for p in listed.topic_partitions], [(TOPIC, 7)])
+
+
+SCENARIOS = (
+    *(codecs, records, idempotence, times, transactions),
+    *(eager, cooperative, consumer_protocol, static, commits),
+    *(admin_topics, admin_groups, admin_changes),
+)
 
 if __name__ == "__main__":
     {run.__name__.replace("_", "-"): run for run in SCENARIOS}[SCENARIO]()
