@@ -41,12 +41,14 @@ lint-shell:
 	$(TOOLS)/lint/bin/shellcheck .ci/run .ci/install
 
 lint-java:
-	.ci/install java-clients
+	.ci/install java-clients kafka streams
 	javac -Xlint:all -Werror -cp '$(TOOLS)/kafka-clients-4.4.0/lib/*' -d $(TOOLS)/lint-classes compat-tests/clients/java/*.java
+	javac -Xlint:all -Werror -cp '$(TOOLS)/kafka-streams/lib/*' -d $(TOOLS)/lint-classes compat-tests/clients/java/streams/*.java
+	javac -Xlint:all,-path -Werror -proc:none -cp '$(TOOLS)/kafka/lib/*' -d $(TOOLS)/lint-classes compat-tests/clients/java/tools/*.java
 
 # Real clients and servers against the built binary. Packages run one at a time, since each starts clusters.
 compat: build
-	.ci/install python java-clients kafka minio etcd docker-compose kcat
+	.ci/install python java-clients kafka streams mirror minio etcd docker-compose kcat
 	cd compat-tests && $(GO) test -count=1 -p 1 -timeout 20m $(ARGS) ./harness ./bench/... ./cluster ./clients
 
 # The runbook, and then a seeded schedule of faults under a checker: `make chaos CHAOS_DURATION=30m CHAOS_SEED=7`.
