@@ -115,6 +115,19 @@ func TestDeleteRecordsOnlyRaisesTheStart(t *testing.T) {
 	wantCode(t, c.deleteRecords("table", 0).ErrorCode, kerr.PolicyViolation)
 }
 
+func TestGreatestTimeIsOfARecordThatIsLeft(t *testing.T) {
+	c := newTestBroker(t).dial(t, "app")
+	topic, baseMs := c.createTopic("orders", 1), time.Now().UnixMilli()-1000
+	for _, afterMs := range []int64{9, 3, 7, 7, 5} {
+		batch := recordbatch.Build([]recordbatch.Record{{Timestamp: baseMs + afterMs}}, recordbatch.BuildOptions{})
+		wantCode(t, c.tryProduce(produceRequest(topic, 0, batch)).ErrorCode, nil)
+	}
+	for start, want := range []int64{0, 2, 2, 3, 4, -1} {
+		wantCode(t, c.deleteRecords("orders", int64(start)).ErrorCode, nil)
+		equal(t, "offset of the greatest time", c.listOffset("orders", 0, timeGreatest).Offset, want)
+	}
+}
+
 func TestAdminAPIsSeeOneNamespace(t *testing.T) {
 	b := newTestBroker(t)
 	b.namespace(t, "acme/prod", nil)

@@ -117,6 +117,9 @@ func (c configChange) checkHarmless(ctx context.Context, s *scope) error {
 }
 
 func changeTopicConfigs(ctx context.Context, s *scope, change configChange, validateOnly bool) error {
+	if change.name == "" {
+		return explain(kerr.InvalidRequest, "name a topic: defaults for all are the namespace's policies")
+	}
 	if err := cluster.ValidateTopicName(change.name); err != nil {
 		return err
 	}

@@ -2,9 +2,11 @@ package kafkaproto
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -59,6 +61,9 @@ func serveCreateTopics(ctx context.Context, s *scope, req *kmsg.CreateTopicsRequ
 		if err == nil {
 			reply.TopicID, reply.NumPartitions, reply.ReplicationFactor = topic.ID, topic.Partitions, reportedReplicas
 			for _, config := range s.namespace.DescribeTopicConfigs(topic.Configs) {
+				if own, set := topic.Configs[config.Name]; set {
+					config.Value = own // Kafka echoes it here, and tidies it only in DescribeConfigs.
+				}
 				reply.Configs = append(reply.Configs,
 					kmsg.CreateTopicsResponseTopicConfig{Name: config.Name, Value: new(config.Value), Source: int8(config.Source)})
 			}
@@ -68,23 +73,27 @@ func serveCreateTopics(ctx context.Context, s *scope, req *kmsg.CreateTopicsRequ
 	return resp
 }
 
-// createTopic returns a topic with no ID if it is only to validate.
+// createTopic makes up a topic's ID, as Kafka does, if it is only to validate.
 func createTopic(ctx context.Context, s *scope, wanted *kmsg.CreateTopicsRequestTopic, validateOnly bool) (*cluster.Topic, error) {
 	if err := cluster.ValidateTopicName(wanted.Topic); err != nil {
 		return nil, err
 	}
 	configs, err := topicConfigs(wanted.Configs)
-	if err != nil {
-		return nil, err
+	var partitions int32
+	if err == nil {
+		partitions, err = partitionCount(s, wanted)
 	}
-	partitions, err := partitionCount(s, wanted)
 	if err != nil {
+		// A client that only makes sure of a topic carries on after this error, so it comes first.
+		if _, missing := s.topic(ctx, wanted.Topic); missing == nil {
+			err = fmt.Errorf("%w: %s", cluster.ErrTopicExists, wanted.Topic)
+		}
 		return nil, err
 	}
 	spec := s.topicSpec(wanted.Topic, partitions, configs)
 	if validateOnly {
 		s.refresh(ctx)
-		return &cluster.Topic{Partitions: partitions, Configs: configs}, s.server.opts.Cluster.CheckTopic(spec)
+		return &cluster.Topic{ID: uuid.New(), Partitions: partitions, Configs: configs}, s.server.opts.Cluster.CheckTopic(spec)
 	}
 	return s.server.opts.Cluster.CreateTopic(ctx, spec)
 }

@@ -5,6 +5,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/internal/cluster"
 )
 
 func serveDeleteTopics(ctx context.Context, s *scope, req *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopicsResponse {
@@ -15,13 +17,13 @@ func serveDeleteTopics(ctx context.Context, s *scope, req *kmsg.DeleteTopicsRequ
 
 	resp := kmsg.NewPtrDeleteTopicsResponse()
 	for ref, err := range distinct(topicsToDelete(req), func(ref topicRef) topicRef { return ref }) {
-		if ref.byID && ref.name != "" || !ref.byID && ref.name == "" && req.Version >= 6 {
+		if ref.byID && (ref.name != "" || ref.id == cluster.TopicID{}) {
 			err = explain(kerr.InvalidRequest, "give either the topic's name or its ID")
 		}
 		if err == nil {
 			ref, err = deleteTopic(ctx, s, ref)
 		}
-		resp.Topics = append(resp.Topics, deleteTopicReply(req, ref, err))
+		resp.Topics = append(resp.Topics, deleteTopicReply(ref, err))
 	}
 	return resp
 }
@@ -41,7 +43,7 @@ func topicsToDelete(req *kmsg.DeleteTopicsRequest) []topicRef {
 		refs = append(refs, topicRef{name: name})
 	}
 	for _, topic := range req.Topics {
-		ref := topicRef{id: topic.TopicID, byID: topic.TopicID != [16]byte{}}
+		ref := topicRef{id: topic.TopicID, byID: topic.Topic == nil || topic.TopicID != [16]byte{}}
 		if topic.Topic != nil {
 			ref.name = *topic.Topic
 		}
@@ -53,14 +55,14 @@ func topicsToDelete(req *kmsg.DeleteTopicsRequest) []topicRef {
 func refuseDeleteTopics(req *kmsg.DeleteTopicsRequest, reason string) *kmsg.DeleteTopicsResponse {
 	resp := kmsg.NewPtrDeleteTopicsResponse()
 	for _, ref := range topicsToDelete(req) {
-		resp.Topics = append(resp.Topics, deleteTopicReply(req, ref, topicRefusal(reason)))
+		resp.Topics = append(resp.Topics, deleteTopicReply(ref, topicRefusal(reason)))
 	}
 	return resp
 }
 
-func deleteTopicReply(req *kmsg.DeleteTopicsRequest, ref topicRef, err error) kmsg.DeleteTopicsResponseTopic {
+func deleteTopicReply(ref topicRef, err error) kmsg.DeleteTopicsResponseTopic {
 	reply := kmsg.DeleteTopicsResponseTopic{TopicID: ref.id, ErrorCode: errorCode(err), ErrorMessage: errorMessage(err)}
-	if ref.name != "" || req.Version < 6 {
+	if ref.name != "" || !ref.byID {
 		reply.Topic = &ref.name
 	}
 	return reply

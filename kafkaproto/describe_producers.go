@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/partition"
 )
 
@@ -21,6 +22,9 @@ func serveDescribeProducers(ctx context.Context, s *scope, req *kmsg.DescribePro
 		for i := range topic.Partitions {
 			reply := &topic.Partitions[i]
 			p, _, err := s.partition(ctx, topicRef{name: topic.Topic}, reply.Partition, noEpoch)
+			if invalid := cluster.ValidateTopicName(topic.Topic); invalid != nil {
+				err = invalid
+			}
 			if err == nil && seen[p] {
 				err = explain(kerr.InvalidRequest, "the partition is named twice")
 			}

@@ -5,6 +5,7 @@ import (
 	"net"
 
 	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/recordbatch"
@@ -160,7 +161,8 @@ func (e *fetchEncoder) partition(reply *fetchReply, r *fetchResult) {
 	if reply.version >= 5 {
 		e.out = kbin.AppendInt64(e.out, r.offsets.Start)
 	}
-	if reply.committed && r.code == 0 {
+	// Kafka's list is empty rather than null for a partition that it does not know.
+	if reply.committed && r.code == 0 || r.code == kerr.UnknownTopicOrPartition.Code || r.code == kerr.UnknownTopicID.Code {
 		e.length(len(r.aborted))
 		for _, txn := range r.aborted {
 			e.out = kbin.AppendInt64(kbin.AppendInt64(e.out, txn.ProducerID), txn.FirstOffset)

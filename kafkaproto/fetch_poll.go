@@ -201,7 +201,7 @@ func (p *poll) attach(ctx context.Context, e *fetchEntry) (err error) {
 		e.watched = true
 		e.source.Watch(e)
 	}
-	return checkEpoch(e.source, e.epoch)
+	return checkEpoch(e.source, max(e.epoch, noEpoch))
 }
 
 // checkDivergence reports whether the client holds records that the partition does not.

@@ -3,6 +3,7 @@ package kafkaproto
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -35,10 +36,14 @@ func serveListOffsets(ctx context.Context, s *scope, req *kmsg.ListOffsetsReques
 	defer cancel()
 
 	named := make(map[fetchKey]int)
-	for _, topic := range req.Topics {
-		for _, wanted := range topic.Partitions {
-			named[fetchKey{topicRef{name: topic.Topic, describing: true}, wanted.Partition}]++
-		}
+	for i := range req.Topics {
+		topic := &req.Topics[i]
+		// A partition that is named twice gets one error.
+		topic.Partitions = slices.DeleteFunc(topic.Partitions, func(wanted kmsg.ListOffsetsRequestTopicPartition) bool {
+			key := fetchKey{topicRef{name: topic.Topic, describing: true}, wanted.Partition}
+			named[key]++
+			return named[key] > 1
+		})
 	}
 	resp := listOffsetsError(req, nil)
 	pending := newLookups(s.server)

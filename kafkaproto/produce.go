@@ -179,13 +179,13 @@ func claimedRecords(data []byte) int {
 
 func (a *produceAppend) admit(ctx context.Context, ref topicRef, records []byte, memory *lease) error {
 	r := &a.call.request
-	switch acks := a.call.acks; {
-	case r.scope == nil:
+	if r.scope == nil {
 		return topicRefusal(r.refusal)
-	case acks < -1 || acks > 1:
-		return explain(kerr.InvalidRequiredAcks, "acks must be 0, 1 or -1, not %d", acks)
 	}
 	p, id, err := r.scope.partition(ctx, ref, a.reply.Partition, noEpoch)
+	if acks := a.call.acks; (acks < -1 || acks > 1) && id != (cluster.PartitionID{}) {
+		return explain(kerr.InvalidRequiredAcks, "acks must be 0, 1 or -1, not %d", acks)
+	}
 	if a.id = id; err != nil {
 		return err
 	}

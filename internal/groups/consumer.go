@@ -357,9 +357,12 @@ func (g *consumerGroup) describe() ConsumerDescription {
 		State: g.state(), Epoch: g.header.epoch, AssignmentEpoch: g.header.assignmentEpoch, Assignor: g.electAssignor(),
 	}
 	for _, m := range g.ordered() {
+		held := holdings{} // As in Kafka, a partition is shown until its member has let go of it.
+		maps.Copy(held, m.assigned)
+		maps.Copy(held, m.revoking)
 		description.Members = append(description.Members, ConsumerMember{
 			Identity: m.Identity, ClientID: m.ClientID, ClientHost: m.ClientHost, Rack: m.rack, Pattern: m.pattern,
-			Topics: m.topics, Epoch: m.epoch, Assignment: m.assigned.sorted(), Target: m.target, Classic: m.isClassic(),
+			Topics: m.topics, Epoch: m.epoch, Assignment: held.sorted(), Target: m.target, Classic: m.isClassic(),
 		})
 	}
 	return description

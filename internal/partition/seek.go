@@ -74,7 +74,23 @@ func (p *Partition) OffsetOfMaxTime(ctx context.Context) (Found, error) {
 	if err != nil || greatestMs < 0 {
 		return NotFound, err
 	}
-	return p.OffsetForTime(ctx, greatestMs)
+	found, err := p.OffsetForTime(ctx, greatestMs)
+	if err != nil || found != NotFound {
+		return found, err
+	}
+	// That record lies before the start, so bisect for the greatest time that is left.
+	for lowMs, highMs := int64(0), greatestMs; lowMs < highMs; {
+		middleMs := lowMs + (highMs-lowMs)/2
+		switch next, err := p.OffsetForTime(ctx, middleMs); {
+		case err != nil:
+			return NotFound, err
+		case next == NotFound:
+			highMs = middleMs
+		default:
+			found, lowMs = next, min(next.TimeMs, highMs-1)+1
+		}
+	}
+	return found, nil
 }
 
 // Tiers says how far back the bookies reach, and how far forward the archive.
