@@ -10,6 +10,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/internal/cluster"
 )
 
 var update = flag.Bool("update", false, "rewrite the generated tables of docs/compatibility.md")
@@ -50,6 +52,9 @@ func limitRows() string {
 		{"Produce requests that await their fsync, on one connection", count(maxPipelined), "The next one waits"},
 		{"Error messages in a Produce reply", count(maxExplained), "Further partitions get only a code"},
 		{"Replies of over " + size(freeReplyBytes) + " that wait for memory", count(maxWaitingReplies), closed},
+		{"A topic's name", fmt.Sprint(cluster.MaxTopicNameLength, " characters"), "`INVALID_TOPIC_EXCEPTION`"},
+		{"A topic's partitions", count(cluster.MaxTopicPartitions), "`INVALID_PARTITIONS`"},
+		{"Partitions in a DescribeTopicPartitions reply", count(maxPartitionsPerPage), "The reply has a cursor"},
 		{"Records in a Fetch reply", size(maxFetchBytes), "The rest comes with the next fetch"},
 		{"A fetch's wait", fmt.Sprint(maxFetchWait.Seconds(), " s"), "The reply has what there is"},
 		{"Fetch sessions on one connection", count(maxSessionsPerConn), "The least recently used one ends"},

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/terrace/terrace/internal/meta"
+	"github.com/terrace/terrace/internal/recordbatch"
 	"github.com/terrace/terrace/offload"
 )
 
@@ -136,4 +137,35 @@ func TestRestoreDropsMarksOnObjects(t *testing.T) {
 	if want := []string{"chains/id/0/dead/00000000000000000010.upload"}; !slices.Equal(dropped, want) {
 		t.Errorf("dropped %q, want %q", dropped, want)
 	}
+}
+
+func FuzzChain(f *testing.F) {
+	const prefix = "chains/id/0/"
+	records := recordsOf(sampleChange(), prefix)
+	for i, kv := range records {
+		f.Add(uint8(i), kv.Value)
+	}
+	f.Fuzz(func(t *testing.T, which uint8, value []byte) {
+		damaged := slices.Clone(records)
+		damaged[int(which)%len(damaged)].Value = value
+		if _, _, err := parseChain(prefix, damaged); err == nil && value[0] != chainVersion {
+			t.Errorf("version %d was read", value[0])
+		}
+	})
+}
+
+func FuzzMarker(f *testing.F) {
+	f.Add([]byte(Marker{ProducerID: 7, ProducerEpoch: 2, Commit: true, CoordinatorEpoch: 3}.Batch()))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if len(data) < recordbatch.HeaderBytes {
+			return
+		}
+		marker, err := ParseMarker(data)
+		if err != nil {
+			return
+		}
+		if again, err := ParseMarker(marker.Batch()); err != nil || again != marker {
+			t.Errorf("%+v came back as %+v, %v", marker, again, err)
+		}
+	})
 }
