@@ -4,7 +4,7 @@ TOOLS := $(CURDIR)/.tools
 # Extra arguments: `make run ARGS='--data-dir /srv/terrace'`, `make compat ARGS='-run Kcat'`, `make bench ARGS=-quick`.
 ARGS ?=
 
-.PHONY: build run test lint lint-go lint-python lint-shell lint-java compat chaos bench clean
+.PHONY: build run test fuzz lint lint-go lint-python lint-shell lint-java compat chaos bench clean
 
 # One static binary.
 build:
@@ -16,6 +16,13 @@ run: build
 
 test:
 	$(GO) test -race $(ARGS) ./...
+
+# `make test` runs the seeds of every fuzz target. This mutates them, each for FUZZTIME.
+FUZZTIME ?= 10s
+fuzz:
+	git grep -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
+		$(GO) test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "./$$(dirname "$$file")" || exit; \
+	done
 
 lint: lint-shell lint-python lint-java lint-go
 
@@ -49,7 +56,7 @@ lint-java:
 # Real clients and servers against the built binary. Packages run one at a time, since each starts clusters.
 compat: build
 	.ci/install python java-clients kafka streams mirror minio etcd docker-compose kcat
-	cd compat-tests && $(GO) test -count=1 -p 1 -timeout 20m $(ARGS) ./harness ./bench/... ./cluster ./clients
+	cd compat-tests && $(GO) test -count=1 -p 1 -timeout 20m $(ARGS) ./harness ./bench/... ./cluster ./clients ./differential
 
 # The runbook, and then a seeded schedule of faults under a checker: `make chaos CHAOS_DURATION=30m CHAOS_SEED=7`.
 # Each wait has a limit of its own, so the whole has none.

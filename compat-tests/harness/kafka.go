@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -18,8 +19,8 @@ type KafkaOptions struct {
 	Heap string
 	// Advertise is the address that a single node gives to clients, in place of its own.
 	Advertise string
-	// Settings are more lines for server.properties.
-	Settings []string
+	// Settings are more lines for server.properties, and Unset names settings to leave at Kafka's defaults.
+	Settings, Unset []string
 }
 
 // Kafka is an Apache Kafka cluster whose nodes are each a broker and a controller.
@@ -59,7 +60,10 @@ func NewKafka(t T, options KafkaOptions) *Kafka {
 			fmt.Sprintf("listeners=PLAINTEXT://%s,CONTROLLER://%s", addr, controllers[i]),
 			"advertised.listeners=PLAINTEXT://"+advertised,
 			"log.dirs="+filepath.Join(dir, "logs"))
-		properties = append(properties, options.Settings...)
+		properties = slices.DeleteFunc(append(properties, options.Settings...), func(line string) bool {
+			name, _, _ := strings.Cut(line, "=")
+			return slices.Contains(options.Unset, name)
+		})
 		file := filepath.Join(dir, "server.properties")
 		Check(t, "configuring Kafka", os.WriteFile(file, []byte(strings.Join(properties, "\n")), 0o600))
 

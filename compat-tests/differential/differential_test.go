@@ -1,0 +1,129 @@
+package differential
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/compat-tests/harness"
+)
+
+const barrierTopic = "setup-barrier"
+
+// kafkaSettings make Kafka quick, and its answers independent of timing.
+var kafkaSettings = []string{
+	"controller.quorum.append.linger.ms=0",
+	"group.coordinator.append.linger.ms=0",
+	"group.consumer.assignment.interval.ms=0",
+	"group.consumer.assignor.offload.enable=false",
+	"offsets.topic.num.partitions=4",
+	"transaction.state.log.num.partitions=4",
+	"log.initial.task.delay.ms=3600000", // Retention and compaction do not begin.
+	"log.cleaner.backoff.ms=3600000",
+}
+
+// A scenario runs first with every API at its highest version, then one lower, and so on until those that it is about
+// have reached their lowest.
+type scenario struct {
+	name  string
+	run   func(*script)
+	about []kmsg.Key
+}
+
+func about(keys ...kmsg.Key) []kmsg.Key { return keys }
+
+var scenarios = []scenario{
+	{"listings", listings, about(kmsg.Metadata)}, // First, while there is little to list.
+	{"cluster", clusterAPIs, about(kmsg.ApiVersions, kmsg.FindCoordinator, kmsg.DescribeCluster, kmsg.DescribeACLs)},
+	{"metadata", metadata, about(kmsg.Metadata)},
+	{"topics", topics, about(kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions)},
+	{"configs", configs, about(kmsg.DescribeConfigs, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs)},
+	{"config-values", configValues, nil},
+	{"partitions", partitionAdmin, about(kmsg.DescribeLogDirs, kmsg.ElectLeaders, kmsg.DeleteRecords)},
+	{"produce", produce, about(kmsg.Produce)},
+	{"idempotence", idempotence, about(kmsg.InitProducerID)},
+	{"fetch", fetch, about(kmsg.Fetch)},
+	{"lookups", lookups, about(kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch)},
+	{"offsets", offsets, about(kmsg.OffsetCommit, kmsg.OffsetFetch)},
+	{"classic-group", classicGroup, about(kmsg.JoinGroup, kmsg.SyncGroup, kmsg.DescribeGroups)},
+	{"static-group", staticGroup, about(kmsg.Heartbeat)},
+	{"consumer-group", consumerGroup, about(kmsg.ConsumerGroupHeartbeat, kmsg.ConsumerGroupDescribe)},
+	{"transactions", transactions, about(kmsg.EndTxn, kmsg.TxnOffsetCommit, kmsg.InitProducerID)},
+	{"held-groups", heldGroups, nil},
+	{"markers", markers, about(kmsg.WriteTxnMarkers, kmsg.AddPartitionsToTxn)},
+}
+
+func TestDifferential(t *testing.T) {
+	p, complete := startPair(t), 0
+	for _, sc := range scenarios {
+		t.Run(sc.name, func(t *testing.T) {
+			for back := range p.rounds(sc.about) {
+				sc.run(&script{pair: p, t: t, prefix: fmt.Sprint(sc.name, back), version: func(key kmsg.Key) int16 {
+					return max(p.terrace.versions[key].max-back, p.terrace.versions[key].min)
+				}})
+			}
+			complete++
+		})
+	}
+	if complete == len(scenarios) { // Not under -run.
+		p.checkCoverage(t)
+	}
+	for _, seed := range seeds(t) {
+		t.Run(fmt.Sprint("random-", seed), func(t *testing.T) { random(&script{pair: p, t: t, prefix: fmt.Sprint("random", seed)}, seed) })
+	}
+}
+
+func (p *pair) rounds(keys []kmsg.Key) int16 {
+	var span int16
+	for _, key := range keys {
+		span = max(span, p.terrace.versions[key].max-p.terrace.versions[key].min)
+	}
+	return span + 1
+}
+
+func (p *pair) checkCoverage(t *testing.T) {
+	t.Helper()
+	for key, versions := range p.terrace.versions {
+		for version := versions.min; version <= versions.max; version++ {
+			if !p.compared[key][version] {
+				t.Errorf("%s v%d is advertised, and no scenario sends it", key.Name(), version)
+			}
+		}
+	}
+	for _, a := range allowances {
+		if !p.needed[a.name] {
+			t.Errorf("the difference %q never showed: remove it, here and in %s", a.name, compatibilityPage)
+		}
+	}
+}
+
+func startPair(t *testing.T) *pair {
+	t.Helper()
+	kafka := harness.StartKafka(t, harness.KafkaOptions{Nodes: 1, Settings: kafkaSettings, Unset: []string{"log.segment.delete.delay.ms", "min.insync.replicas"}})
+	terrace := harness.StartTerrace(t, harness.Nodes(1))
+	clientID := terrace.CreateNamespace(t, "acme/prod")
+	p := &pair{
+		kafka: connect(t, kafka.Seeds()[0], clientID), terrace: connect(t, terrace.Seeds()[0], clientID),
+		ids: idMap{map[id]id{}, map[id]id{}}, startMs: time.Now().UnixMilli(), topicIDs: map[string][16]byte{},
+		compared: map[kmsg.Key]map[int16]bool{}, needed: map[string]bool{}, reported: map[string]bool{},
+	}
+	s := (&script{pair: p, t: t, prefix: "setup"}).newest()
+	s.topic("barrier", 1)
+
+	// Both make their coordinators' topics on first use. These names reach every partition of them.
+	succeeds := func(r reply) bool { return r.code() == 0 }
+	for kind := range 2 {
+		s.await(kmsg.FindCoordinator, fields{"CoordinatorType": kind, "CoordinatorKeys": "setup"}, succeeds)
+	}
+	s.awaitMetadata()
+	for i := range 32 {
+		name := fmt.Sprint("setup", i)
+		s.await(kmsg.OffsetFetch, fields{"Group": name}, succeeds)
+		s.await(kmsg.DescribeTransactions, fields{"TransactionalIDs": name}, func(r reply) bool { return r.code() == kerr.TransactionalIDNotFound.Code })
+	}
+	s.await(kmsg.InitProducerID, fields{}, succeeds)
+	return p
+}
