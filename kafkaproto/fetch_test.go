@@ -62,7 +62,8 @@ func TestFetchLimitsInMemoryAndFromStorage(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, func(t *testing.T, tc *testCluster) {
 				tc.TailBytes = tailBytes
-				c := tc.add(t, 1).dial(t, "app")
+				b := tc.add(t, 1)
+				c := b.dial(t, "app")
 				topic := c.createTopic("orders", 3)
 				c.produce(topic, 1, "a", "b")
 				c.produce(topic, 1, "c", "d")
@@ -78,13 +79,15 @@ func TestFetchLimitsInMemoryAndFromStorage(t *testing.T) {
 					}
 					return req
 				}
-				c.wantFetch(limited(1<<20, 1000, 0, 0, 0), "0: 1:abcd 2:ef", 0)
-				c.wantFetch(limited(1<<20, 1000, 0, 3, 2), "0: 1:cd 2:", 0) // An offset inside a batch.
-				c.wantFetch(limited(1<<20, size, 0, 0, 0), "0: 1:ab 2:ef", 0)
-				c.wantFetch(limited(3*size-1, 1000, 0, 0, 0), "0: 1:abcd 2:", 0)
-				c.wantFetch(limited(1, 1000, 0, 0, 0), "0: 1:ab 2:", 0) // Only the first may pass the limit.
-				c.wantFetch(limited(0, 0, 0, 4, 0), "0: 1: 2:ef", 0)
-				c.wantFetch(limited(1<<20, 1000, 1, -1, 0, 0),
+				// A connection keeps a read that did not fit, and its next fetch would take that first.
+				fresh := func() *rawClient { return b.dial(t, "app") }
+				fresh().wantFetch(limited(1<<20, 1000, 0, 0, 0), "0: 1:abcd 2:ef", 0)
+				fresh().wantFetch(limited(1<<20, 1000, 0, 3, 2), "0: 1:cd 2:", 0) // An offset inside a batch.
+				fresh().wantFetch(limited(1<<20, size, 0, 0, 0), "0: 1:ab 2:ef", 0)
+				fresh().wantFetch(limited(3*size-1, 1000, 0, 0, 0), "0: 1:abcd 2:", 0)
+				fresh().wantFetch(limited(1, 1000, 0, 0, 0), "0: 1:ab 2:", 0) // Only the first may pass the limit.
+				fresh().wantFetch(limited(0, 0, 0, 4, 0), "0: 1: 2:ef", 0)
+				fresh().wantFetch(limited(1<<20, 1000, 1, -1, 0, 0),
 					"0:OFFSET_OUT_OF_RANGE 1:OFFSET_OUT_OF_RANGE 2:ef 3:UNKNOWN_TOPIC_OR_PARTITION", 0)
 			})
 		})
