@@ -13,6 +13,7 @@ import (
 )
 
 const (
+	namespace    = "acme/bench"
 	clusterNodes = 3
 	rampTime     = time.Second
 	// warmUpRound is the length of one workload during the warm-up. It bounds what bulk leaves on the disk.
@@ -86,7 +87,7 @@ func (b *bench) alternate(t harness.T, w workload, measure func(t harness.T, sys
 	}
 }
 
-func (b *bench) newTerrace(t harness.T, nodes int) servers {
+func (b *bench) newTerrace(t harness.T, nodes int) *harness.Cluster {
 	layout := harness.Nodes(nodes)
 	layout.Flags = b.terraceFlags
 	return harness.NewTerrace(t, layout)
@@ -105,7 +106,10 @@ func (b *bench) startClusters(t harness.T) {
 		start(harness.NewKafka(t, harness.KafkaOptions{Nodes: clusterNodes, Heap: "2g"}), kafka, durableKafka)
 	}
 	if slices.Contains(b.systems, terrace) {
-		start(b.newTerrace(t, clusterNodes), terrace)
+		cluster := b.newTerrace(t, clusterNodes)
+		start(cluster, terrace)
+		cluster.CreateNamespace(t, namespace)
+		cluster.Admin(t, "route", "add", "--exact", load.ClientID, namespace)
 	}
 }
 
@@ -145,7 +149,7 @@ func (b *bench) newTopic(t harness.T, w workload, system string) (load.Target, *
 	if system == durableKafka {
 		configs = map[string]*string{"flush.messages": new("1")}
 	}
-	client := harness.Client(t, target.Seeds, "bench")
+	client := harness.Client(t, target.Seeds, load.ClientID)
 	harness.CreateTopic(t, client, target.Topic, target.Partitions, configs)
 	b.settle(t, w)
 	admin := kadm.NewClient(client)

@@ -152,11 +152,11 @@ func (ps *pass) adoptRewrite(ctx context.Context, out *rewrite) error {
 		current = ps.holds(out.group) && ps.Settings().Compact
 		return current
 	})
-	if !current {
-		return errors.Join(errSuperseded, err)
-	}
 	if err != nil {
 		return err
+	}
+	if !current {
+		return errSuperseded
 	}
 	ps.cleaner = out.cleaner
 	ps.manager.metrics.compactedBytes.Add(float64(max(0, bytesOf(out.group)-out.Bytes)))

@@ -138,7 +138,7 @@ func (p *Partition) readCheckpoint(saved checkpoint) ([]byte, error) {
 	snapshot, _, err := replayTail(p.ctx, reader)
 	if err != nil && p.manager.ledgers.Vanished(p.ctx, saved.Ledger) {
 		p.log(zerolog.ErrorLevel).Uint64("ledger", uint64(saved.Ledger)).
-			Msg("no bookie has the partition's checkpoint: it goes on without its earlier producers and leader epochs")
+			Msg("no bookie has the partition's checkpoint: it goes on without its earlier producers, their open transactions, and leader epochs")
 		state := newLogState()
 		state.next = p.chain.SealedEnd
 		return state.encode(), nil

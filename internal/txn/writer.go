@@ -42,10 +42,11 @@ func (s *shard) drain() {
 			records[i].Key, records[i].Value = encodeRecord(w.entry.id, w.state)
 		}
 		for {
-			batch := recordbatch.Build(records, recordbatch.BuildOptions{})
+			// An ack shows ownership as of the send. It may be handled long after, as in a pause.
+			batch, sentAt := recordbatch.Build(records, recordbatch.BuildOptions{}), time.Now()
 			end, err := statelog.Append(s.ctx, s.partition, batch)
 			if err == nil {
-				s.applyBatch(writes, end, len(batch))
+				s.applyBatch(writes, end, len(batch), sentAt)
 				break
 			}
 			// The term is almost surely over. If not, a second copy says the same as the first.
@@ -73,13 +74,13 @@ func (s *shard) takeBatch() (writes []write) {
 	return writes
 }
 
-func (s *shard) applyBatch(writes []write, end int64, size int) {
+func (s *shard) applyBatch(writes []write, end int64, size int, sentAt time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ctx.Err() != nil {
 		return
 	}
-	s.end, s.logBytes, s.writtenAt = end, s.logBytes+size, time.Now()
+	s.end, s.logBytes, s.writtenAt = end, s.logBytes+size, sentAt
 	for _, w := range writes {
 		w.entry.durable, w.entry.written = w.state, w.proposed
 		s.settle(w.entry)

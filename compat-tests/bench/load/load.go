@@ -22,6 +22,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
+// ClientID is that of every client here.
+const ClientID = "bench"
+
 const (
 	poolBytes = 8 << 20
 	// graceTime bounds all that a workload does outside its measured time: priming, draining and reading back.
@@ -124,7 +127,7 @@ func (r *run) close() {
 
 func (r *run) client(options ...kgo.Opt) (*kgo.Client, error) {
 	client, err := kgo.NewClient(append(options,
-		kgo.SeedBrokers(r.Seeds...), kgo.ClientID("bench"), kgo.DisableClientMetrics(),
+		kgo.SeedBrokers(r.Seeds...), kgo.ClientID(ClientID), kgo.DisableClientMetrics(),
 		// franz-go's own pauses would otherwise be most of a failover.
 		kgo.MetadataMinAge(50*time.Millisecond), kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }),
 	)...)
