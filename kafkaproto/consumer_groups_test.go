@@ -125,22 +125,7 @@ func TestRealConsumersWithServerSideAssignment(t *testing.T) {
 		"pattern": {kgo.ServerSideBalancer(), kgo.ConsumeRegex()},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w, topic := newGroupWatch(t)
-			w.produceRound(topic, 1)
-			first := w.consumer("first", options...)
-			w.consumeRound(first, 1, 4)
-
-			second := w.consumer("second", options...)
-			w.await(map[string]int{"first": 2, "second": 2})
-			w.produceRound(topic, 2)
-			w.consumeRound(first, 2, 2)
-			w.consumeRound(second, 2, 2)
-
-			first.Close()
-			w.await(map[string]int{"second": 4})
-			w.produceRound(topic, 3)
-			w.consumeRound(second, 3, 4)
-			second.Close()
+			w := shareAndResume(t, options)
 			equal(t, "state", w.broker.dial(t, "app").describeConsumers(1, "billing").State, "Empty")
 		})
 	}

@@ -100,6 +100,27 @@ func (w *groupWatch) consumeRound(client *kgo.Client, round, count int) {
 	check(w.t, client.CommitUncommittedOffsets(w.ctx))
 }
 
+// shareAndResume has two consumers share a topic, and the second take over from the first.
+func shareAndResume(t *testing.T, options []kgo.Opt) *groupWatch {
+	w, topic := newGroupWatch(t)
+	w.produceRound(topic, 1)
+	first := w.consumer("first", options...)
+	w.consumeRound(first, 1, 4)
+
+	second := w.consumer("second", options...)
+	w.await(map[string]int{"first": 2, "second": 2})
+	w.produceRound(topic, 2)
+	w.consumeRound(first, 2, 2)
+	w.consumeRound(second, 2, 2)
+
+	first.Close()
+	w.await(map[string]int{"second": 4})
+	w.produceRound(topic, 3)
+	w.consumeRound(second, 3, 4)
+	second.Close()
+	return w
+}
+
 func TestRealConsumersShareAndResume(t *testing.T) {
 	for name, options := range map[string][]kgo.Opt{
 		"eager":       {kgo.Balancers(kgo.RangeBalancer())},
@@ -107,22 +128,7 @@ func TestRealConsumersShareAndResume(t *testing.T) {
 		"old client":  {kgo.Balancers(kgo.RoundRobinBalancer()), kgo.MaxVersions(kversion.V0_11_0())},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w, topic := newGroupWatch(t)
-			w.produceRound(topic, 1)
-			first := w.consumer("first", options...)
-			w.consumeRound(first, 1, 4)
-
-			second := w.consumer("second", options...)
-			w.await(map[string]int{"first": 2, "second": 2})
-			w.produceRound(topic, 2)
-			w.consumeRound(first, 2, 2)
-			w.consumeRound(second, 2, 2)
-
-			first.Close()
-			w.await(map[string]int{"second": 4})
-			w.produceRound(topic, 3)
-			w.consumeRound(second, 3, 4)
-			second.Close()
+			w := shareAndResume(t, options)
 			equal(t, "state", w.broker.dial(t, "app").describeGroup(6, "billing").State, "Empty")
 		})
 	}
