@@ -202,11 +202,12 @@ func (c *Cluster) changeCatalogue(ctx context.Context, namespace tenancy.Namespa
 }
 
 // change commits what plan makes of the cache, and waits until the cache shows it. The cache may
-// be behind, so a conflict or a refusal leads to another try once it has caught up.
+// be behind, so a conflict, a refusal or finding nothing to do leads to another try once it has
+// caught up.
 func (c *Cluster) change(ctx context.Context, plan func() (meta.Txn, error)) error {
 	for fresh := false; ; fresh = true {
 		txn, err := plan()
-		if err == nil {
+		if err == nil && len(txn.Then) > 0 {
 			if err = c.commit(ctx, txn); !errors.Is(err, meta.ErrConflict) {
 				return err
 			}
