@@ -28,6 +28,8 @@ lint: lint-shell lint-python lint-java lint-go
 
 # Without cgo, as in `make build`, so that the two share compiled packages.
 lint-go: export CGO_ENABLED = 0
+# The linter's cache holds absolute paths, and gives false findings to a checkout in another place.
+lint-go: export GOLANGCI_LINT_CACHE = $(TOOLS)/lint-cache$(CURDIR)
 lint-go:
 	.ci/install lint
 	$(GO) vet ./...
