@@ -26,6 +26,7 @@ import (
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/txn"
 	"github.com/terrace/terrace/tenancy"
+	"github.com/terrace/terrace/tenancy/access"
 )
 
 // acceptPause is the wait after a failed accept, as when no descriptor is left.
@@ -38,6 +39,7 @@ type Options struct {
 	Partitions   *partition.Manager
 	Groups       *groups.Service
 	Transactions *txn.Service
+	Audit        *access.Audit // Nil keeps no audit log.
 	// MemoryBytes bounds the requests and replies in flight. Zero means 256 MiB.
 	MemoryBytes int64
 	Log         zerolog.Logger

@@ -1,0 +1,6 @@
+package access
+
+type (
+	userRecord     struct{}
+	providerRecord struct{}
+)
