@@ -97,29 +97,46 @@ func (in inheritance) resolve(key string) (value, Source) {
 				v, source = above, l.source
 			}
 		}
-	case keyPartitions:
-		if sum, set := in.tenant.get(key); set && sum.number < v.number {
-			return sum, SourceTenant
+	case keyPaused:
+		for _, l := range in.nearestFirst() {
+			if above, _ := l.layer.get(key); above.number == 1 {
+				return above, l.source
+			}
 		}
 	case keyAutoCreate:
 		if in.catchesStrays && source != SourceNamespace && v.number == 1 {
 			return value{text: "off"}, SourceRouting
 		}
 	}
+	if table().byName[key].quota != nil {
+		if sum := in.tenantSum(key); sum.number != Auto && sum.number < v.number {
+			return sum, SourceTenant
+		}
+	}
 	return v, source
 }
 
+// tenantSum is the tenant's value of a quota. It is inherited like any other, or a tenant could
+// multiply its share by making namespaces.
+func (in inheritance) tenantSum(key string) value {
+	in.namespace = nil
+	v, _ := in.nearest(key)
+	return v
+}
+
 func (in inheritance) policy() Policy {
-	p := Policy{TenantMaxPartitions: Unlimited}
+	var p Policy
 	for i := range table().rows {
-		if key := &table().rows[i]; key.apply != nil {
+		key := &table().rows[i]
+		if key.apply != nil {
 			v, _ := in.resolve(key.Name)
 			key.apply(&p, v)
 		}
+		if key.quota != nil {
+			*key.quota(&p.TenantQuotas) = in.tenantSum(key.Name).number
+		}
 	}
-	if sum, set := in.tenant.get(keyPartitions); set {
-		p.TenantMaxPartitions = sum.number
-	}
+	p.MaxPartitions, p.TenantMaxPartitions = p.Quotas.Partitions, p.TenantQuotas.Partitions
 	return p
 }
 

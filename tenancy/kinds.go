@@ -105,6 +105,21 @@ func storesKind(accepts string, most int) kind {
 	}}
 }
 
+// storageClassKind leaves out the classes whose objects cannot be read at once.
+func storageClassKind() kind {
+	classes := []string{"STANDARD", "STANDARD_IA", "ONEZONE_IA", "INTELLIGENT_TIERING", "GLACIER_IR", "REDUCED_REDUNDANCY"}
+	accepts := strings.Join(classes, ", ") + " or none"
+	return kind{accepts, func(text string) (value, error) {
+		if strings.EqualFold(text, noneText) {
+			return value{text: noneText}, nil
+		}
+		if text = strings.ToUpper(text); !slices.Contains(classes, text) {
+			return value{}, errors.New("it takes " + accepts)
+		}
+		return value{text: text}, nil
+	}}
+}
+
 func storeNames(text string) []string {
 	if text == noneText {
 		return nil

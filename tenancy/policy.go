@@ -34,7 +34,6 @@ const (
 	keyAutoCreate    = "topics.auto-create"
 	keyStore         = "offload.store"
 	keyAllowedStores = "offload.allowed-stores"
-	keyPartitions    = "quota.partitions"
 )
 
 // Policy is what holds for a namespace, after inheritance, floors and caps. Sizes, counts and
@@ -55,6 +54,18 @@ type Policy struct {
 	OffloadAfterAge                 time.Duration
 	OffloadAfterBytes               int64
 	OffloadDeletionLag              time.Duration
+	OffloadKeep                     time.Duration
+	OffloadParquet                  bool
+	OffloadBytesPerSecond           int64  // On each broker.
+	OffloadStorageClass             string // Empty for the store's own.
+
+	Quotas                         Quotas
+	TenantQuotas                   Quotas // For all namespaces of its tenant together.
+	TopicProducers, TopicConsumers int64
+	BacklogTTL                     time.Duration
+	StorageAction, BacklogAction   Action
+	Paused                         bool
+	Brokers, Bookies               Placement
 
 	bytesFloor, topicBytesFloor int64
 	ageFloor, topicAgeFloor     time.Duration
@@ -69,6 +80,7 @@ type Key struct {
 
 	kind  kind
 	apply func(*Policy, value) // Nil where the value is only checked, or belongs to topics.
+	quota func(*Quotas) *int64 // Set where the tenant's value caps the sum of its namespaces.
 }
 
 // Accepts says in words which values the key takes.
@@ -85,7 +97,7 @@ type policyTable struct {
 
 var table = sync.OnceValue(func() *policyTable {
 	t := &policyTable{
-		rows:     slices.Concat(ledgerKeys(), topicKeys(), offloadKeys(), kafkaKeys()),
+		rows:     slices.Concat(ledgerKeys(), topicKeys(), offloadKeys(), quotaKeys(), placementKeys(), kafkaKeys()),
 		byName:   map[string]*Key{},
 		defaults: map[string]value{},
 	}
@@ -163,10 +175,6 @@ func topicKeys() []Key {
 		Name: "producers.require-idempotence", Default: "off", kind: switchKind(),
 		Meaning: "Refuse producers that could write duplicates",
 		apply:   func(p *Policy, v value) { p.RequireIdempotence = v.number == 1 },
-	}, {
-		Name: keyPartitions, Default: "100000", Operator: true, kind: countKind(0, Unlimited),
-		Meaning: "Partitions in a namespace. Set on a tenant, it also caps the sum of its namespaces",
-		apply:   func(p *Policy, v value) { p.MaxPartitions = v.number },
 	}}
 }
 
@@ -191,6 +199,22 @@ func offloadKeys() []Key {
 		Name: "offload.deletion-lag", Default: "4h", kind: timeKind(0, Unlimited),
 		Meaning: "How long the bookies keep their copy of an offloaded ledger",
 		apply:   func(p *Policy, v value) { p.OffloadDeletionLag = time.Duration(v.number) },
+	}, {
+		Name: "offload.keep", Default: "0", kind: timeKind(0, Unlimited),
+		Meaning: "How long objects stay in the bucket after retention has dropped them from the topic",
+		apply:   func(p *Policy, v value) { p.OffloadKeep = time.Duration(v.number) },
+	}, {
+		Name: "offload.parquet", Default: "off", kind: switchKind(),
+		Meaning: "Also write committed records as Parquet",
+		apply:   func(p *Policy, v value) { p.OffloadParquet = v.number == 1 },
+	}, {
+		Name: "offload.rate", Default: "256MiB", Operator: true, kind: sizeKind(leastLedgerBytes, Unlimited),
+		Meaning: "Bytes a second that each broker uploads for the namespace",
+		apply:   func(p *Policy, v value) { p.OffloadBytesPerSecond = v.number },
+	}, {
+		Name: "offload.storage-class", Default: noneText, kind: storageClassKind(),
+		Meaning: "The S3 storage class of new objects, in place of the store's",
+		apply:   func(p *Policy, v value) { p.OffloadStorageClass = strings.Join(storeNames(v.text), "") },
 	}}
 }
 

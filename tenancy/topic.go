@@ -20,7 +20,9 @@ type TopicSettings struct {
 	LogAppendTime        bool
 	TimestampBeforeMaxMs int64
 	TimestampAfterMaxMs  int64
-	Compression          string     // producer, uncompressed, gzip, snappy, lz4 or zstd.
+	Compression          string // producer, uncompressed, gzip, snappy, lz4 or zstd.
+	CompressionLevel     int    // For the codec in Compression, if that has levels.
+	MaxDecompressedBytes int
 	Compaction           Compaction // Zero without Compact.
 }
 
@@ -52,6 +54,10 @@ func (n *Namespace) TopicSettings(configs map[string]string) TopicSettings {
 		TimestampBeforeMaxMs: number("message.timestamp.before.max.ms"),
 		TimestampAfterMaxMs:  number("message.timestamp.after.max.ms"),
 		Compression:          text("compression.type"),
+		MaxDecompressedBytes: int(number("max.decompressed.message.bytes")),
+	}
+	if level, hasLevels := findTopicConfig("compression." + s.Compression + ".level"); hasLevels {
+		s.CompressionLevel = int(number(level.name))
 	}
 	if own, set := configs["retention.ms"]; set {
 		s.RetentionTime = fromMs(toNumber(own))
