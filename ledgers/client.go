@@ -71,6 +71,8 @@ type Options struct {
 	// an older identity may be listed with the same node and address. If the result has a Close
 	// method, that is called when the bookie moves or is forgotten, and when the Client closes.
 	Connect func(BookieInfo) bookie.Service
+	// Pools, if set, takes the place of Spec.Pools, and existing ledgers follow its changes.
+	Pools PoolPolicy
 	// MemoryBytes bounds the confirmed entries that all writers together keep for replicas that
 	// lag. The default is 64 MiB.
 	MemoryBytes int64

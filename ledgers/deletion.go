@@ -25,6 +25,7 @@ const (
 // deadMark is a deadRecord at a revision.
 type deadMark struct {
 	id       ID
+	account  bookie.Account
 	holders  []bookie.ID
 	revision meta.Revision
 }
@@ -36,7 +37,7 @@ func decodeMark(kv meta.KV) (deadMark, error) {
 	}
 	var record deadRecord
 	err = meta.Decode(kv, recordVersion, &record)
-	return deadMark{id: id, holders: record.Holders, revision: kv.Revision}, err
+	return deadMark{id: id, account: record.Account, holders: record.Holders, revision: kv.Revision}, err
 }
 
 // save is the transaction that stores the mark, or drops it if it has no holders left.
@@ -44,7 +45,7 @@ func (d deadMark) save() meta.Txn {
 	key := deadKey(d.id)
 	op := meta.Delete(key)
 	if len(d.holders) > 0 {
-		op = meta.Put(key, recordVersion, deadRecord{Holders: d.holders})
+		op = meta.Put(key, recordVersion, deadRecord{Account: d.account, Holders: d.holders})
 	}
 	return meta.Txn{If: []meta.Cond{{Key: key, Revision: d.revision}}, Then: []meta.Op{op}}
 }
@@ -67,7 +68,7 @@ func (c *Client) Delete(ctx context.Context, ids []ID, with meta.Txn) (meta.Revi
 		for _, l := range ledgers {
 			txn.If = append(txn.If, meta.Cond{Key: ledgerKey(l.id), Revision: l.revision})
 			txn.Then = append(txn.Then, meta.Delete(ledgerKey(l.id)),
-				meta.Put(deadKey(l.id), recordVersion, deadRecord{Holders: l.holders()}))
+				meta.Put(deadKey(l.id), recordVersion, deadRecord{Account: l.Account, Holders: l.holders()}))
 		}
 		if attempt > 0 && slices.Equal(txn.If, tried) {
 			return 0, meta.ErrConflict
@@ -81,7 +82,7 @@ func (c *Client) Delete(ctx context.Context, ids []ID, with meta.Txn) (meta.Revi
 			return 0, err
 		}
 		for _, l := range ledgers {
-			c.queueMark(deadMark{id: l.id, holders: l.holders(), revision: revision})
+			c.queueMark(deadMark{id: l.id, account: l.Account, holders: l.holders(), revision: revision})
 		}
 		return revision, nil
 	}

@@ -55,7 +55,8 @@ type bookieRecord struct {
 
 // deadRecord lists the bookies that have yet to confirm that a ledger's bytes are gone.
 type deadRecord struct {
-	Holders []bookie.ID `json:"holders"`
+	Account bookie.Account `json:"account,omitempty"`
+	Holders []bookie.ID    `json:"holders"`
 }
 
 // floorRecord bars the creation of ledgers below an ID.

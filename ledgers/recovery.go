@@ -240,7 +240,7 @@ func (r *recovery) replaceOne(ctx context.Context, first bookie.EntryID, have []
 	if slot < 0 {
 		return false, nil
 	}
-	spare, found := pickSpare(r.client.bookies.candidates(), r.local.Pools, ensemble, slot)
+	spare, found := pickSpare(r.client.bookies.candidates(), r.client.poolsOf(r.local), ensemble, slot)
 	if !found {
 		return false, nil
 	}

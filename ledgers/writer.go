@@ -250,8 +250,8 @@ func (w *Writer) Verify(ctx context.Context) error {
 }
 
 // Degraded reports whether the owner should roll: this ledger has fewer good copies than a new one
-// would get. A copy is not good if it has a gap or damage, or if its bookie is draining, forgotten
-// or long down. Repair mends only closed ledgers. The call is cheap, and never waits.
+// would get. A copy is not good if it has a gap or damage, or if its bookie is draining, forgotten,
+// long down or in the wrong pool. Repair mends only closed ledgers. The call is cheap, and never waits.
 func (w *Writer) Degraded() bool {
 	w.mu.Lock()
 	open, gaps := w.state == writerOpen && w.change == nil, w.gaps
@@ -260,6 +260,9 @@ func (w *Writer) Degraded() bool {
 		return false
 	}
 	l, list, now := w.reader.ledger.Load(), w.client.bookies.load(), time.Now()
+	if w.client.shouldLeave(l) {
+		return true
+	}
 	if now.Sub(w.openedAt) < minGapAge {
 		gaps = 0
 	}
@@ -281,7 +284,7 @@ func (w *Writer) Degraded() bool {
 	}
 	available := 0
 	for _, m := range list.members {
-		if m.condition() == healthy && poolRank(l.Pools, m.info.Load().Pool) >= 0 && !w.client.lag.exhausted(m) {
+		if m.condition() == healthy && poolRank(w.client.poolsOf(l), m.info.Load().Pool) >= 0 && !w.client.lag.exhausted(m) {
 			available++
 		}
 	}

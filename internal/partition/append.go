@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/terrace/terrace/bookie"
+	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/recordbatch"
 	"github.com/terrace/terrace/ledgers"
 )
@@ -64,6 +65,8 @@ func (p *Partition) append(a pendingAppend) {
 	switch {
 	case p.stopped:
 		a.err = ErrNotOwner
+	case p.topic.topic.Load().ReadOnly:
+		a.err = cluster.ErrReadOnly
 	case len(a.batch) > bookie.MaxPayloadBytes:
 		a.err = errTooLarge
 	case !hadRoom:
@@ -81,6 +84,36 @@ func (p *Partition) append(a pendingAppend) {
 	if !pending {
 		p.answer(&a)
 	}
+}
+
+// Decline takes the place of Append for a batch that a quota refuses, and tells done before it
+// returns. A retry of a batch that is already written succeeds all the same: a final error would
+// tell its producer that the records are not in the log.
+func (p *Partition) Decline(batch recordbatch.Batch, refusal error, done AppendObserver) {
+	p.mu.Lock()
+	result, err := p.decline(headerOf(batch), refusal)
+	p.mu.Unlock()
+	done.Appended(result, err)
+}
+
+func (p *Partition) decline(header batchHeader, refusal error) (Appended, error) {
+	switch {
+	case p.stopped:
+		return Appended{}, ErrNotOwner
+	case header.producerID < 0:
+		return Appended{}, refusal
+	}
+	first, _ := p.state.producers.check(header, claim{}) // Any other fault shows when the batch is admitted.
+	p.state.producers.turnedAway(header.producerID)
+	sameProducer := func(a pendingAppend) bool { return a.batch.ProducerID() == header.producerID }
+	switch {
+	case p.loaded && first != nil && first.baseOffset < p.end:
+		return Appended{first.baseOffset, first.maxTimeMs, p.chain.Start}, nil
+	case !p.loaded || first != nil || slices.ContainsFunc(p.waiting, sameProducer):
+		p.drive()
+		return Appended{}, fmt.Errorf("%w: %s", ErrUnavailable, refusal.Error()) // A first copy may yet be written.
+	}
+	return Appended{}, refusal
 }
 
 // charge counts bytes as pending, and reports whether there was room before. A partition or a

@@ -262,7 +262,8 @@ func (p *Partition) planSeal() (change, error) {
 	snapshot := after.encode()
 	p.mu.Unlock()
 
-	ch := change{head: head{Start: p.chain.Start, SealedEnd: sealed.End, OpenFrom: openFrom}}
+	ch := change{head: p.chain.head}
+	ch.head.SealedEnd, ch.head.OpenFrom, ch.head.Open, ch.head.OpenedMs = sealed.End, openFrom, 0, 0
 	if sealed.Base == sealed.End {
 		ch.mark = sealed.holders()
 		return ch, nil
