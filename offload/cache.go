@@ -17,8 +17,6 @@ const (
 	pieceOverheadBytes = 512
 	// failureLife is how long a failed download waits for its reader to come back and learn of it.
 	failureLife = 5 * time.Second
-	// reservedDownloads of a store's are never spent on reading ahead.
-	reservedDownloads = 4
 )
 
 type pieceKey struct {
@@ -26,26 +24,31 @@ type pieceKey struct {
 	number int
 }
 
-// content is a checked index, or the checked batches of a block.
+// content is a checked index, or the checked batches of each of a run of blocks.
 type content struct {
-	index   *format.Index
-	batches []recordbatch.Batch
-	bytes   int64
+	index  *format.Index
+	blocks [][]recordbatch.Batch
+	bytes  int64
 }
 
 // job says how to download a piece.
 type job struct {
-	key    pieceKey
-	bytes  int64         // An estimate, until the content tells.
-	tokens chan struct{} // The store's. The download holds one.
-	run    func(context.Context) (content, error)
-	then   func(content) // If set, follows a success, with the piece in the cache.
+	key   pieceKey // Of its first block.
+	count int      // Of its blocks, or one for an index.
+	bytes int64    // An estimate, until the content tells.
+	// depth is how many rounds of reading ahead, each of which was used, have led to it.
+	depth int
+	slots *slots // The store's. The download holds one.
+	run   func(context.Context) (content, error)
+	then  func(content) // If set, follows a success, with the piece in the cache.
 }
 
 // piece is a download, under way or finished.
 type piece struct {
-	key  pieceKey
-	done chan struct{} // Closed once content, err and ended are set.
+	key          pieceKey
+	count, depth int
+	owner        *share
+	done         chan struct{} // Closed once content, err and ended are set.
 
 	content content
 	err     error
@@ -54,12 +57,12 @@ type piece struct {
 	// Guarded by the cache's mutex.
 	charged int64
 	ahead   bool          // Nobody has asked for it yet.
-	recency *list.Element // Nil until it is done.
+	place   *list.Element // In one of its owner's lists. Nil until it is done.
 }
 
 // cache shares downloads between readers, and keeps the latest. Downloads belong to it, not to
-// whoever asked first. It evicts by recency alone: a policy that admits by frequency would turn
-// away exactly the blocks that were read ahead.
+// whoever asked first. It evicts by recency, from the namespace that holds most: a policy that
+// admits by frequency would turn away exactly the blocks that were read ahead.
 //
 // Invariant: used passes capacity only by downloads under way and the one that finished last.
 type cache struct {
@@ -69,15 +72,17 @@ type cache struct {
 	stop     context.CancelFunc
 	running  sync.WaitGroup
 
-	mu      sync.Mutex
-	pieces  map[pieceKey]*piece
-	recency list.List // The finished pieces, least recently used first.
-	used    int64
-	unread  int64 // The part of used that was read ahead and not asked for yet.
+	mu     sync.Mutex
+	pieces map[pieceKey]*piece // A piece is there under each of its blocks.
+	shares map[string]*share   // By namespace.
+	used   int64
+	unread int64 // The part of used that was read ahead and not asked for yet.
+	active int   // The shares that have readers.
+	tidied time.Time
 }
 
 func newCache(capacity int64, metrics *metrics) *cache {
-	c := &cache{capacity: capacity, metrics: metrics, pieces: map[pieceKey]*piece{}}
+	c := &cache{capacity: capacity, metrics: metrics, pieces: map[pieceKey]*piece{}, shares: map[string]*share{}}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	return c
 }
@@ -89,65 +94,68 @@ func (c *cache) close() {
 	c.running.Wait()
 }
 
-// demand returns a piece that a reader needs, and starts its download if need be. It waits only
-// while the store has all its downloads under way.
-func (c *cache) demand(ctx context.Context, j job) (*piece, error) {
-	c.mu.Lock()
-	p := c.claim(j.key)
-	c.mu.Unlock()
-	if p != nil {
-		c.metrics.cacheHits.Inc()
-		return p, nil
-	}
-	c.metrics.cacheMisses.Inc()
-	if !tryTake(j.tokens) {
-		select {
-		case j.tokens <- struct{}{}:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
-
+// get returns a piece that a reader needs, if it is there or on its way.
+func (c *cache) get(key pieceKey) *piece {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if p = c.claim(j.key); p != nil {
-		<-j.tokens
+	p := c.claim(key)
+	if p != nil {
+		c.metrics.cacheHits.Inc()
+	}
+	return p
+}
+
+// demand starts the download of a piece that get did not find. It waits only while the store has
+// all its downloads under way.
+func (c *cache) demand(ctx context.Context, j job) (*piece, error) {
+	c.metrics.cacheMisses.Inc()
+	namespace := j.key.object.namespace()
+	if err := j.slots.acquire(ctx, namespace); err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if p := c.claim(j.key); p != nil {
+		j.slots.release(namespace)
 		return p, nil
 	}
 	if c.ctx.Err() != nil {
-		<-j.tokens
+		j.slots.release(namespace)
 		return nil, errClosed
 	}
 	return c.start(j, false), nil
 }
 
-func tryTake(tokens chan struct{}) bool {
-	select {
-	case tokens <- struct{}{}:
-		return true
-	default:
-		return false
-	}
-}
-
 // claim marks a piece as wanted. It drops a failure that was not this reader's to wait for.
 func (c *cache) claim(key pieceKey) *piece {
 	p := c.pieces[key]
-	if p == nil {
+	switch {
+	case p == nil:
+	case p.place == nil:
+		c.markRead(p)
+	case p.err != nil && (p.ahead || time.Since(p.ended) > failureLife):
+		c.remove(p)
 		return nil
-	}
-	if p.recency != nil {
-		if p.err != nil && (p.ahead || time.Since(p.ended) > failureLife) {
-			c.remove(p)
-			return nil
-		}
-		c.recency.MoveToBack(p.recency)
-	}
-	if p.ahead {
-		p.ahead = false
-		c.unread -= p.charged
+	case p.ahead:
+		c.markRead(p)
+	default:
+		p.owner.read.MoveToBack(p.place)
 	}
 	return p
+}
+
+// markRead ends a piece's time as one that was read ahead.
+func (c *cache) markRead(p *piece) {
+	if !p.ahead {
+		return
+	}
+	p.ahead = false
+	c.unread -= p.charged
+	p.owner.unreadBytes -= p.charged
+	if p.place != nil {
+		p.owner.unread.Remove(p.place)
+		p.place = p.owner.read.PushBack(p)
+	}
 }
 
 // wait returns a piece's content. A failure is dropped once it has been told, so the next
@@ -170,15 +178,18 @@ func (c *cache) wait(ctx context.Context, p *piece) (content, error) {
 	return p.content, p.err
 }
 
-// ready returns a block's batches, if they have arrived and the first fits in room bytes.
-func (c *cache) ready(key pieceKey, room int) []recordbatch.Batch {
+// batches returns those of one of a finished piece's blocks.
+func (p *piece) batches(number int) []recordbatch.Batch { return p.content.blocks[number-p.key.number] }
+
+// ready returns a block's piece, if that has arrived and the first batch fits in room bytes.
+func (c *cache) ready(key pieceKey, room int) *piece {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if p := c.pieces[key]; p == nil || p.recency == nil || p.err != nil || len(p.content.batches[0]) > room {
+	if p := c.pieces[key]; p == nil || p.place == nil || p.err != nil || len(p.batches(key.number)[0]) > room {
 		return nil
 	}
 	c.metrics.cacheHits.Inc()
-	return c.claim(key).content.batches
+	return c.claim(key)
 }
 
 func (c *cache) has(key pieceKey) bool {
@@ -187,30 +198,17 @@ func (c *cache) has(key pieceKey) bool {
 	return c.pieces[key] != nil
 }
 
-// readAhead starts a download that nobody waits for, and reports whether there was room. Such
-// blocks take at most half the cache, or many readers would evict each other's before their use.
-func (c *cache) readAhead(j job) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.pieces[j.key] != nil {
-		return true
-	}
-	if c.ctx.Err() != nil || c.unread+j.bytes > c.capacity/2 ||
-		len(j.tokens) >= cap(j.tokens)-reservedDownloads || !tryTake(j.tokens) {
-		return false
-	}
-	c.start(j, true)
-	return true
-}
-
-// start runs a job that has its token.
+// start runs a job that has its slot, and none of whose blocks is in the cache.
 func (c *cache) start(j job, ahead bool) *piece {
-	p := &piece{key: j.key, done: make(chan struct{}), ahead: ahead}
-	c.pieces[j.key] = p
+	owner := c.shareOf(j.key.object.namespace())
+	p := &piece{key: j.key, count: j.count, depth: j.depth, owner: owner, done: make(chan struct{}), ahead: ahead}
+	for i := range p.count {
+		c.pieces[pieceKey{p.key.object, p.key.number + i}] = p
+	}
 	c.charge(p, j.bytes+pieceOverheadBytes)
 	c.running.Go(func() {
 		got, err := j.run(c.ctx)
-		<-j.tokens
+		j.slots.release(owner.namespace)
 		c.finish(p, got, err)
 		if err == nil && j.then != nil {
 			j.then(got)
@@ -225,23 +223,37 @@ func (c *cache) finish(p *piece, got content, err error) {
 	p.content, p.err, p.ended = got, err, time.Now()
 	if c.pieces[p.key] == p {
 		c.charge(p, got.bytes+pieceOverheadBytes)
-		p.recency = c.recency.PushBack(p)
+		p.place = p.list().PushBack(p)
 	}
 	close(p.done)
+}
+
+func (p *piece) list() *list.List {
+	if p.ahead {
+		return &p.owner.unread
+	}
+	return &p.owner.read
 }
 
 // charge sets what a piece that is under way costs, and evicts others to make room.
 func (c *cache) charge(p *piece, bytes int64) {
 	c.account(p, bytes)
-	for c.used > c.capacity && c.recency.Len() > 0 {
-		c.remove(c.recency.Front().Value.(*piece))
+	for c.used > c.capacity {
+		victim := c.victim()
+		if victim == nil {
+			return
+		}
+		c.remove(victim)
 	}
 }
 
 func (c *cache) account(p *piece, bytes int64) {
-	c.used += bytes - p.charged
+	more := bytes - p.charged
+	c.used += more
+	p.owner.usedBytes += more
 	if p.ahead {
-		c.unread += bytes - p.charged
+		c.unread += more
+		p.owner.unreadBytes += more
 	}
 	p.charged = bytes
 	c.metrics.cacheBytes.Set(float64(c.used))
@@ -251,9 +263,11 @@ func (c *cache) remove(p *piece) {
 	if c.pieces[p.key] != p {
 		return
 	}
-	delete(c.pieces, p.key)
-	if p.recency != nil {
-		c.recency.Remove(p.recency)
+	for i := range p.count {
+		delete(c.pieces, pieceKey{p.key.object, p.key.number + i})
+	}
+	if p.place != nil {
+		p.list().Remove(p.place)
 	}
 	c.account(p, 0)
 }

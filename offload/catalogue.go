@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -17,27 +18,30 @@ const (
 	// storesPrefix is followed by a store's name. The record is its StoreConfig.
 	storesPrefix       = "stores/"
 	storeRecordVersion = 1
-
-	// Each store has limits of its own, so that one which hangs holds up no other.
-	maxDownloads = 16
-	maxParts     = 6
 )
 
 // store is one store as this node uses it. A change of its description makes a new one.
 type store struct {
 	config    StoreConfig
 	open      func(context.Context, StoreConfig) (objectstore.Driver, error)
-	downloads chan struct{} // Holds a token for each download under way.
-	parts     chan struct{} // Holds a token for each part in memory.
+	downloads slots
 
-	mu     sync.Mutex
-	driver objectstore.Driver // Nil until it is needed.
+	mu      sync.Mutex
+	drivers map[string]objectstore.Driver // By storage class, each opened when it is needed.
 }
 
-// use runs an operation on the store's driver. After a refusal the driver is opened anew, which
-// picks up credentials that were rotated.
 func (st *store) use(ctx context.Context, operation func(objectstore.Driver) error) error {
-	driver, err := st.connect(ctx)
+	return st.useClass(ctx, "", operation)
+}
+
+// useClass runs an operation on a driver that writes in a storage class, or for "" in the store's
+// own. After a refusal the driver is opened anew, which picks up credentials that were rotated.
+func (st *store) useClass(ctx context.Context, class string, operation func(objectstore.Driver) error) error {
+	config := st.config
+	if class != "" && config.Driver != objectstore.File {
+		config.StorageClass = class
+	}
+	driver, err := st.connect(ctx, config)
 	if err == nil {
 		err = operation(driver)
 	}
@@ -51,35 +55,35 @@ func (st *store) use(ctx context.Context, operation func(objectstore.Driver) err
 }
 
 // connect does not hold the lock while it opens the driver, which may wait for credentials.
-func (st *store) connect(ctx context.Context) (objectstore.Driver, error) {
+func (st *store) connect(ctx context.Context, config StoreConfig) (objectstore.Driver, error) {
 	st.mu.Lock()
-	driver := st.driver
+	driver := st.drivers[config.StorageClass]
 	st.mu.Unlock()
 	if driver != nil {
 		return driver, nil
 	}
-	driver, err := st.open(ctx, st.config)
+	driver, err := st.open(ctx, config)
 	if err != nil {
 		return nil, err
 	}
 
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	if st.driver == nil {
-		st.driver = driver
+	if st.drivers[config.StorageClass] == nil {
+		st.drivers[config.StorageClass] = driver
 	} else {
 		driver.Close()
 	}
-	return st.driver, nil
+	return st.drivers[config.StorageClass], nil
 }
 
 func (st *store) disconnect() {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	if st.driver != nil {
-		st.driver.Close()
-		st.driver = nil
+	for _, driver := range st.drivers {
+		driver.Close()
 	}
+	clear(st.drivers)
 }
 
 // catalogue is this node's copy of the stores in etcd, with the local one. It is a meta.Sink.
@@ -132,10 +136,7 @@ func (c *catalogue) set(config StoreConfig) {
 		}
 		old.disconnect()
 	}
-	c.stores[config.Name] = &store{
-		config: config, open: c.open,
-		downloads: make(chan struct{}, maxDownloads), parts: make(chan struct{}, maxParts),
-	}
+	c.stores[config.Name] = &store{config: config, open: c.open, drivers: map[string]objectstore.Driver{}}
 }
 
 func (c *catalogue) remove(name string) {
@@ -163,14 +164,18 @@ func unknownStore(name string) error {
 	return fmt.Errorf("%w %q: `terrace store list` shows the stores, and `terrace store create` defines one", ErrUnknownStore, name)
 }
 
-func (c *catalogue) list() []StoreConfig {
+// all returns the stores by name.
+func (c *catalogue) all() []*store {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	configs := make([]StoreConfig, 0, len(c.stores))
-	for _, st := range c.stores {
+	return slices.SortedFunc(maps.Values(c.stores), func(a, b *store) int { return strings.Compare(a.config.Name, b.config.Name) })
+}
+
+func (c *catalogue) list() []StoreConfig {
+	configs := []StoreConfig{}
+	for _, st := range c.all() {
 		configs = append(configs, st.config)
 	}
-	slices.SortFunc(configs, func(a, b StoreConfig) int { return strings.Compare(a.Name, b.Name) })
 	return configs
 }
 

@@ -27,11 +27,16 @@ func must(t *testing.T, err error) {
 
 // memory is a store whose operations a test can count, hold up and fail.
 type memory struct {
-	mu         sync.Mutex
-	objects    map[string][]byte
-	unfinished map[string]*memoryUpload
-	operations []string // Such as "put .idx".
-	hook       func(ctx context.Context, operation string) error
+	mu           sync.Mutex
+	objects      map[string][]byte
+	unfinished   map[string]*memoryUpload
+	operations   []string // Such as "put .idx".
+	logBytesRead int
+	hook         func(ctx context.Context, operation string) error
+}
+
+func newMemory() *memory {
+	return &memory{objects: map[string][]byte{}, unfinished: map[string]*memoryUpload{}}
 }
 
 func (m *memory) setHook(hook func(ctx context.Context, operation string) error) {
@@ -87,15 +92,26 @@ func (m *memory) Get(ctx context.Context, key string, offset, length int64) (dat
 		}
 		size := int64(len(object))
 		data = slices.Clip(bytes.Clone(object[min(offset, size):min(offset+length, size)]))
+		if strings.HasSuffix(key, ".log") {
+			m.logBytesRead += len(data)
+		}
 		return nil
 	})
 	return data, err
 }
 
 func (m *memory) List(ctx context.Context, prefix string) iter.Seq2[string, error] {
+	return m.keys(ctx, prefix, maps.Keys(m.objects))
+}
+
+func (m *memory) Unfinished(ctx context.Context, prefix string) iter.Seq2[string, error] {
+	return m.keys(ctx, prefix, maps.Keys(m.unfinished))
+}
+
+func (m *memory) keys(ctx context.Context, prefix string, all iter.Seq[string]) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
 		var keys []string
-		if err := m.do(ctx, "list", "", func() error { keys = slices.Sorted(maps.Keys(m.objects)); return nil }); err != nil {
+		if err := m.do(ctx, "list", "", func() error { keys = slices.Sorted(all); return nil }); err != nil {
 			yield("", err)
 		}
 		for _, key := range keys {
@@ -169,9 +185,9 @@ func openService(t *testing.T, options Options) *Service {
 // newService returns a service that has the store "cold". Every store is the same memory.
 func newService(t *testing.T, cacheBytes int64) (*Service, *memory) {
 	t.Helper()
-	m := &memory{objects: map[string][]byte{}, unfinished: map[string]*memoryUpload{}}
+	m := newMemory()
 	s := openService(t, Options{
-		ClusterID: uuid.UUID{1}, CacheBytes: cacheBytes,
+		ClusterID: uuid.UUID{0: 1, 15: 1}, CacheBytes: cacheBytes,
 		OpenDriver: func(context.Context, StoreConfig) (objectstore.Driver, error) { return m, nil },
 	})
 	must(t, s.CreateStore(t.Context(), coldStore))
@@ -211,7 +227,7 @@ func sourceOf(batches []recordbatch.Batch) Source {
 }
 
 func tryUpload(ctx context.Context, s *Service, store string, source Source) (Object, error) {
-	object := NewObject(store, testName)
+	object := s.NewObject(store, testName)
 	_, err := s.Upload(ctx, object, SegmentInfo{Name: testName, EndOffset: 1 << 20}, source)
 	return object, err
 }

@@ -11,6 +11,7 @@ type metrics struct {
 	uploadedBytes   *prometheus.CounterVec
 	downloadedBytes *prometheus.CounterVec
 	downloadSeconds *prometheus.HistogramVec
+	swept           *prometheus.CounterVec
 	errors          *prometheus.CounterVec
 	cacheBytes      prometheus.Gauge
 	cacheHits       prometheus.Counter
@@ -27,6 +28,7 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		segments:        counter("terrace_offload_uploaded_segments_total", "Segments uploaded in full.", "store"),
 		uploadedBytes:   counter("terrace_offload_uploaded_bytes_total", "Bytes of batches in those segments.", "store"),
 		downloadedBytes: counter("terrace_offload_downloaded_bytes_total", "Bytes read from a store.", "store"),
+		swept:           counter("terrace_offload_swept_total", "Abandoned uploads and dead segments that sweeps removed.", "store"),
 		errors:          counter("terrace_offload_errors_total", "Failed uploads, downloads and deletes.", "store", "operation"),
 		downloadSeconds: with.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "terrace_offload_download_seconds", Help: "Time that one ranged read took.",

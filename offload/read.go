@@ -19,10 +19,6 @@ import (
 )
 
 const (
-	// A reader that has just come through the previous block is read ahead of by aheadBlocks,
-	// and one that has jumped, and may jump again, by seekAheadBlocks.
-	aheadBlocks     = 8
-	seekAheadBlocks = 1
 	// downloadTimeout bounds a download with its retries, since no caller's context does.
 	downloadTimeout = 2 * time.Minute
 
@@ -34,15 +30,15 @@ const (
 // They are shared, and must not be written to.
 //
 // The context bounds only the wait. Downloads go on, so a read that gave up finds its batches
-// when it comes again, and a read with a cancelled context warms the cache.
-func (s *Service) Read(ctx context.Context, object Object, offset int64, maxBytes int) ([]recordbatch.Batch, error) {
+// when it comes again, and a read with a cancelled context warms the cache. Reading ahead runs on
+// into the objects that follow in the partition, if they are given.
+func (s *Service) Read(ctx context.Context, object Object, offset int64, maxBytes int, following ...Object) ([]recordbatch.Batch, error) {
 	r, err := s.readerOf(ctx, object)
 	if err != nil {
 		return nil, err
 	}
-	index, err := r.index(ctx, func(got content) {
-		r.readAhead(got.index, got.index.FindBlock(offset, anyTime), 1+seekAheadBlocks)
-	})
+	r.following = following
+	index, err := r.index(ctx, func(got content) { r.readAhead(got.index, got.index.FindBlock(offset, anyTime), noDepth) })
 	if err != nil {
 		return nil, err
 	}
@@ -50,11 +46,7 @@ func (s *Service) Read(ctx context.Context, object Object, offset int64, maxByte
 	if number == len(index.Blocks) {
 		return nil, nil
 	}
-	ahead := seekAheadBlocks
-	if number == 0 || s.cache.has(pieceKey{object, number - 1}) {
-		ahead = aheadBlocks
-	}
-	batches, err := r.block(ctx, index, number, ahead)
+	batches, err := r.block(ctx, index, number, true)
 	if err != nil {
 		return nil, err
 	}
@@ -69,10 +61,12 @@ func (s *Service) Read(ctx context.Context, object Object, offset int64, maxByte
 			out = append(out, batch)
 		}
 		number++
-		if batches = s.cache.ready(pieceKey{object, number}, maxBytes); batches == nil {
+		p := s.cache.ready(pieceKey{object, number}, maxBytes)
+		if p == nil {
 			return out, nil
 		}
-		r.readAhead(index, number+1, aheadBlocks)
+		batches = p.batches(number)
+		r.readAhead(index, number+1, p.depth)
 	}
 }
 
@@ -88,7 +82,7 @@ func (s *Service) ReadAtTime(ctx context.Context, object Object, timeMs, fromOff
 		return nil, err
 	}
 	for number := index.FindBlock(fromOffset, timeMs); number < len(index.Blocks); {
-		batches, err := r.block(ctx, index, number, 0)
+		batches, err := r.block(ctx, index, number, false)
 		if err != nil {
 			return nil, err
 		}
@@ -121,6 +115,8 @@ type reader struct {
 	store   *store
 	object  Object
 	upload  uuid.UUID
+
+	following []Object
 }
 
 func (s *Service) readerOf(ctx context.Context, object Object) (*reader, error) {
@@ -133,9 +129,21 @@ func (s *Service) readerOf(ctx context.Context, object Object) (*reader, error) 
 
 // index returns the object's index. If it has to be downloaded, then follows, also when the
 // caller has stopped waiting.
-func (r *reader) index(ctx context.Context, then func(content)) (*format.Index, error) {
-	p, err := r.service.cache.demand(ctx, job{
-		key: pieceKey{r.object, indexPiece}, tokens: r.store.downloads, then: then,
+func (r *reader) index(ctx context.Context, then func(content)) (_ *format.Index, err error) {
+	c := r.service.cache
+	p := c.get(pieceKey{r.object, indexPiece})
+	if p == nil {
+		if p, err = c.demand(ctx, r.indexJob(then)); err != nil {
+			return nil, err
+		}
+	}
+	got, err := c.wait(ctx, p)
+	return got.index, err
+}
+
+func (r *reader) indexJob(then func(content)) job {
+	return job{
+		key: pieceKey{r.object, indexPiece}, count: 1, slots: &r.store.downloads, then: then,
 		run: func(ctx context.Context) (content, error) {
 			return r.download(ctx, format.IndexExt, 0, format.MaxIndexBytes, func(data []byte) (content, error) {
 				index, err := format.DecodeIndex(data, r.upload)
@@ -143,42 +151,57 @@ func (r *reader) index(ctx context.Context, then func(content)) (*format.Index, 
 				return content{index: index, bytes: int64(len(data)) * 4 / 3}, err
 			})
 		},
-	})
-	if err != nil {
-		return nil, err
 	}
-	got, err := r.service.cache.wait(ctx, p)
-	return got.index, err
 }
 
-// block returns a block's batches, and has the next few downloaded beside it.
-func (r *reader) block(ctx context.Context, index *format.Index, number, ahead int) ([]recordbatch.Batch, error) {
-	p, err := r.service.cache.demand(ctx, r.blockJob(index, number))
-	if err != nil {
-		return nil, err
-	}
-	r.readAhead(index, number+1, ahead)
-	got, err := r.service.cache.wait(ctx, p)
-	return got.batches, err
-}
-
-func (r *reader) readAhead(index *format.Index, from, count int) {
-	for number := from; number < min(from+count, len(index.Blocks)); number++ {
-		if !r.service.cache.readAhead(r.blockJob(index, number)) {
-			return
+// block returns a block's batches, and may have the next ones downloaded beside it.
+func (r *reader) block(ctx context.Context, index *format.Index, number int, ahead bool) (_ []recordbatch.Batch, err error) {
+	c := r.service.cache
+	p := c.get(pieceKey{r.object, number})
+	if p == nil {
+		depth := 0
+		if number > 0 && c.has(pieceKey{r.object, number - 1}) {
+			depth = 1 // The reader has come through the block before, and there was no room to read ahead.
+		}
+		if p, err = c.demand(ctx, r.blocksJob(index, number, number+1, depth)); err != nil {
+			return nil, err
 		}
 	}
+	if ahead {
+		r.readAhead(index, number+1, p.depth)
+	}
+	switch _, err = c.wait(ctx, p); {
+	case err == nil:
+		return p.batches(number), nil
+	case p.count > 1 && errors.Is(err, ErrDamaged):
+		return r.block(ctx, index, number, false) // The damage may lie in a neighbour.
+	}
+	return nil, err
 }
 
-func (r *reader) blockJob(index *format.Index, number int) job {
-	block := index.Blocks[number]
+// blocksJob reads the blocks in [from, to) with one request. Their batches alias its one buffer,
+// and go to the consumer's socket from there.
+func (r *reader) blocksJob(index *format.Index, from, to, depth int) job {
+	blocks := index.Blocks[from:to]
+	position := int64(blocks[0].Position)
+	length := blocks[len(blocks)-1].End() - position
+	split := func(data []byte) (content, error) {
+		got := content{blocks: make([][]recordbatch.Batch, len(blocks)), bytes: int64(cap(data))}
+		for i, block := range blocks {
+			n := min(int(block.Length), len(data))
+			batches, err := block.Split(data[:n])
+			if err != nil {
+				return content{}, err
+			}
+			got.blocks[i], data = batches, data[n:]
+			got.bytes += int64(cap(batches)) * int64(unsafe.Sizeof(data))
+		}
+		return got, nil
+	}
 	return job{
-		key: pieceKey{r.object, number}, bytes: int64(block.Length), tokens: r.store.downloads,
+		key: pieceKey{r.object, from}, count: len(blocks), bytes: length, depth: depth, slots: &r.store.downloads,
 		run: func(ctx context.Context) (content, error) {
-			return r.download(ctx, format.LogExt, int64(block.Position), int64(block.Length), func(data []byte) (content, error) {
-				batches, err := block.Split(data)
-				return content{batches: batches, bytes: int64(cap(data) + cap(batches)*int(unsafe.Sizeof(data)))}, err
-			})
+			return r.download(ctx, format.LogExt, position, length, split)
 		},
 	}
 }

@@ -57,7 +57,7 @@ func TestReadAtTimeWhereTimesFall(t *testing.T) {
 func TestDownloadsAreParallelSharedAndOutliveTheirReader(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, m := newService(t, 0)
-		batches := makeBatches(aheadBlocks+3, wholeBlock)
+		batches := makeBatches(11, wholeBlock)
 		object := upload(t, s, batches)
 		release := m.hold("get .log")
 		var running sync.WaitGroup
@@ -71,11 +71,11 @@ func TestDownloadsAreParallelSharedAndOutliveTheirReader(t *testing.T) {
 			})
 		}
 		running.Wait()
-		if m.count("get .idx") != 1 || m.count("get .log") != 1+aheadBlocks {
+		if m.count("get .idx") != 1 || m.count("get .log") != 2 {
 			t.Errorf("under way: %q", m.operations)
 		}
 		release()
-		if got, err := readAll(t.Context(), s, object); err != nil || !sameBatches(got, batches) || m.count("get .log") != len(batches) {
+		if got, err := readAll(t.Context(), s, object); err != nil || !sameBatches(got, batches) || downloaded(m, object) != 1 {
 			t.Errorf("%d batches in %d reads, %v", len(got), m.count("get .log"), err)
 		}
 	})
@@ -97,7 +97,7 @@ func TestCancelledReadWarmsTheCache(t *testing.T) {
 		if got, err := s.Read(ctx, object, 20, 1); err != nil || !sameBatches(got, batches[2:3]) {
 			t.Errorf("got %d batches, %v", len(got), err)
 		}
-		if synctest.Wait(); m.count("get .log") != 1+seekAheadBlocks {
+		if synctest.Wait(); m.count("get .log") != 2 {
 			t.Errorf("a seek read %d blocks", m.count("get .log"))
 		}
 	})
@@ -116,8 +116,8 @@ func TestCacheKeepsToItsSize(t *testing.T) {
 					t.Fatalf("batch %d: %d bytes in a cache of %d, %v", i, s.cache.used, capacity, err)
 				}
 			}
-			if got := m.count("get .log"); got != len(batches) {
-				t.Errorf("a cache of %d took %d reads: it evicts what it read ahead", capacity, got)
+			if got := downloaded(m, object); got != 1 {
+				t.Errorf("a cache of %d read each byte %v times: it evicts what it read ahead", capacity, got)
 			}
 			if must(t, s.Delete(t.Context(), object)); s.cache.used != 0 || s.cache.unread != 0 {
 				t.Errorf("an empty cache counts %d and %d bytes", s.cache.used, s.cache.unread)
@@ -205,4 +205,11 @@ func TestFailureReachesAReaderThatHadLeft(t *testing.T) {
 			t.Errorf("long after the outage: %v", err)
 		}
 	})
+}
+
+// downloaded is how many times an object's bytes have been read, if no other's have.
+func downloaded(m *memory, object Object) float64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return float64(m.logBytesRead) / float64(len(m.objects[object.Stem+".log"]))
 }

@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -75,7 +76,7 @@ type Object struct {
 	Stem string `json:"stem"`
 }
 
-// NewObject names a fresh upload. It does no I/O.
+// NewObject names a fresh upload of no cluster, which no sweep touches. See also Service.NewObject.
 func NewObject(store string, name SegmentName) Object {
 	return Object{Store: store, Stem: name.Stem(uuid.Must(uuid.NewV7()))}
 }
@@ -85,10 +86,12 @@ type Options struct {
 	Store meta.Store
 	// LocalDir is the directory of the built-in store, or "" for none. Its parent must exist.
 	LocalDir string
+	// ReservedDirs are the node's own, which no store may share.
+	ReservedDirs []string
 	// OpenDriver is drivers.Open, which is handed in because the S3 libraries are slow to link.
 	// With nil, only directories can be stores.
 	OpenDriver func(context.Context, StoreConfig) (objectstore.Driver, error)
-	// ClusterID goes into each manifest.
+	// ClusterID goes into each manifest, and its end into each upload's ID.
 	ClusterID uuid.UUID
 	// CacheBytes bounds the cache of cold reads. Zero means 64 MiB.
 	CacheBytes int64
@@ -98,13 +101,15 @@ type Options struct {
 
 // Service is one node's access to the stores.
 type Service struct {
-	options   Options
-	catalogue *catalogue
-	follower  *meta.Follower
-	cache     *cache
-	metrics   *metrics
-	damageLog zerolog.Logger // Sampled, since consumers retry without end.
-	closeOnce sync.Once
+	options    Options
+	catalogue  *catalogue
+	follower   *meta.Follower
+	cache      *cache
+	metrics    *metrics
+	damageLog  zerolog.Logger // Sampled, since consumers retry without end.
+	closeOnce  sync.Once
+	guard      atomic.Pointer[func(ctx context.Context, store, key string) error]
+	spareParts chan struct{} // Holds a token for each part that is sent while its upload fills the next.
 }
 
 // Open loads the catalogue. It touches no store, so one that is down does not hold up a start.
@@ -112,7 +117,7 @@ func Open(ctx context.Context, options Options) (*Service, error) {
 	if options.OpenDriver == nil {
 		options.OpenDriver = openDirectory
 	}
-	s := &Service{options: options, catalogue: newCatalogue(options.OpenDriver)}
+	s := &Service{options: options, catalogue: newCatalogue(options.OpenDriver), spareParts: make(chan struct{}, maxSpareParts)}
 	if options.LocalDir != "" {
 		dir, err := filepath.Abs(options.LocalDir)
 		if err != nil {
@@ -156,10 +161,22 @@ func (s *Service) storeOf(ctx context.Context, object Object) (*store, uuid.UUID
 	if err != nil {
 		return nil, uuid.Nil, err
 	}
-	st, err := s.catalogue.get(object.Store)
-	if err != nil && object.Store != LocalStore && s.options.Store.Available() && s.follower.Sync(ctx) == nil {
-		// Another node may have just created it.
-		st, err = s.catalogue.get(object.Store)
-	}
+	st, err := s.storeNamed(ctx, object.Store)
 	return st, upload, err
+}
+
+// storeNamed returns ErrUnknownStore only when that is certain, since callers then give objects up.
+func (s *Service) storeNamed(ctx context.Context, name string) (*store, error) {
+	st, err := s.catalogue.get(name)
+	if err == nil || name == LocalStore {
+		return st, err
+	}
+	// Another node may have just created it.
+	if !s.options.Store.Available() {
+		return nil, fmt.Errorf("this node does not know the store %q, and etcd is away", name)
+	}
+	if err := s.follower.Sync(ctx); err != nil {
+		return nil, fmt.Errorf("looking up the store %q: %w", name, err)
+	}
+	return s.catalogue.get(name)
 }

@@ -6,11 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"time"
-
-	"github.com/google/uuid"
 
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/offload/internal/format"
@@ -18,7 +17,7 @@ import (
 )
 
 const (
-	maxStores           = 256
+	maxStores           = 1024
 	maxStoreRecordBytes = 8 << 10
 	// probeTimeout is short enough for an operator to get the reason before the CLI gives up.
 	probeTimeout = 20 * time.Second
@@ -77,6 +76,9 @@ func (s *Service) CreateStore(ctx context.Context, config StoreConfig) error {
 	if len(s.Stores()) >= maxStores {
 		return fmt.Errorf("%w: a cluster has at most %d stores", ErrInvalidStore, maxStores)
 	}
+	if err := s.checkDirectory(config); err != nil {
+		return err
+	}
 	if err := s.probe(ctx, config); err != nil {
 		return err
 	}
@@ -125,7 +127,45 @@ func (s *Service) DeleteStore(ctx context.Context, name string, force bool) erro
 				ErrStoreInUse, name, stem)
 		}
 	}
+	if err := s.forgetGraves(ctx, name); err != nil {
+		return err
+	}
 	return s.commit(ctx, revision, meta.Delete(storesPrefix+name))
+}
+
+// checkDirectory keeps objects and the node's own files apart: each would take the other's for its own.
+func (s *Service) checkDirectory(config StoreConfig) error {
+	location, err := config.Location()
+	if err != nil || location.Dir == "" {
+		return err
+	}
+	dir := realPath(location.Dir)
+	for _, reserved := range s.options.ReservedDirs {
+		if own := realPath(reserved); reserved != "" && (within(dir, own) || within(own, dir)) {
+			return fmt.Errorf("%w: %s overlaps %s, where this node keeps its own files: choose a directory apart from that",
+				ErrInvalidStore, location.Dir, reserved)
+		}
+	}
+	return nil
+}
+
+// realPath follows the symbolic links in as much of a path as exists.
+func realPath(dir string) string {
+	if absolute, err := filepath.Abs(dir); err == nil {
+		dir = absolute
+	}
+	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+		return resolved
+	}
+	if parent := filepath.Dir(dir); parent != dir {
+		return filepath.Join(realPath(parent), filepath.Base(dir))
+	}
+	return dir
+}
+
+func within(dir, parent string) bool {
+	relative, err := filepath.Rel(parent, dir)
+	return err == nil && filepath.IsLocal(relative)
 }
 
 // storeRecord checks a description, and returns it resolved and as the write that stores it.
@@ -188,7 +228,7 @@ func (s *Service) inspect(ctx context.Context, config StoreConfig, do func(conte
 // probe tries each permission that offloading needs, so that none is found lacking hours later.
 func (s *Service) probe(ctx context.Context, config StoreConfig) error {
 	err := s.inspect(ctx, config, func(ctx context.Context, driver objectstore.Driver) error {
-		key := probePrefix + uuid.NewString()
+		key := probePrefix + s.NewUploadID().String()
 		if err := driver.Put(ctx, key, []byte(key)); err != nil {
 			return err
 		}

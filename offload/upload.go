@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/google/uuid"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/terrace/terrace/offload/internal/format"
@@ -14,9 +13,11 @@ import (
 )
 
 const (
-	// partBytes makes 256 parts of the largest segment. A store's uploads hold maxParts at most.
+	// partBytes makes 256 parts of the largest segment. Each upload holds one.
 	partBytes = 8 << 20
-	// maxPartsInFlight is one upload's share of them, besides the part that it is filling.
+	// The node's uploads share maxSpareParts more, each up to maxPartsInFlight, to send while they
+	// fill the next. One that finds none sends and fills in turn, so none waits for another's store.
+	maxSpareParts    = 4
 	maxPartsInFlight = 2
 	// abortTimeout bounds the tidying up after a failed upload, which also delays a shutdown.
 	abortTimeout = 2 * time.Second
@@ -26,6 +27,11 @@ const (
 // An Object is uploaded once. After an error the store may hold any of the three, so the caller
 // deletes the Object and takes a new one.
 func (s *Service) Upload(ctx context.Context, object Object, info SegmentInfo, source Source) (Manifest, error) {
+	return s.UploadOn(ctx, Terms{}, object, info, source)
+}
+
+// UploadOn is Upload on a namespace's terms.
+func (s *Service) UploadOn(ctx context.Context, terms Terms, object Object, info SegmentInfo, source Source) (Manifest, error) {
 	st, upload, err := s.storeOf(ctx, object)
 	if err != nil {
 		return Manifest{}, err
@@ -33,13 +39,17 @@ func (s *Service) Upload(ctx context.Context, object Object, info SegmentInfo, s
 	if info.Name.Stem(upload) != object.Stem || info.EndOffset < info.Name.BaseOffset {
 		return Manifest{}, fmt.Errorf("%s cannot hold %+v up to offset %d", object.Stem, info.Name, info.EndOffset)
 	}
+	if err := s.mayChange(ctx, object.Store, object.Stem+format.LogExt); err != nil {
+		return Manifest{}, err
+	}
 	var manifest Manifest
-	err = st.use(ctx, func(driver objectstore.Driver) error {
+	err = st.useClass(ctx, terms.StorageClass, func(driver objectstore.Driver) error {
 		builder := format.NewBuilder(info, upload)
-		if err := writeLog(ctx, driver, st.parts, object.Stem+format.LogExt, builder, source); err != nil {
+		w := &partWriter{driver: driver, key: object.Stem + format.LogExt, terms: terms, tokens: s.spareParts}
+		if err := w.writeLog(ctx, builder, source); err != nil {
 			return err
 		}
-		manifest, err = publish(ctx, driver, object.Stem, builder, s.options.ClusterID)
+		manifest, err = s.publish(ctx, driver, object, builder)
 		return err
 	})
 	if err != nil {
@@ -58,8 +68,8 @@ func (s *Service) countFailure(ctx context.Context, object Object, operation str
 }
 
 // publish writes the index and then the manifest, which makes the segment part of the archive.
-func publish(ctx context.Context, driver objectstore.Driver, stem string, builder *format.Builder, cluster uuid.UUID) (Manifest, error) {
-	index, manifest, err := builder.Finish(cluster, time.Now())
+func (s *Service) publish(ctx context.Context, driver objectstore.Driver, object Object, builder *format.Builder) (Manifest, error) {
+	index, manifest, err := builder.Finish(s.options.ClusterID, time.Now())
 	if err != nil {
 		return Manifest{}, err
 	}
@@ -67,16 +77,34 @@ func publish(ctx context.Context, driver objectstore.Driver, stem string, builde
 	if err != nil {
 		return Manifest{}, err
 	}
-	if err := driver.Put(ctx, stem+format.IndexExt, index); err != nil {
+	if err := driver.Put(ctx, object.Stem+format.IndexExt, index); err != nil {
 		return Manifest{}, err
 	}
-	return manifest, driver.Put(ctx, stem+format.ManifestExt, encoded)
+	key := object.Stem + format.ManifestExt
+	if err := s.mayChange(ctx, object.Store, key); err != nil {
+		return Manifest{}, err
+	}
+	return manifest, driver.Put(ctx, key, encoded)
 }
 
-func writeLog(ctx context.Context, driver objectstore.Driver, tokens chan struct{}, key string, builder *format.Builder, source Source) error {
+// partWriter cuts a stream into parts of equal size, which some stores insist on, and sends
+// them while it fills the next. A stream that fits one part is a single request.
+type partWriter struct {
+	driver objectstore.Driver
+	key    string
+	terms  Terms
+	tokens chan struct{} // The service's spare parts.
+	group  *errgroup.Group
+
+	upload  objectstore.Upload // Nil until a second part is needed.
+	sent    int
+	filling []byte
+}
+
+func (w *partWriter) writeLog(ctx context.Context, builder *format.Builder, source Source) error {
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(1 + maxPartsInFlight)
-	w := &partWriter{driver: driver, key: key, tokens: tokens, group: group, spare: make(chan []byte, maxPartsInFlight)}
+	w.group = group
 	group.Go(func() error { return w.copyFrom(groupCtx, builder, source) })
 
 	err := group.Wait()
@@ -90,36 +118,12 @@ func writeLog(ctx context.Context, driver objectstore.Driver, tokens chan struct
 		// Abandoned parts are billed. If this fails as well, Delete is the second chance.
 		abortCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abortTimeout)
 		defer cancel()
-		_ = driver.Abort(abortCtx, key)
+		_ = w.driver.Abort(abortCtx, w.key)
 	}
 	return err
 }
 
-// partWriter cuts a stream into parts of equal size, which some stores insist on, and sends
-// them while it fills the next. A stream that fits one part is a single request.
-type partWriter struct {
-	driver objectstore.Driver
-	key    string
-	tokens chan struct{} // The store's. Each part in memory holds one.
-	group  *errgroup.Group
-	spare  chan []byte // The buffers of parts that have been sent.
-
-	upload  objectstore.Upload // Nil until a second part is needed.
-	sent    int
-	filling []byte
-	holding bool // Whether filling has its token.
-}
-
 func (w *partWriter) copyFrom(ctx context.Context, builder *format.Builder, source Source) error {
-	defer func() {
-		if w.holding {
-			<-w.tokens
-		}
-	}()
-	// Before the first read, so that an upload that must wait holds no batches meanwhile.
-	if err := w.nextPart(ctx); err != nil {
-		return err
-	}
 	for ctx.Err() == nil {
 		entries, err := source(ctx)
 		switch {
@@ -130,6 +134,7 @@ func (w *partWriter) copyFrom(ctx context.Context, builder *format.Builder, sour
 		case len(entries) == 0:
 			return w.send(ctx)
 		}
+		bytes := 0
 		for _, entry := range entries {
 			if err := builder.Add(entry.Batch, entry.Origin); err != nil {
 				return fmt.Errorf("refusing to write %s: %w", w.key, err)
@@ -137,6 +142,10 @@ func (w *partWriter) copyFrom(ctx context.Context, builder *format.Builder, sour
 			if err := w.write(ctx, entry.Batch); err != nil {
 				return err
 			}
+			bytes += len(entry.Batch)
+		}
+		if err := w.terms.pace(ctx, bytes); err != nil {
+			return err
 		}
 	}
 	return ctx.Err()
@@ -148,38 +157,22 @@ func (w *partWriter) write(ctx context.Context, data []byte) error {
 			if err := w.send(ctx); err != nil {
 				return err
 			}
-			if err := w.nextPart(ctx); err != nil {
-				return err
-			}
 		}
 		n := min(len(data), partBytes-len(w.filling))
 		if need := len(w.filling) + n; need > cap(w.filling) {
-			// Only the first part grows, which keeps a small segment cheap.
-			w.filling = append(make([]byte, 0, min(4*need, partBytes)), w.filling...)
+			size := partBytes
+			if w.sent == 0 {
+				size = min(4*need, partBytes) // Only the first part grows, which keeps a small segment cheap.
+			}
+			w.filling = append(make([]byte, 0, size), w.filling...)
 		}
 		w.filling, data = append(w.filling, data[:n]...), data[n:]
 	}
 	return nil
 }
 
-func (w *partWriter) nextPart(ctx context.Context) error {
-	select {
-	case w.tokens <- struct{}{}:
-		w.holding = true
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	select {
-	case w.filling = <-w.spare:
-	default:
-		if w.sent > 0 {
-			w.filling = make([]byte, 0, partBytes)
-		}
-	}
-	return nil
-}
-
-// send hands the part that is being filled, and its token, to a goroutine of the group.
+// send writes the part that is being filled: in the background if a spare part is to be had.
+// Its buffer is not used again, since an HTTP transport may read a body after its call has returned.
 func (w *partWriter) send(ctx context.Context) error {
 	if w.upload == nil {
 		upload, err := w.driver.Begin(ctx, w.key)
@@ -189,19 +182,19 @@ func (w *partWriter) send(ctx context.Context) error {
 		w.upload = upload
 	}
 	part := objectstore.Part{Number: w.sent + 1, Offset: int64(w.sent) * partBytes, Data: w.filling}
-	w.sent, w.filling, w.holding = w.sent+1, nil, false
-	w.group.Go(func() error {
-		defer func() { <-w.tokens }()
-		if err := w.upload.Put(ctx, part); err != nil {
-			return err
+	w.sent, w.filling = w.sent+1, nil
+	select {
+	case w.tokens <- struct{}{}:
+		if w.group.TryGo(func() error {
+			defer func() { <-w.tokens }()
+			return w.upload.Put(ctx, part)
+		}) {
+			return nil
 		}
-		select {
-		case w.spare <- part.Data[:0]:
-		default:
-		}
-		return nil
-	})
-	return nil
+		<-w.tokens
+	default:
+	}
+	return w.upload.Put(ctx, part)
 }
 
 // Delete removes a segment, or whatever an unfinished upload of it left. The manifest goes
@@ -212,6 +205,9 @@ func (s *Service) Delete(ctx context.Context, object Object) error {
 		return err
 	}
 	s.cache.forget(object)
+	if err := s.mayChange(ctx, object.Store, object.Stem+format.ManifestExt); err != nil {
+		return err
+	}
 	err = st.use(ctx, func(driver objectstore.Driver) error {
 		for _, ext := range []string{format.ManifestExt, format.IndexExt, format.LogExt} {
 			if err := driver.Delete(ctx, object.Stem+ext); err != nil {

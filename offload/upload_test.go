@@ -11,8 +11,12 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/offload/objectstore"
 )
 
 func TestLocalStoreHoldsTheBatchesByteForByte(t *testing.T) {
@@ -71,9 +75,8 @@ func TestFailedUploadPublishesAndLeaksNothing(t *testing.T) {
 			return nil
 		})
 		object, err := tryUpload(t.Context(), s, "cold", sourceOf(batches))
-		st, _ := s.catalogue.get("cold")
-		if _, published := m.objects[object.Stem+".json"]; !errors.Is(err, failure) || published || len(m.unfinished) > 0 || len(st.parts) > 0 {
-			t.Errorf("%s: %v; published %t, %d unfinished, %d tokens", failing, err, published, len(m.unfinished), len(st.parts))
+		if _, published := m.objects[object.Stem+".json"]; !errors.Is(err, failure) || published || len(m.unfinished) > 0 || len(s.spareParts) > 0 {
+			t.Errorf("%s: %v; published %t, %d unfinished, %d tokens", failing, err, published, len(m.unfinished), len(s.spareParts))
 		}
 		if must(t, s.Delete(t.Context(), object)); len(m.objects) > 0 {
 			t.Errorf("%s: %d objects are left", failing, len(m.objects))
@@ -127,7 +130,7 @@ func TestSlowStoreHoldsUploadsBack(t *testing.T) {
 			}
 		})
 		synctest.Wait()
-		if m.count("part .log") != maxPartsInFlight || taken.Load() != 8*(maxPartsInFlight+1) {
+		if m.count("part .log") != maxPartsInFlight+1 || taken.Load() != 8*(maxPartsInFlight+1) {
 			t.Errorf("%d parts are in flight, and %d batches were taken", m.count("part .log"), taken.Load())
 		}
 		release()
@@ -138,24 +141,51 @@ func TestSlowStoreHoldsUploadsBack(t *testing.T) {
 	})
 }
 
-func TestUploadsShareTheStoresMemory(t *testing.T) {
+func TestUploadGoesOnWithoutSpareParts(t *testing.T) {
+	s, m := newService(t, 0)
+	for range maxSpareParts {
+		s.spareParts <- struct{}{} // As if uploads to a store that hangs held them.
+	}
+	batches := makeBatches(9, partBytes/8)
+	if object := upload(t, s, batches); !bytes.Equal(m.objects[object.Stem+".log"], slices.Concat(batches...)) {
+		t.Error("the parts do not make the log")
+	}
+}
+
+func TestUploadKeepsToItsTerms(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, m := newService(t, 0)
-		m.hold("put .log")
-		ctx, cancel := context.WithCancel(t.Context())
-		var running sync.WaitGroup
-		for range 2 * maxParts {
-			running.Go(func() {
-				if _, err := tryUpload(ctx, s, "cold", sourceOf(makeBatches(1, 10))); !errors.Is(err, context.Canceled) {
-					t.Error(err)
-				}
-			})
+		m, classes := newMemory(), []string{}
+		s := openService(t, Options{OpenDriver: func(_ context.Context, config StoreConfig) (objectstore.Driver, error) {
+			classes = append(classes, config.StorageClass)
+			return m, nil
+		}})
+		must(t, s.CreateStore(t.Context(), coldStore))
+		terms := Terms{StorageClass: "STANDARD_IA", Rate: rate.NewLimiter(100<<10, 1<<10)}
+		began, info := time.Now(), SegmentInfo{Name: testName, EndOffset: 100}
+		_, err := s.UploadOn(t.Context(), terms, s.NewObject("cold", testName), info, sourceOf(makeBatches(4, quarterBlock)))
+		must(t, err)
+		if took := time.Since(began).Round(time.Second); took != 10*time.Second || !slices.Equal(classes, []string{"", "STANDARD_IA"}) {
+			t.Errorf("1,000 KiB at 100 KiB/s took %v, in drivers of the classes %q", took, classes)
 		}
-		synctest.Wait()
-		if got := m.count("put .log"); got != maxParts {
-			t.Errorf("%d uploads hold a part", got)
-		}
-		cancel()
-		running.Wait()
 	})
+}
+
+func TestGuardIsAskedAgainBeforeTheManifest(t *testing.T) {
+	s, m := newService(t, 0)
+	s.SetGuard(func(context.Context, string, string) error {
+		if m.count("put .log") > 0 {
+			return ErrForeign
+		}
+		return nil
+	})
+	object, err := tryUpload(t.Context(), s, "cold", sourceOf(makeBatches(1, 10)))
+	bucket := s.Bucket("cold")
+	for i, err := range []error{err, s.Delete(t.Context(), object), bucket.Put(t.Context(), "a", nil), bucket.Delete(t.Context(), "a")} {
+		if !errors.Is(err, ErrForeign) {
+			t.Errorf("call %d: %v", i, err)
+		}
+	}
+	if want := []string{"put .log", "put .idx"}; !slices.Equal(m.operations, want) {
+		t.Errorf("the store saw %q", m.operations)
+	}
 }

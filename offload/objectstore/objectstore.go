@@ -33,6 +33,10 @@ type Driver interface {
 	// Begin starts to write an object in parts.
 	Begin(ctx context.Context, key string) (Upload, error)
 
+	// Unfinished yields the keys under a prefix that have unfinished uploads, as List does. A key
+	// may come more than once.
+	Unfinished(ctx context.Context, prefix string) iter.Seq2[string, error]
+
 	// Abort discards the parts of every unfinished upload to a key. There may be none.
 	Abort(ctx context.Context, key string) error
 
@@ -41,6 +45,30 @@ type Driver interface {
 
 	// Close drops idle connections. Calls that are under way still finish.
 	Close()
+}
+
+// Holdings is what a store is paid to keep under a prefix.
+type Holdings struct {
+	Objects int
+	Bytes   int64
+	// OldVersions are those that a versioned bucket keeps of deleted and overwritten objects,
+	// with its delete markers.
+	OldVersions int
+	OldBytes    int64
+}
+
+// Count adds one version of an object.
+func (h *Holdings) Count(bytes int64, current bool) {
+	if current {
+		h.Objects, h.Bytes = h.Objects+1, h.Bytes+bytes
+	} else {
+		h.OldVersions, h.OldBytes = h.OldVersions+1, h.OldBytes+bytes
+	}
+}
+
+// Measurer is a Driver that can tell its holdings.
+type Measurer interface {
+	Measure(ctx context.Context, prefix string) (Holdings, error)
 }
 
 // Upload is an unfinished object, which no read or listing shows.

@@ -201,17 +201,37 @@ func (c *client) Complete(ctx context.Context, key, uploadID string, parts []s3s
 	return translate(err)
 }
 
-func (c *client) Uploads(ctx context.Context, key string) (ids []string, err error) {
-	out, err := c.s3.ListMultipartUploads(ctx, &s3.ListMultipartUploadsInput{Bucket: c.bucket, Prefix: &key})
+func (c *client) Uploads(ctx context.Context, prefix string, after s3store.Unfinished) (uploads []s3store.Unfinished, next s3store.Unfinished, err error) {
+	input := &s3.ListMultipartUploadsInput{Bucket: c.bucket, Prefix: &prefix}
+	if after != (s3store.Unfinished{}) {
+		input.KeyMarker, input.UploadIdMarker = &after.Key, &after.ID
+	}
+	out, err := c.s3.ListMultipartUploads(ctx, input)
 	if err != nil {
-		return nil, translate(err)
+		return nil, next, translate(err)
 	}
 	for _, upload := range out.Uploads {
-		if sdk.ToString(upload.Key) == key {
-			ids = append(ids, sdk.ToString(upload.UploadId))
-		}
+		uploads = append(uploads, s3store.Unfinished{Key: sdk.ToString(upload.Key), ID: sdk.ToString(upload.UploadId)})
 	}
-	return ids, nil
+	if sdk.ToBool(out.IsTruncated) {
+		next = s3store.Unfinished{Key: sdk.ToString(out.NextKeyMarker), ID: sdk.ToString(out.NextUploadIdMarker)}
+	}
+	return uploads, next, nil
+}
+
+func (c *client) Measure(ctx context.Context, prefix string) (holdings objectstore.Holdings, _ error) {
+	pages := s3.NewListObjectVersionsPaginator(c.s3, &s3.ListObjectVersionsInput{Bucket: c.bucket, Prefix: &prefix})
+	for pages.HasMorePages() {
+		out, err := pages.NextPage(ctx)
+		if err != nil {
+			return holdings, translate(err)
+		}
+		for _, version := range out.Versions {
+			holdings.Count(sdk.ToInt64(version.Size), sdk.ToBool(version.IsLatest))
+		}
+		holdings.OldVersions += len(out.DeleteMarkers)
+	}
+	return holdings, nil
 }
 
 func (c *client) Abort(ctx context.Context, key, uploadID string) error {

@@ -79,14 +79,39 @@ func (d *Driver) Get(ctx context.Context, key string, offset, length int64) (dat
 
 // List implements objectstore.Driver.
 func (d *Driver) List(ctx context.Context, prefix string) iter.Seq2[string, error] {
+	return d.keys(ctx, prefix, false)
+}
+
+// Unfinished implements objectstore.Driver.
+func (d *Driver) Unfinished(ctx context.Context, prefix string) iter.Seq2[string, error] {
+	return d.keys(ctx, prefix, true)
+}
+
+func (d *Driver) keys(ctx context.Context, prefix string, unfinished bool) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
-		if err := d.walk(ctx, prefix, func(key string) bool { return yield(key, nil) }); err != nil {
+		err := d.walk(ctx, prefix, func(name string, _ fs.DirEntry) bool {
+			key, partial := strings.CutSuffix(name, partialExt)
+			return partial != unfinished || yield(key, nil)
+		})
+		if err != nil {
 			yield("", fmt.Errorf("listing %s: %w", filepath.Join(d.dir, prefix), err))
 		}
 	}
 }
 
-func (d *Driver) walk(ctx context.Context, prefix string, visit func(key string) bool) error {
+// Measure implements objectstore.Measurer.
+func (d *Driver) Measure(ctx context.Context, prefix string) (holdings objectstore.Holdings, err error) {
+	err = d.walk(ctx, prefix, func(name string, entry fs.DirEntry) bool {
+		// A file that cannot be looked at has just been deleted.
+		if info, err := entry.Info(); err == nil && !strings.HasSuffix(name, partialExt) {
+			holdings.Count(info.Size(), true)
+		}
+		return true
+	})
+	return holdings, err
+}
+
+func (d *Driver) walk(ctx context.Context, prefix string, visit func(name string, entry fs.DirEntry) bool) error {
 	if err := objectstore.CheckPrefix(prefix); err != nil {
 		return err
 	}
@@ -103,9 +128,9 @@ func (d *Driver) walk(ctx context.Context, prefix string, visit func(key string)
 			return fs.SkipDir // The directory is a volume's root, and only its owner may look.
 		case err != nil:
 			return err
-		case entry.IsDir() || strings.HasSuffix(key, partialExt) || !strings.HasPrefix(key, prefix):
+		case entry.IsDir() || !strings.HasPrefix(key, prefix):
 			return ctx.Err()
-		case !visit(key):
+		case !visit(key, entry):
 			return fs.SkipAll
 		}
 		return nil

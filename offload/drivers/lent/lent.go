@@ -25,13 +25,14 @@ const (
 type verb string
 
 const (
-	verbGet      verb = "get"
-	verbList     verb = "list"
-	verbBegin    verb = "begin"
-	verbWrite    verb = "write"
-	verbComplete verb = "complete"
-	verbAbort    verb = "abort"
-	verbDelete   verb = "delete"
+	verbGet        verb = "get"
+	verbList       verb = "list"
+	verbUnfinished verb = "unfinished"
+	verbBegin      verb = "begin"
+	verbWrite      verb = "write"
+	verbComplete   verb = "complete"
+	verbAbort      verb = "abort"
+	verbDelete     verb = "delete"
 )
 
 type request struct {
@@ -64,8 +65,12 @@ func serve(ctx context.Context, driver *file.Driver, r request) (answer reply, e
 	switch r.Verb {
 	case verbGet:
 		answer.Data, err = driver.Get(ctx, r.Key, r.Offset, min(r.Length, chunkBytes))
-	case verbList:
-		for key, err := range driver.List(ctx, r.Key) {
+	case verbList, verbUnfinished:
+		list := driver.List
+		if r.Verb == verbUnfinished {
+			list = driver.Unfinished
+		}
+		for key, err := range list(ctx, r.Key) {
 			if err != nil {
 				return reply{}, err
 			}
@@ -97,7 +102,7 @@ type borrower struct{ call Call }
 
 func (b borrower) ask(ctx context.Context, r request) (answer reply, err error) {
 	check := objectstore.CheckKey
-	if r.Verb == verbList {
+	if r.Verb == verbList || r.Verb == verbUnfinished {
 		check = objectstore.CheckPrefix
 	}
 	if err := errors.Join(ctx.Err(), check(r.Key)); err != nil {
@@ -132,8 +137,16 @@ func (b borrower) Get(ctx context.Context, key string, offset, length int64) ([]
 }
 
 func (b borrower) List(ctx context.Context, prefix string) iter.Seq2[string, error] {
+	return b.keys(ctx, verbList, prefix)
+}
+
+func (b borrower) Unfinished(ctx context.Context, prefix string) iter.Seq2[string, error] {
+	return b.keys(ctx, verbUnfinished, prefix)
+}
+
+func (b borrower) keys(ctx context.Context, v verb, prefix string) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
-		answer, err := b.ask(ctx, request{Verb: verbList, Key: prefix})
+		answer, err := b.ask(ctx, request{Verb: v, Key: prefix})
 		if err != nil {
 			yield("", err)
 		}

@@ -153,17 +153,28 @@ func (c *client) Complete(ctx context.Context, key, uploadID string, parts []s3s
 	return translate(err)
 }
 
-func (c *client) Uploads(ctx context.Context, key string) (ids []string, err error) {
-	out, err := c.core.ListMultipartUploads(ctx, c.bucket, key, "", "", "", pageKeys)
+func (c *client) Uploads(ctx context.Context, prefix string, after s3store.Unfinished) (uploads []s3store.Unfinished, next s3store.Unfinished, err error) {
+	out, err := c.core.ListMultipartUploads(ctx, c.bucket, prefix, after.Key, after.ID, "", pageKeys)
 	if err != nil {
-		return nil, translate(err)
+		return nil, next, translate(err)
 	}
 	for _, upload := range out.Uploads {
-		if upload.Key == key {
-			ids = append(ids, upload.UploadID)
-		}
+		uploads = append(uploads, s3store.Unfinished{Key: upload.Key, ID: upload.UploadID})
 	}
-	return ids, nil
+	if out.IsTruncated {
+		next = s3store.Unfinished{Key: out.NextKeyMarker, ID: out.NextUploadIDMarker}
+	}
+	return uploads, next, nil
+}
+
+func (c *client) Measure(ctx context.Context, prefix string) (holdings objectstore.Holdings, _ error) {
+	for version := range c.core.ListObjectsIter(ctx, c.bucket, sdk.ListObjectsOptions{Prefix: prefix, Recursive: true, WithVersions: true}) {
+		if version.Err != nil {
+			return holdings, translate(version.Err)
+		}
+		holdings.Count(version.Size, version.IsLatest && !version.IsDeleteMarker)
+	}
+	return holdings, ctx.Err()
 }
 
 func (c *client) Abort(ctx context.Context, key, uploadID string) error {

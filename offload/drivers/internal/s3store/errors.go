@@ -23,7 +23,7 @@ const (
 	minBytesPerSecond = 64 << 10
 
 	// IdleConnections is how many connections a client should keep: those of one busy store.
-	IdleConnections = 24
+	IdleConnections = 48
 	// CredentialsHelp says where credentials are looked for.
 	CredentialsHelp = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY where terrace runs, or name a profile or a credentials file"
 

@@ -33,12 +33,18 @@ type Client interface {
 	Begin(ctx context.Context, key string) (uploadID string, err error)
 	PutPart(ctx context.Context, key, uploadID string, number int, data []byte, contentMD5 string) (etag string, err error)
 	Complete(ctx context.Context, key, uploadID string, parts []StoredPart) error
-	// Uploads returns the first page of the unfinished uploads to exactly that key.
-	Uploads(ctx context.Context, key string) (uploadIDs []string, err error)
+	// Uploads returns a page of the unfinished uploads after one, and that of the next page or zero.
+	Uploads(ctx context.Context, prefix string, after Unfinished) (uploads []Unfinished, next Unfinished, err error)
 	Abort(ctx context.Context, key, uploadID string) error
+
+	// Measure is the one call that reads any number of pages.
+	Measure(ctx context.Context, prefix string) (objectstore.Holdings, error)
 
 	Close()
 }
+
+// Unfinished is a multipart upload.
+type Unfinished struct{ Key, ID string }
 
 // Range is the reply to a ranged read.
 type Range struct {
@@ -119,36 +125,69 @@ func (r Range) read(offset, length int64) ([]byte, error) {
 
 // List implements objectstore.Driver.
 func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[string, error] {
+	return keysUnder(ctx, s, "listing", prefix, s.client.List)
+}
+
+// Unfinished implements objectstore.Driver. It asks for those of the whole bucket, because MinIO
+// takes any other prefix for a whole key.
+func (s *Store) Unfinished(ctx context.Context, prefix string) iter.Seq2[string, error] {
+	return keysUnder(ctx, s, "listing the unfinished uploads in", prefix,
+		func(ctx context.Context, _ string, after Unfinished) (keys []string, next Unfinished, err error) {
+			uploads, next, err := s.client.Uploads(ctx, "", after)
+			for _, upload := range uploads {
+				keys = append(keys, upload.Key)
+			}
+			return keys, next, ignoring(codeNoSuchUpload, err)
+		})
+}
+
+// keysUnder follows a listing from page to page. The zero cursor begins and ends it.
+func keysUnder[Cursor comparable](
+	ctx context.Context, s *Store, verb, prefix string, page func(context.Context, string, Cursor) ([]string, Cursor, error),
+) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
 		if err := objectstore.CheckPrefix(prefix); err != nil {
 			yield("", err)
 			return
 		}
 		whole := s.location.Prefix + prefix
-		for cursor := ""; ; {
+		var cursor, next, none Cursor
+		for {
 			var keys []string
-			var next string
 			err := retry(ctx, 0, func(ctx context.Context) (err error) {
-				keys, next, err = s.client.List(ctx, whole, cursor)
+				keys, next, err = page(ctx, whole, cursor)
 				return err
 			})
-			if err == nil && next != "" && next == cursor {
+			if err == nil && next != none && next == cursor {
 				err = errors.New("the server sends the same page again")
 			}
 			if err != nil {
-				yield("", s.explain(ctx, "listing", whole, err))
+				yield("", s.explain(ctx, verb, whole, err))
 				return
 			}
 			for _, key := range keys {
-				if !yield(strings.TrimPrefix(key, s.location.Prefix), nil) {
+				if strings.HasPrefix(key, whole) && !yield(key[len(s.location.Prefix):], nil) {
 					return
 				}
 			}
-			if cursor = next; cursor == "" {
+			if cursor = next; cursor == none {
 				return
 			}
 		}
 	}
+}
+
+// Measure implements objectstore.Measurer.
+func (s *Store) Measure(ctx context.Context, prefix string) (holdings objectstore.Holdings, err error) {
+	if err := objectstore.CheckPrefix(prefix); err != nil {
+		return holdings, err
+	}
+	whole := s.location.Prefix + prefix
+	err = retry(ctx, 0, func(ctx context.Context) (err error) {
+		holdings, err = s.client.Measure(ctx, whole)
+		return err
+	})
+	return holdings, s.explain(ctx, "listing the versions in", whole, err)
 }
 
 // contentMD5 is the one checksum of a request's body that every S3 server checks.
@@ -176,12 +215,15 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 // is far fewer than a page.
 func (s *Store) Abort(ctx context.Context, key string) error {
 	return s.onKey(ctx, "discarding the unfinished uploads to", key, 0, func(ctx context.Context, key string) error {
-		ids, err := s.client.Uploads(ctx, key)
+		uploads, _, err := s.client.Uploads(ctx, key, Unfinished{})
 		if err != nil {
 			return ignoring(codeNoSuchUpload, err)
 		}
-		for _, id := range ids {
-			if err := ignoring(codeNoSuchUpload, s.client.Abort(ctx, key, id)); err != nil {
+		for _, upload := range uploads {
+			if upload.Key != key {
+				continue
+			}
+			if err := ignoring(codeNoSuchUpload, s.client.Abort(ctx, key, upload.ID)); err != nil {
 				return err
 			}
 		}
