@@ -24,6 +24,8 @@ type Health struct {
 	UnderReplicated int
 	// Unavailable counts those of them that have no copy of some entry within reach.
 	Unavailable int
+	// Displaced counts the ledgers that have a copy in a fallback pool, or outside their pools.
+	Displaced int
 	// Dead counts the deleted ledgers whose bytes some bookie has yet to remove.
 	Dead int
 	// ByBookie counts the ledgers that depend on each bookie. A drain is done at zero.
@@ -48,6 +50,9 @@ func (c *Client) Health(ctx context.Context) (Health, error) {
 	for _, l := range ledgers {
 		if l.State != stateClosed {
 			report.Open++
+		}
+		if c.bookies.load().displaced(c.poolsOf(l), l) {
+			report.Displaced++
 		}
 	}
 	short, err := c.findShort(ctx, ledgers)
@@ -141,6 +146,7 @@ func countByBookie(ledgers []*ledger) map[bookie.ID]int {
 type audit struct {
 	*ledger
 	replicated bool
+	pools      []string // Where it belongs today.
 	// held has the runs of each bookie that answered.
 	held map[bookie.ID][]bookie.Run
 }
@@ -227,7 +233,7 @@ func (r *auditor) audit(ctx context.Context, ledgers []*ledger) []audit {
 	audits := make([]audit, len(ledgers))
 	questions := map[bookie.ID][]int{}
 	for i, l := range ledgers {
-		audits[i] = audit{ledger: l, replicated: list.replicated, held: map[bookie.ID][]bookie.Run{}}
+		audits[i] = audit{ledger: l, replicated: list.replicated, pools: r.client.poolsOf(l), held: map[bookie.ID][]bookie.Run{}}
 		for _, id := range l.holders() {
 			if list.condition(id) < down && !r.failed[id] {
 				questions[id] = append(questions[id], i)

@@ -22,7 +22,7 @@ func (w *Writer) replace(r *replica) bool {
 		return false
 	}
 	l := w.reader.ledger.Load()
-	spare, found := pickSpare(c.bookies.candidates(), l.Pools, l.lastFragment().Ensemble, r.slot)
+	spare, found := pickSpare(c.bookies.candidates(), c.poolsOf(l), l.lastFragment().Ensemble, r.slot)
 	if !found {
 		r.noSpareAt = generation
 		return false

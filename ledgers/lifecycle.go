@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/terrace/terrace/bookie"
@@ -63,19 +62,23 @@ func (c *Client) draft(spec Spec) (*ledger, error) {
 	if err != nil {
 		return nil, err
 	}
+	pools, err := c.poolsFor(spec)
+	if err != nil {
+		return nil, err
+	}
 	all := c.bookies.candidates()
 	for i := range all {
 		if spec.Drain && all[i].condition == readOnly && all[i].freeBytes == 0 {
 			all[i].condition = draining // It will do as a last resort.
 		}
 	}
-	ensemble, err := place(all, spec.Pools, replicas, ackQuorum)
+	ensemble, err := place(all, pools, replicas, ackQuorum)
 	if err != nil {
 		return nil, err
 	}
 	return &ledger{ledgerRecord: ledgerRecord{
 		State: stateOpen, Account: spec.Account, AckQuorum: ackQuorum, Auto: spec.Replicas == 0,
-		Pools: slices.Clone(spec.Pools), Last: bookie.NoEntry, Fragments: []fragment{{Ensemble: ensemble}},
+		Pools: storedPools(pools), Last: bookie.NoEntry, Fragments: []fragment{{Ensemble: ensemble}},
 	}}, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/terrace/terrace/bookie"
 )
@@ -138,12 +139,20 @@ func place(all []candidate, pools []string, replicas, ackQuorum int) ([]bookie.I
 		}
 	}
 	if writable < ackQuorum {
-		where := "the shared pool"
-		if len(pools) > 0 {
-			where = fmt.Sprintf("pools %q", pools)
-		}
 		return nil, fmt.Errorf("%w: a ledger needs %d that take writes, and there are %d in %s",
-			ErrNotEnoughBookies, ackQuorum, writable, where)
+			ErrNotEnoughBookies, ackQuorum, writable, describePools(pools))
 	}
 	return ensemble, nil
+}
+
+func describePools(pools []string) string {
+	names := []string{}
+	for _, pool := range pools {
+		if pool == "" {
+			names = append(names, "the shared pool")
+		} else {
+			names = append(names, "pool "+pool)
+		}
+	}
+	return cmp.Or(strings.Join(names, " and "), "the shared pool")
 }

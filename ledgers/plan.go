@@ -28,6 +28,7 @@ const (
 
 // planRepair decides what to copy where. It does no I/O. Slots that are merely short of copies are
 // left alone unless overdue is set, because their writer or a starting node may yet fill them.
+// A slot in a fallback, or outside the pools, goes to a nearer pool as soon as that has a spare.
 func planRepair(a audit, all []candidate, standingOf func(bookie.ID) standing, overdue bool) []task {
 	var tasks []task
 	for index, f := range a.Fragments {
@@ -45,8 +46,12 @@ func planRepair(a audit, all []candidate, standingOf func(bookie.ID) standing, o
 			if id != vacant {
 				move = standingOf(id) == leaving || standingOf(id) == full && gappy && overdue
 			}
+			pools := a.pools
+			if !move {
+				pools, move = nearerPools(all, a.pools, id)
+			}
 			if move && len(unreachable) == 0 {
-				if spare, found := pickSpare(all, a.Pools, ensemble, slot); found {
+				if spare, found := pickSpare(all, pools, ensemble, slot); found {
 					ensemble[slot] = spare
 					tasks = append(tasks, task{index, slot, spare, a.missing(index, spare)})
 					continue

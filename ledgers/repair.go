@@ -25,7 +25,7 @@ const (
 )
 
 // repairer finds closed ledgers that lack copies, and mends them. It inspects a ledger when its
-// record changes, when one of its bookies changes or reports damage, and otherwise seldom.
+// record or pools change, when one of its bookies changes or reports damage, and otherwise seldom.
 type repairer struct {
 	client    *Client
 	catalogue *catalogue
@@ -35,6 +35,7 @@ type repairer struct {
 	bookies  map[bookie.ID]bookieView // As of the last pass.
 	// Nothing needs doing before nextDue while the catalogue is at version and the bookies stay.
 	version    uint64
+	policies   uint64 // The version of the pools' policy.
 	replicated bool
 	nextDue    time.Time
 }
@@ -42,6 +43,7 @@ type repairer struct {
 // finding is what is known of a ledger.
 type finding struct {
 	revision meta.Revision
+	pools    []string
 	due      time.Time // When to look again.
 	// shortSince is when it was first found under-replicated, and zero if it is not.
 	shortSince time.Time
@@ -55,6 +57,7 @@ type finding struct {
 type bookieView struct {
 	condition condition
 	standing  standing
+	pool      string
 	damaged   []ID
 }
 
@@ -85,9 +88,9 @@ func (r *repairer) lookAtBookies(list *roster) (changed map[bookie.ID]bool, dama
 	views := make(map[bookie.ID]bookieView, len(list.members))
 	for _, m := range list.members {
 		// A busy bookie may be impaired every so often, which is no reason to inspect it.
-		view := bookieView{max(m.condition(), impaired), r.standingOf(m.id), m.health.Load().status.Damaged}
+		view := bookieView{max(m.condition(), impaired), r.standingOf(m.id), m.info.Load().Pool, m.health.Load().status.Damaged}
 		old, known := r.bookies[m.id]
-		if !known || old.condition != view.condition || old.standing != view.standing {
+		if !known || old.condition != view.condition || old.standing != view.standing || old.pool != view.pool {
 			changed[m.id] = true
 		}
 		for _, id := range view.damaged {
@@ -106,11 +109,11 @@ func (r *repairer) lookAtBookies(list *roster) (changed map[bookie.ID]bool, dama
 func (r *repairer) suspects(now time.Time) []*ledger {
 	list, version := r.client.bookies.load(), r.catalogue.currentVersion()
 	changed, damaged := r.lookAtBookies(list)
-	widened := list.replicated != r.replicated
-	if len(changed)+len(damaged) == 0 && !widened && version == r.version && now.Before(r.nextDue) {
+	widened, policies := list.replicated != r.replicated, r.client.poolsVersion()
+	if len(changed)+len(damaged) == 0 && !widened && version == r.version && policies == r.policies && now.Before(r.nextDue) {
 		return nil
 	}
-	r.version, r.replicated = version, list.replicated
+	r.version, r.policies, r.replicated = version, policies, list.replicated
 
 	var suspects []*ledger
 	findings := make(map[ID]*finding, len(r.findings))
@@ -122,7 +125,8 @@ func (r *repairer) suspects(now time.Time) []*ledger {
 		findings[l.id] = f
 		touched := len(changed) > 0 &&
 			(f.wanting || slices.ContainsFunc(l.members(), func(id bookie.ID) bool { return changed[id] }))
-		if touched || widened || damaged[l.id] || f.revision != l.revision || !now.Before(f.due) {
+		repooled := !slices.Equal(f.pools, r.client.poolsOf(l))
+		if touched || widened || repooled || damaged[l.id] || f.revision != l.revision || !now.Before(f.due) {
 			suspects = append(suspects, l)
 		}
 	}
@@ -181,9 +185,9 @@ func (r *repairer) auditAll(ctx context.Context, ledgers []*ledger, each func(au
 				return
 			}
 			now, f := time.Now(), r.findings[a.id]
-			f.revision, f.due, f.mended = a.revision, now.Add(auditInterval), false
+			f.revision, f.pools, f.due, f.mended = a.revision, a.pools, now.Add(auditInterval), false
 			f.shortSince = since(f.shortSince, now, a.underReplicated())
-			f.wanting = !f.shortSince.IsZero() ||
+			f.wanting = !f.shortSince.IsZero() || r.client.bookies.load().displaced(a.pools, a.ledger) ||
 				slices.ContainsFunc(a.members(), func(id bookie.ID) bool { return r.standingOf(id) == leaving })
 			if !f.wanting || a.State != stateClosed {
 				continue

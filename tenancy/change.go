@@ -100,9 +100,13 @@ func (s *snapshot) putPolicies(scope Scope, policies map[string]string) meta.Op 
 	}
 }
 
-// with returns the snapshot that would follow from storing a record.
-func (s *snapshot) with(op meta.Op) (*snapshot, error) {
-	return s.after([]meta.Event{{KV: meta.KV{Key: op.Key, Value: op.Value}}})
+// with returns the snapshot that would follow from some operations.
+func (s *snapshot) with(ops ...meta.Op) (*snapshot, error) {
+	events := make([]meta.Event, len(ops))
+	for i, op := range ops {
+		events[i] = meta.Event{KV: meta.KV{Key: op.Key, Value: op.Value}, Deleted: op.Delete}
+	}
+	return s.after(events)
 }
 
 // planPolicies checks a change, and returns the operation that stores it and the snapshot after it.

@@ -28,9 +28,19 @@ func (r *Registry) found(s *snapshot, head *headRecord) ([]meta.Op, error) {
 	head.LastNamespace = 1
 	return []meta.Op{
 		clusterRecord{Default: scope.String()}.put(),
-		tenantRecord{Name: DefaultTenant}.put(),
+		tenantRecord{ID: 1, Name: DefaultTenant}.put(),
 		r.newNamespace(head.LastNamespace, scope).put(),
 	}, nil
+}
+
+// nextID serves tenants and namespaces. The clock keeps IDs fresh when a restored backup has rewound the counter.
+func (h *headRecord) nextID() NamespaceID {
+	h.LastNamespace = max(h.LastNamespace+1, NamespaceID(max(0, time.Now().UnixMilli()-idEpochMs)))
+	return h.LastNamespace
+}
+
+func (h *headRecord) newTenant(name string) tenantRecord {
+	return tenantRecord{ID: TenantID(h.nextID()), Name: name, Created: recordTime()}
 }
 
 func (r *Registry) newNamespace(id NamespaceID, scope Scope) namespaceRecord {
@@ -48,14 +58,14 @@ func (r *Registry) CreateTenant(ctx context.Context, name string, policies map[s
 	if err != nil {
 		return err
 	}
-	return r.change(ctx, func(s *snapshot, _ *headRecord) ([]meta.Op, error) {
+	return r.change(ctx, func(s *snapshot, head *headRecord) ([]meta.Op, error) {
 		if _, err := s.tenant(scope.Tenant); err == nil {
 			return nil, failf(ErrConflict, "tenant %s already exists: change it with `terrace tenant set`", scope)
 		}
 		if s.liveTenants >= maxTenants {
 			return nil, failf(ErrConflict, "the cluster has its limit of %d tenants: delete one first", maxTenants)
 		}
-		return r.create(s, scope, tenantRecord{Name: scope.Tenant}.put(), policies)
+		return r.create(s, scope, head.newTenant(scope.Tenant).put(), policies)
 	})
 }
 
@@ -73,12 +83,7 @@ func (r *Registry) CreateNamespace(ctx context.Context, path string, policies ma
 		if s.live[scope] != nil {
 			return nil, failf(ErrConflict, "namespace %s already exists: change it with `terrace namespace set`", scope)
 		}
-		if len(s.live) >= maxNamespaces {
-			return nil, failf(ErrConflict, "the cluster has its limit of %d namespaces: delete one first", maxNamespaces)
-		}
-		// The clock keeps IDs fresh when a restored backup has rewound the counter.
-		id = max(head.LastNamespace+1, NamespaceID(max(0, time.Now().UnixMilli()-idEpochMs)))
-		head.LastNamespace = id
+		id = head.nextID()
 		return r.create(s, scope, r.newNamespace(id, scope).put(), policies)
 	})
 	if err != nil {
@@ -90,12 +95,12 @@ func (r *Registry) CreateNamespace(ctx context.Context, path string, policies ma
 
 // create returns the operation that stores a new record together with its first policies.
 func (r *Registry) create(s *snapshot, scope Scope, bare meta.Op, policies map[string]string) ([]meta.Op, error) {
-	if len(policies) == 0 {
-		return []meta.Op{bare}, nil
-	}
 	s, err := s.with(bare)
-	if err != nil {
-		return nil, err
+	if err == nil && scope.level() == SourceNamespace {
+		err = s.checkRoom(scope.Tenant)
+	}
+	if err != nil || len(policies) == 0 {
+		return []meta.Op{bare}, err
 	}
 	op, _, err := r.planPolicies(s, scope, Change{Set: policies})
 	return []meta.Op{op}, err
@@ -141,23 +146,17 @@ func (r *Registry) DeleteTenant(ctx context.Context, name string) error {
 			if err := s.checkDelete(scope); err != nil {
 				return nil, err
 			}
-			const batch = meta.MaxTxnItems - 2 // The head and the tenant take the rest.
+			const batch = maxChangeOps - 2 // The tenant's tombstone takes the rest.
 			namespaces := s.scopesWithin(scope)[1:]
 			var ops []meta.Op
 			for _, inner := range namespaces[:min(batch, len(namespaces))] {
 				ops = append(ops, tombstone(s.live[inner]))
 			}
 			if done = len(namespaces) <= batch; done {
-				ops = append(ops, tenantRecord{Name: scope.Tenant, Deleted: true}.put())
+				ops = append(ops, s.tenantTombstone(scope.Tenant)...)
 			}
 			return ops, nil
 		})
 	}
 	return err
-}
-
-func tombstone(n *Namespace) meta.Op {
-	record := *n.record
-	record.Deleted, record.Policies = true, nil
-	return record.put()
 }

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 )
 
 // MaxNameLength bounds the name of a tenant, and likewise of a namespace.
@@ -46,6 +47,24 @@ func failf(kind error, format string, args ...any) error {
 // NamespaceID is never zero and never reused. It is also the namespace's account on the bookies.
 type NamespaceID uint64
 
+// TenantID is never zero and never reused: a tenant that is made again under its name has another.
+type TenantID uint64
+
+// TenantInfo tells a tenant from others that have had its name.
+type TenantInfo struct {
+	ID      TenantID
+	Created time.Time // Zero for the tenant that the cluster was founded with.
+	Deleted bool
+}
+
+// Attachment says which archive a restored namespace came from. It is zero for any other.
+type Attachment struct {
+	Store     string `json:"store"`
+	Tenant    string `json:"tenant"`
+	Namespace string `json:"namespace"`
+	ReadOnly  bool   `json:"read_only,omitempty"`
+}
+
 // Namespace is an immutable snapshot: a change to it, or to what it inherits, makes a new pointer.
 type Namespace struct {
 	ID           NamespaceID
@@ -53,14 +72,24 @@ type Namespace struct {
 	ClusterID    string // What its Kafka clients see as the cluster's ID.
 	Deleted      bool   // For good: a new namespace of the same name has another ID.
 	Policy       Policy
+	Attachment   Attachment
 
 	record        *namespaceRecord
 	inherited     inheritance
+	bookiePools   []string
 	topicDefaults map[string]string // The topic.<config> policies that some level sets, by config.
 }
 
 // String returns "tenant/name".
 func (n *Namespace) String() string { return n.Tenant + "/" + n.Name }
+
+// ArchiveName returns the names under which the namespace's objects are kept.
+func (n *Namespace) ArchiveName() (tenant, name string) {
+	if n.Attachment.Store != "" {
+		return n.Attachment.Tenant, n.Attachment.Namespace
+	}
+	return n.Tenant, n.Name
+}
 
 // Scope is where a policy is set: the cluster (the zero value), a tenant, or a namespace.
 type Scope struct{ Tenant, Namespace string }

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"net/url"
 	"regexp"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/terrace/terrace/internal/meta"
 )
@@ -14,7 +16,7 @@ import (
 //	tenancy/head                   written by every change, which makes changes serial
 //	tenancy/cluster                the cluster's policies and default namespace
 //	tenancy/tenants/<name>         stays, marked deleted, so that its clients are still refused
-//	tenancy/namespaces/<id>        stays, marked deleted, which is what allows deleting its data
+//	tenancy/namespaces/<id>        marked deleted, which allows deleting its data, and removed after that
 //	tenancy/rules/<kind>/<match>   a routing rule; the match is path-escaped
 const (
 	recordVersion   = 1
@@ -38,20 +40,24 @@ type clusterRecord struct {
 }
 
 type tenantRecord struct {
+	ID       TenantID          `json:"id"`
 	Name     string            `json:"name"`
+	Created  time.Time         `json:"created,omitzero"`
 	Deleted  bool              `json:"deleted,omitempty"`
 	Policies map[string]string `json:"policies,omitempty"`
 	layer    *layer
 }
 
 type namespaceRecord struct {
-	ID        NamespaceID       `json:"id"`
-	Tenant    string            `json:"tenant"`
-	Name      string            `json:"name"`
-	ClusterID string            `json:"cluster_id"`
-	Deleted   bool              `json:"deleted,omitempty"`
-	Policies  map[string]string `json:"policies,omitempty"`
-	layer     *layer
+	ID         NamespaceID       `json:"id"`
+	Tenant     string            `json:"tenant"`
+	Name       string            `json:"name"`
+	ClusterID  string            `json:"cluster_id"`
+	Attachment Attachment        `json:"attachment,omitzero"`
+	Deleted    bool              `json:"deleted,omitempty"`
+	DeletedAt  time.Time         `json:"deleted_at,omitzero"`
+	Policies   map[string]string `json:"policies,omitempty"`
+	layer      *layer
 }
 
 type ruleRecord struct {
@@ -68,8 +74,10 @@ func (r tenantRecord) put() meta.Op  { return meta.Put(tenantPrefix+r.Name, reco
 func (r ruleRecord) put() meta.Op    { return meta.Put(ruleKey(r.Kind, r.Match), recordVersion, r) }
 
 func (r namespaceRecord) put() meta.Op {
-	return meta.Put(fmt.Sprintf("%s%d", namespacePrefix, r.ID), recordVersion, r)
+	return meta.Put(namespaceKey(r.ID), recordVersion, r)
 }
+
+func namespaceKey(id NamespaceID) string { return namespacePrefix + strconv.FormatUint(uint64(id), 10) }
 
 func (r namespaceRecord) scope() Scope { return Scope{r.Tenant, r.Name} }
 
@@ -96,10 +104,20 @@ func emptyRecords() records {
 	}
 }
 
-// apply takes in one change. Only rules are ever removed.
+func (r *records) remove(key string) {
+	if name, found := strings.CutPrefix(key, tenantPrefix); found {
+		delete(r.tenants, name)
+	} else if id, err := strconv.ParseUint(strings.TrimPrefix(key, namespacePrefix), 10, 64); err == nil {
+		delete(r.namespaces, NamespaceID(id))
+	} else {
+		delete(r.rules, key)
+	}
+}
+
+// apply takes in one change. Only rules and tombstones are ever removed.
 func (r *records) apply(event meta.Event) error {
 	if event.Deleted {
-		delete(r.rules, event.Key)
+		r.remove(event.Key)
 		return nil
 	}
 	var invalid error

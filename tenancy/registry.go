@@ -60,8 +60,8 @@ func (r *Registry) Sync(ctx context.Context) error { return r.follower.Sync(ctx)
 // Version rises with every change. Read it before what it is to guard.
 func (r *Registry) Version() uint64 { return r.current.Load().version }
 
-// Namespace takes no lock. A deleted namespace stays, with Deleted set: one that is absent may be
-// newer than this node's view, so absence never justifies deleting data.
+// Namespace takes no lock. A deleted namespace stays for a while, with Deleted set. One that is absent
+// may be newer than this node's view, so absence never justifies deleting data: see Gone.
 func (r *Registry) Namespace(id NamespaceID) (*Namespace, bool) {
 	n, found := r.current.Load().byID[id]
 	return n, found
@@ -78,9 +78,28 @@ func (r *Registry) Lookup(path string) (*Namespace, error) {
 
 // Namespaces returns all namespaces, deleted ones too, sorted by name.
 func (r *Registry) Namespaces() []*Namespace {
-	return slices.SortedFunc(maps.Values(r.current.Load().byID), func(a, b *Namespace) int {
+	return sortNamespaces(slices.Collect(maps.Values(r.current.Load().byID)))
+}
+
+// NamespacesOf returns a tenant's live namespaces, sorted by name.
+func (r *Registry) NamespacesOf(tenant string) []*Namespace {
+	return sortNamespaces(slices.Clone(r.current.Load().byTenant[fold(tenant)]))
+}
+
+func sortNamespaces(namespaces []*Namespace) []*Namespace {
+	slices.SortFunc(namespaces, func(a, b *Namespace) int {
 		return cmp.Or(compareScopes(a.record.scope(), b.record.scope()), cmp.Compare(a.ID, b.ID))
 	})
+	return namespaces
+}
+
+// Tenant takes no lock. It also finds a deleted tenant, until the name is used again.
+func (r *Registry) Tenant(name string) (TenantInfo, bool) {
+	t := r.current.Load().tenants[fold(name)]
+	if t == nil {
+		return TenantInfo{}, false
+	}
+	return TenantInfo{ID: t.ID, Created: t.Created, Deleted: t.Deleted}, true
 }
 
 // Tenants returns the names of the live tenants, sorted.
@@ -89,6 +108,9 @@ func (r *Registry) Tenants() []string { return r.current.Load().tenantNames() }
 func compareScopes(a, b Scope) int {
 	return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Namespace, b.Namespace))
 }
+
+// maxChangeOps is what one change may write, besides the head.
+const maxChangeOps = meta.MaxTxnItems - 1
 
 // plan decides a change from a snapshot, without I/O of its own, and may advance the head.
 // It runs again if another node changed something first.

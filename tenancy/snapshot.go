@@ -14,6 +14,8 @@ type snapshot struct {
 	byID         map[NamespaceID]*Namespace // Deleted ones too.
 	live         map[Scope]*Namespace
 	deleted      map[Scope]bool
+	byTenant     map[string][]*Namespace // The live ones, in no order.
+	tombstones   map[string][]*Namespace // Likewise the deleted ones.
 	liveTenants  int
 	defaultScope Scope // Zero when the default namespace is switched off.
 	routes       routes
@@ -34,12 +36,14 @@ func (s *snapshot) after(events []meta.Event) (*snapshot, error) {
 // index resolves records, and keeps from s each Namespace that they leave unchanged.
 func (s *snapshot) index(r records) *snapshot {
 	next := &snapshot{
-		records: r,
-		version: s.version + 1,
-		byID:    make(map[NamespaceID]*Namespace, len(r.namespaces)),
-		live:    make(map[Scope]*Namespace, len(r.namespaces)),
-		deleted: map[Scope]bool{},
-		routes:  indexRules(r.rules),
+		records:    r,
+		version:    s.version + 1,
+		byID:       make(map[NamespaceID]*Namespace, len(r.namespaces)),
+		live:       make(map[Scope]*Namespace, len(r.namespaces)),
+		deleted:    map[Scope]bool{},
+		byTenant:   map[string][]*Namespace{},
+		tombstones: map[string][]*Namespace{},
+		routes:     indexRules(r.rules),
 	}
 	next.defaultScope, _ = ParseNamespace(r.cluster.Default) // Empty, for off, gives the zero Scope.
 	for _, tenant := range r.tenants {
@@ -54,13 +58,17 @@ func (s *snapshot) index(r records) *snapshot {
 			n = &Namespace{
 				ID: id, Tenant: record.Tenant, Name: record.Name, ClusterID: record.ClusterID, Deleted: record.Deleted,
 				Policy: inherited.policy(), record: record, inherited: inherited, topicDefaults: inherited.topicDefaults(),
+				Attachment: record.Attachment,
 			}
+			n.bookiePools = n.Policy.Bookies.Pools()
 		}
 		next.byID[id] = n
 		if n.Deleted {
 			next.deleted[record.scope()] = true
+			next.tombstones[n.Tenant] = append(next.tombstones[n.Tenant], n)
 		} else {
 			next.live[record.scope()] = n
+			next.byTenant[n.Tenant] = append(next.byTenant[n.Tenant], n)
 		}
 	}
 	return next
@@ -132,12 +140,17 @@ func (s *snapshot) scopesWithin(outer Scope) []Scope {
 	if outer.level() == SourceNamespace {
 		return []Scope{outer}
 	}
-	all := []Scope{{}}
-	for _, name := range s.tenantNames() {
-		all = append(all, Scope{Tenant: name})
+	var all []Scope
+	tenants := []string{outer.Tenant}
+	if outer.level() == SourceCluster {
+		all, tenants = []Scope{{}}, s.tenantNames()
 	}
-	all = slices.AppendSeq(all, maps.Keys(s.live))
-	all = slices.DeleteFunc(all, func(scope Scope) bool { return !outer.contains(scope) })
+	for _, name := range tenants {
+		all = append(all, Scope{Tenant: name})
+		for _, n := range s.byTenant[name] {
+			all = append(all, n.record.scope())
+		}
+	}
 	slices.SortFunc(all, compareScopes)
 	return all
 }

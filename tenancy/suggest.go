@@ -48,3 +48,6 @@ func editDistance(a, b string) int {
 	}
 	return row[len(b)]
 }
+
+// DidYouMean is didYouMean, for the keys and names of a file that describes tenants.
+func DidYouMean(typed string, known []string) string { return didYouMean(typed, known) }

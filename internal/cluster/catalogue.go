@@ -58,7 +58,7 @@ func (s *state) charge(to account, added int64) (txn meta.Txn, err error) {
 		return txn, nil
 	}
 	used := s.catalogue(to.ID).partitions
-	if limit := to.Policy.MaxPartitions; added > limit-used {
+	if limit := to.Policy.Quotas.Partitions; added > limit-used {
 		return txn, fmt.Errorf("%w: namespace %s has %d partitions, and %d more would pass its quota.partitions of %d",
 			ErrQuota, to.Namespace, used, added, limit)
 	}
@@ -69,7 +69,7 @@ func (s *state) charge(to account, added int64) (txn meta.Txn, err error) {
 			txn.If = append(txn.If, meta.Cond{Key: catalogueKey(id), Revision: sibling.revision})
 		}
 	}
-	if limit := to.Policy.TenantMaxPartitions; added > limit-used {
+	if limit := to.Policy.TenantQuotas.Partitions; added > limit-used {
 		return txn, fmt.Errorf("%w: tenant %s has %d partitions, and %d more would pass its quota.partitions of %d",
 			ErrQuota, to.Tenant, used, added, limit)
 	}
@@ -102,6 +102,9 @@ func (t *topicState) rewrite(edit func(*Topic)) meta.Txn {
 }
 
 func (s *state) createTopic(payer account, topic *Topic) (meta.Txn, error) {
+	if payer.Attachment.ReadOnly && !topic.Internal && !topic.ReadOnly {
+		return meta.Txn{}, ErrReadOnly
+	}
 	names := s.catalogue(topic.Namespace)
 	if other, taken := names.collisions[collisionName(topic.Name)]; other == topic.Name {
 		return meta.Txn{}, fmt.Errorf("%w: %s", ErrTopicExists, topic.Name)
@@ -120,6 +123,9 @@ func (s *state) createTopic(payer account, topic *Topic) (meta.Txn, error) {
 func (s *state) growTopic(payer account, t *topicState, partitions int32) (meta.Txn, error) {
 	if t.Internal {
 		return meta.Txn{}, fmt.Errorf("%w: internal topic %s cannot grow", ErrInvalidPartitions, t.Name)
+	}
+	if t.ReadOnly {
+		return meta.Txn{}, ErrReadOnly
 	}
 	if partitions <= t.Partitions {
 		return meta.Txn{}, fmt.Errorf("%w: topic %s has %d, so %d would not add any",

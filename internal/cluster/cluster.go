@@ -9,7 +9,7 @@
 // a rising epoch, and evens out counts and traffic. Failure detection is quick and may be wrong:
 // an owner's safety comes from Guard and from fencing its ledger, never from being believed alive.
 //
-// The decisions (state, catalogue, placement, traffic, detector, election, duties) do no I/O.
+// The decisions (state, catalogue, placement, pools, traffic, detector, election, duties) do no I/O.
 package cluster
 
 import (

@@ -3,11 +3,19 @@ package cluster
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/tenancy"
+)
+
+const (
+	strandedLogInterval = time.Minute
+	tombstoneInterval   = time.Minute
 )
 
 // runTerms does the controller's work, and runs the Lead hook, whenever this node has the role.
@@ -27,6 +35,7 @@ func (c *Cluster) runTerms(ctx context.Context) {
 		work.Go(func() { c.runSurveys(termCtx, surveys) })
 		work.Go(func() { c.control(termCtx, term, surveys) })
 		work.Go(func() { c.lead(termCtx) })
+		work.Go(func() { c.removeTombstones(termCtx) })
 		// The only error is the end of ctx, which ends the term too.
 		_ = c.view.await(ctx, func(s *state) bool { return s.term() != term || !s.ledBy(c.self.claim()) })
 		end()
@@ -44,20 +53,43 @@ func (c *Cluster) lead(ctx context.Context) {
 	}
 }
 
+// removeTombstones has the tenancy forget the namespaces that were deleted long ago, and are empty.
+func (c *Cluster) removeTombstones(ctx context.Context) {
+	ticker := time.NewTicker(tombstoneInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		expired := c.tenancy.ExpiredTombstones(time.Now())
+		if len(expired) == 0 || c.Sync(ctx) != nil {
+			continue
+		}
+		unpurged := c.Unpurged()
+		empty := slices.DeleteFunc(expired, func(id tenancy.NamespaceID) bool { return unpurged[id] > 0 })
+		if err := c.tenancy.RemoveTombstones(ctx, empty); err != nil && ctx.Err() == nil {
+			c.sparseLog.Warn().Err(err).Msg("cannot remove the records of deleted namespaces yet")
+		}
+	}
+}
+
 // control does the duties of one term.
 func (c *Cluster) control(ctx context.Context, term meta.Cond, surveys <-chan survey) {
-	d := duties{namespaceDeleted: func(id tenancy.NamespaceID) bool {
-		namespace, known := c.tenancy.Namespace(id)
-		return known && namespace.Deleted
-	}}
+	d := duties{zoning: c.zoneOf}
+	strandedLog := c.log.Sample(&zerolog.BurstSampler{Burst: 1, Period: strandedLogInterval})
 	chores := time.NewTicker(choreInterval)
 	defer chores.Stop()
 	for sweeping, balancing := true, true; ctx.Err() == nil; {
 		var tasks []task
-		revision := c.view.revision()
+		var stranded int
+		revision, policies := c.view.revision(), c.tenancy.Version()
 		changed := c.view.read(func(s *state) {
 			if tasks = d.urgent(s); len(tasks) == 0 && balancing {
-				tasks, balancing = d.balance(s, revision, time.Now()), false
+				if tasks, balancing = d.relocate(s, revision, policies, time.Now()), false; len(tasks) == 0 {
+					tasks, stranded = d.balance(s, revision, time.Now()), s.stranded()
+				}
 			}
 			if sweeping {
 				swept := d.sweep(s)
@@ -65,6 +97,10 @@ func (c *Cluster) control(ctx context.Context, term meta.Cond, surveys <-chan su
 			}
 		})
 		c.perform(ctx, term, tasks)
+		if stranded > 0 {
+			strandedLog.Warn().Int("partitions", stranded).
+				Msg("partitions have no broker, since none of their pool is live: `terrace cluster status` names the pools")
+		}
 		select {
 		case <-changed:
 		case reports := <-surveys:

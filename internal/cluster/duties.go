@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/terrace/terrace/internal/meta"
-	"github.com/terrace/terrace/tenancy"
 )
 
 const (
@@ -21,13 +20,18 @@ const (
 
 // duties decides the writes of one term as controller. It does no I/O.
 type duties struct {
-	namespaceDeleted func(tenancy.NamespaceID) bool
+	zoning zoning
 
 	liveSince map[NodeID]sighting
 	// The state and the brokers that were last found to be in balance.
 	balancedAt    meta.Revision
 	balancedAmong []NodeID
 	heldBack      bool // Counts were uneven then, but traffic forbade the moves.
+
+	// The state, the policies and the brokers with which every partition was last found in its pool.
+	homeAt       meta.Revision
+	homePolicies uint64
+	homeAmong    []NodeID
 
 	traffic traffic
 	// Whether any survey has come, and whether one has since planShedding last ran.
@@ -50,7 +54,7 @@ type task struct {
 // urgent returns what cannot wait: owners for partitions that nobody serves, and the removal of
 // purged topics.
 func (d *duties) urgent(s *state) []task {
-	tasks := batchMoves(planAssignments(s))
+	tasks := batchMoves(planAssignments(s, d.zoning))
 	chores := 0
 	for _, t := range s.pending {
 		if t.Deleted && chores < maxChores {
@@ -70,7 +74,7 @@ func (d *duties) sweep(s *state) []task {
 		if len(tasks) == maxChores {
 			break
 		}
-		if len(names.topics) == 0 || !d.namespaceDeleted(id) {
+		if len(names.topics) == 0 || !d.zoning(id).deleted {
 			continue
 		}
 		var topics []*topicState
@@ -92,14 +96,35 @@ func (d *duties) hear(s *state, reports survey, now time.Time) {
 	}
 }
 
+// relocate takes one step towards having every partition in its namespace's pool. policies is the
+// version of the tenancy.
+func (d *duties) relocate(s *state, revision meta.Revision, policies uint64, now time.Time) []task {
+	brokers := d.settled(s, now)
+	if revision == d.homeAt && policies == d.homePolicies && slices.Equal(brokers, d.homeAmong) {
+		return nil
+	}
+	moves := planRelocation(s, d.zoning, brokers)
+	if len(moves) == 0 {
+		d.homeAt, d.homePolicies, d.homeAmong = revision, policies, brokers
+	}
+	return batchMoves(moves)
+}
+
 // balance takes one step towards even counts or, if there is none, towards even traffic.
+// Partitions move only within a pool.
 func (d *duties) balance(s *state, revision meta.Revision, now time.Time) []task {
 	brokers := d.settled(s, now)
 	if !d.surveyed {
 		return nil // Counts alone could undo what an earlier controller did for traffic.
 	}
+	byPool := s.byPool(brokers).inOrder()
+	var moves []move
 	if revision != d.balancedAt || !slices.Equal(brokers, d.balancedAmong) {
-		moves, heldBack := planBalance(s, brokers, d.traffic.weigh(s, now))
+		heldBack := false
+		for _, pool := range byPool {
+			more, held := planBalance(s, pool, d.traffic.weigh(s, now))
+			moves, heldBack = append(moves, more...), heldBack || held
+		}
 		if len(moves) > 0 {
 			return batchMoves(moves)
 		}
@@ -109,7 +134,10 @@ func (d *duties) balance(s *state, revision meta.Revision, now time.Time) []task
 		return nil
 	}
 	d.freshSurvey = false
-	tasks := batchMoves(d.traffic.planShedding(s, brokers, now))
+	for _, pool := range byPool {
+		moves = append(moves, d.traffic.planShedding(s, pool, now)...)
+	}
+	tasks := batchMoves(moves)
 	for i := range tasks {
 		tasks[i].shedding = true
 	}

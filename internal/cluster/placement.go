@@ -62,12 +62,12 @@ func newPlacement(s *state, brokers []NodeID, limit int) *placement {
 }
 
 // planAssignments finds owners for the partitions that have none, or whose broker is not live.
-func planAssignments(s *state) []move {
+func planAssignments(s *state, z zoning) []move {
 	p := newPlacement(s, s.liveBrokers(), maxUrgentMoves)
 	if len(p.brokers) == 0 {
 		return nil
 	}
-	topics := s.pending
+	topics, live := s.pending, s.byPool(p.brokers)
 	for id := range s.load {
 		if !p.includes(id) {
 			topics = s.topics
@@ -77,15 +77,15 @@ func planAssignments(s *state) []move {
 	for _, internal := range []bool{true, false} {
 		for _, t := range topics {
 			if t.Internal == internal && !p.full() {
-				p.assign(t)
+				p.assign(s, t, z.of(t.Topic), live)
 			}
 		}
 	}
 	return p.moves
 }
 
-// planBalance takes one step towards an even spread over the brokers, of each topic and of all
-// partitions. Every move lowers the sum of the squares of topics' shares, or keeps it and lowers
+// planBalance takes one step towards an even spread over one pool's brokers, of each topic and of
+// all partitions. Every move lowers the sum of the squares of topics' shares, or keeps it and lowers
 // that of the brokers' loads, so the steps come to an end. It also reports whether the scales
 // forbade a move.
 func planBalance(s *state, brokers []NodeID, w scales) (moves []move, heldBack bool) {
@@ -109,15 +109,31 @@ func planBalance(s *state, brokers []NodeID, w scales) (moves []move, heldBack b
 
 func compareTopics(a, b TopicID) int { return bytes.Compare(a[:], b[:]) }
 
-func (p *placement) assign(t *topicState) {
+// assign leaves a partition whose pools have no broker with the one that is down, which may be back
+// soon. A new one, or one whose broker is leaving, goes to NoNode, which keeps its epoch.
+func (p *placement) assign(s *state, t *topicState, where zone, live pools) {
+	to := live.serving(where)
+	if len(to) == 0 && where.deleted {
+		to = p.brokers
+	} else if where.unknown {
+		return
+	}
 	p.count(t)
 	for index, owner := range t.owners {
 		unassigned := owner.Revision == 0 && !t.Deleted
 		orphaned := owner.Revision != 0 && !p.includes(owner.Broker)
-		if (unassigned || orphaned) && !p.full() {
-			p.move(t, index, slices.MinFunc(p.brokers, p.byShare))
+		waits := len(to) == 0 && orphaned && s.nodes[owner.Broker].State != NodeLeaving
+		if (unassigned || orphaned) && !waits && !p.full() {
+			p.move(t, index, p.emptiest(to))
 		}
 	}
+}
+
+func (p *placement) emptiest(brokers []NodeID) NodeID {
+	if len(brokers) == 0 {
+		return NoNode
+	}
+	return slices.MinFunc(brokers, p.byShare)
 }
 
 func (p *placement) balance(t *topicState) {
@@ -174,8 +190,10 @@ func (p *placement) move(t *topicState, index int, to NodeID) {
 		p.share[from.Broker]--
 		p.load[from.Broker]--
 	}
-	p.share[to]++
-	p.load[to]++
+	if to != NoNode {
+		p.share[to]++
+		p.load[to]++
+	}
 	p.moves = append(p.moves, move{PartitionID{t.ID, int32(index)}, t.unchanged(), from, to})
 }
 

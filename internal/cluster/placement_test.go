@@ -68,7 +68,7 @@ func (m *model) settle(plan func() []move) (waves, count int) {
 }
 
 func (m *model) assign() (waves, count int) {
-	return m.settle(func() []move { return planAssignments(m.state) })
+	return m.settle(func() []move { return planAssignments(m.state, nil) })
 }
 
 func (m *model) planCounts() []move {
@@ -147,7 +147,7 @@ func TestLargeFailoverTakesFewWavesOfValidTransactions(t *testing.T) {
 	for range 200 {
 		m.addTopic(1)
 	}
-	for _, task := range batchMoves(planAssignments(m.state)) {
+	for _, task := range batchMoves(planAssignments(m.state, nil)) {
 		if err := (meta.Txn{If: []meta.Cond{m.term()}}).And(task.Txn).Validate(); err != nil {
 			t.Fatal(err)
 		}

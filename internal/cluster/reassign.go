@@ -22,12 +22,12 @@ var ErrBrokerNotLive = errors.New("the broker is not live")
 // on for a failure, a stop or its traffic. Too soon after the last time, the error is ErrQuota.
 func (c *Cluster) Reassign(ctx context.Context, partition PartitionID, to NodeID) error {
 	return c.change(ctx, func() (txn meta.Txn, err error) {
-		c.view.read(func(s *state) { txn, err = s.reassign(partition, to, time.Now()) })
+		c.view.read(func(s *state) { txn, err = s.reassign(partition, to, c.zoneOf, time.Now()) })
 		return txn, err
 	})
 }
 
-func (s *state) reassign(partition PartitionID, to NodeID, now time.Time) (meta.Txn, error) {
+func (s *state) reassign(partition PartitionID, to NodeID, z zoning, now time.Time) (meta.Txn, error) {
 	t, err := s.liveTopic(partition.Topic)
 	if err != nil {
 		return meta.Txn{}, err
@@ -42,6 +42,8 @@ func (s *state) reassign(partition PartitionID, to NodeID, now time.Time) (meta.
 		return meta.Txn{}, fmt.Errorf("%w: %d", ErrBrokerNotLive, to)
 	case from.Broker == to:
 		return meta.Txn{}, nil
+	case !slices.Contains(s.byPool(s.liveBrokers()).serving(z.of(t.Topic)), to):
+		return meta.Txn{}, fmt.Errorf("%w in the namespace's pool (placement.brokers): %d", ErrBrokerNotLive, to)
 	case rested < ReassignInterval:
 		return meta.Txn{}, fmt.Errorf("%w: a partition may be reassigned once in %s: try again in %s",
 			ErrQuota, ReassignInterval, (ReassignInterval - rested).Round(time.Second))

@@ -51,6 +51,7 @@ type topicRecord struct {
 	Partitions int32               `json:"partitions"`
 	Configs    map[string]string   `json:"configs,omitempty"`
 	Internal   bool                `json:"internal,omitempty"`
+	ReadOnly   bool                `json:"read_only,omitempty"`
 	Deleted    bool                `json:"deleted,omitempty"`
 }
 
@@ -87,7 +88,7 @@ func (o ownerRecord) put(p PartitionID) meta.Op { return meta.Put(ownerKey(p), r
 func putTopic(t Topic) meta.Op {
 	return meta.Put(topicKey(t.ID), recordVersion, topicRecord{
 		Namespace: t.Namespace, Name: t.Name, Partitions: t.Partitions,
-		Configs: t.Configs, Internal: t.Internal, Deleted: t.Deleted,
+		Configs: t.Configs, Internal: t.Internal, ReadOnly: t.ReadOnly, Deleted: t.Deleted,
 	})
 }
 
@@ -169,7 +170,7 @@ func (d *decoder) topicOrOwner(path string) change {
 	}
 	return topicChange{&Topic{
 		ID: id, Namespace: r.Namespace, Name: r.Name, Partitions: r.Partitions,
-		Configs: r.Configs, Internal: r.Internal, Deleted: r.Deleted,
+		Configs: r.Configs, Internal: r.Internal, ReadOnly: r.ReadOnly, Deleted: r.Deleted,
 	}, d.Revision}
 }
 

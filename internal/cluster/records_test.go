@@ -74,7 +74,7 @@ func FuzzRecords(f *testing.F) {
 			return
 		}
 		decoded.applyTo(s)
-		for _, m := range planAssignments(s) {
+		for _, m := range planAssignments(s, nil) {
 			if s.nodes[m.to].State != NodeLive {
 				t.Fatalf("a partition goes to node %d, which is not live", m.to)
 			}

@@ -19,9 +19,16 @@ type state struct {
 
 	brokers []Node         // The serving ones, by ID. Replaced, never changed.
 	load    map[NodeID]int // Partitions owned. There are no zeroes.
+	hosts   map[host]int   // The same for each namespace.
 	// pending holds the topics that wait for the controller: live ones with a partition that has
 	// no owner, and deleted ones with no owner left.
 	pending map[TopicID]*topicState
+}
+
+// host is a broker as the owner of one namespace's partitions.
+type host struct {
+	namespace tenancy.NamespaceID
+	broker    NodeID
 }
 
 // claim is the controller's or the challenge's key. Its revision is zero if the key is absent.
@@ -62,6 +69,7 @@ func newState() *state {
 		topics:     map[TopicID]*topicState{},
 		catalogues: map[tenancy.NamespaceID]*catalogue{},
 		load:       map[NodeID]int{},
+		hosts:      map[host]int{},
 		pending:    map[TopicID]*topicState{},
 	}
 }
@@ -112,17 +120,25 @@ func (c ownerChange) applyTo(s *state) {
 		return
 	}
 	if old := t.owners[c.partition.Index]; old.Revision != 0 {
-		t.owned--
-		if s.load[old.Broker]--; s.load[old.Broker] == 0 {
-			delete(s.load, old.Broker)
-		}
+		s.tally(t, old.Broker, -1)
 	}
 	t.owners[c.partition.Index] = c.ownership
 	if c.ownership.Revision != 0 {
-		t.owned++
-		s.load[c.ownership.Broker]++
+		s.tally(t, c.ownership.Broker, 1)
 	}
 	s.review(t)
+}
+
+func (s *state) tally(t *topicState, broker NodeID, added int) {
+	t.owned += int32(added)
+	addCount(s.load, broker, added)
+	addCount(s.hosts, host{t.Namespace, broker}, added)
+}
+
+func addCount[K comparable](counts map[K]int, key K, added int) {
+	if counts[key] += added; counts[key] == 0 {
+		delete(counts, key)
+	}
 }
 
 func (s *state) review(t *topicState) {

@@ -171,9 +171,9 @@ func (c *Cluster) account(id tenancy.NamespaceID) (account, error) {
 		return account{}, fmt.Errorf("%w: namespace %d is deleted or was never created", ErrUnknownNamespace, id)
 	}
 	found := account{Namespace: namespace}
-	if namespace.Policy.TenantMaxPartitions != tenancy.Unlimited {
-		for _, other := range c.tenancy.Namespaces() {
-			if other.Tenant == namespace.Tenant && other.ID != id && !other.Deleted {
+	if namespace.Policy.TenantQuotas.Partitions != tenancy.Unlimited {
+		for _, other := range c.tenancy.NamespacesOf(namespace.Tenant) {
+			if other.ID != id {
 				found.siblings = append(found.siblings, other.ID)
 			}
 		}

@@ -22,6 +22,7 @@ var (
 	ErrQuota             = errors.New("quota exceeded")
 	ErrNotOwner          = errors.New("this broker does not own the partition")
 	ErrNodeIDTaken       = errors.New("node ID is in use")
+	ErrReadOnly          = errors.New("the namespace is a read-only restore of an archive: `terrace archive restore --take-over` makes it writable")
 )
 
 // NodeID names a node. It is also the Kafka broker ID.
@@ -108,6 +109,7 @@ type Topic struct {
 	Partitions int32
 	Configs    map[string]string
 	Internal   bool
+	ReadOnly   bool // It is attached to another cluster's archive.
 	// Deleted means that the name is free, and that the owners are removing the data.
 	Deleted bool
 }
@@ -125,7 +127,7 @@ type TopicSpec struct {
 // Ownership is one broker's term as the owner of a partition. It outlives a quick restart of the
 // broker.
 type Ownership struct {
-	Broker   NodeID
+	Broker   NodeID        // NoNode while the namespace's pools have no broker.
 	Epoch    int32         // Kafka's leader epoch. It starts at 0, and rises with each new owner.
 	Revision meta.Revision // Of the ownership's key. It is never zero.
 	// ReassignedMs is when Reassign chose this owner, or zero if the controller did.
