@@ -40,6 +40,14 @@ func (c *Client) poolsOf(l *ledger) []string {
 	return l.Pools
 }
 
+// storedPools leaves the shared pool alone out of a ledger's record.
+func storedPools(pools []string) []string {
+	if len(pools) == 1 && pools[0] == "" {
+		return nil
+	}
+	return slices.Clone(pools)
+}
+
 func (c *Client) poolsVersion() uint64 {
 	if c.options.Pools == nil {
 		return 0
