@@ -2,17 +2,70 @@ package kafkaproto
 
 import (
 	"context"
+	"errors"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 // errNoAuthorizer is the answer of a Kafka without an authorizer. MirrorMaker and consoles carry on
 // after it, and fail on an API that is missing.
-var errNoAuthorizer = explain(kerr.SecurityDisabled, "there are no ACLs: a client may do anything in its namespace")
+var errNoAuthorizer = explain(kerr.SecurityDisabled, "ACLs need logins: on this listener a client may do anything in its namespace")
 
-func serveDescribeACLs(context.Context, *scope, *kmsg.DescribeACLsRequest) *kmsg.DescribeACLsResponse {
-	return describeACLsError(errNoAuthorizer)
+func (s *scope) mayManageACLs(operation acl.Operation) error {
+	if s.login == nil || s.server.opts.ACLs == nil {
+		return errNoAuthorizer
+	}
+	return s.mayOnCluster(operation)
+}
+
+func aclError(err error) (int16, *string) {
+	switch {
+	case errors.Is(err, acl.ErrInvalid):
+		return kerr.InvalidRequest.Code, errorMessage(err)
+	case errors.Is(err, acl.ErrFull):
+		return kerr.PolicyViolation.Code, errorMessage(err)
+	default:
+		return errorCode(err), errorMessage(err)
+	}
+}
+
+// patternType is literal in version 0, which has no such field.
+func patternType(version int16, given kmsg.ACLResourcePatternType) kmsg.ACLResourcePatternType {
+	if version == 0 {
+		return kmsg.ACLResourcePatternTypeLiteral
+	}
+	return given
+}
+
+func serveDescribeACLs(ctx context.Context, s *scope, req *kmsg.DescribeACLsRequest) *kmsg.DescribeACLsResponse {
+	if err := s.mayManageACLs(acl.Describe); err != nil {
+		return describeACLsError(err)
+	}
+	filter := acl.Filter{
+		Kind: req.ResourceType, Name: req.ResourceName, Pattern: patternType(req.Version, req.ResourcePatternType),
+		Principal: req.Principal, Host: req.Host, Operation: req.Operation, Permission: req.PermissionType,
+	}
+	if err := filter.Validate(); err != nil {
+		return describeACLsError(err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
+	defer cancel()
+	_ = s.server.opts.ACLs.Sync(ctx) // Without the metadata store, the cache is what is enforced.
+
+	resp, bindings := describeACLsError(nil), s.acls().Select(filter)
+	for i, b := range bindings {
+		if i == 0 || !b.SameResource(bindings[i-1]) {
+			resp.Resources = append(resp.Resources,
+				kmsg.DescribeACLsResponseResource{ResourceType: b.Kind, ResourceName: b.Name, ResourcePatternType: b.Pattern})
+		}
+		last := &resp.Resources[len(resp.Resources)-1]
+		last.ACLs = append(last.ACLs,
+			kmsg.DescribeACLsResponseResourceACL{Principal: b.Principal, Host: b.Host, Operation: b.Operation, PermissionType: b.Permission})
+	}
+	return resp
 }
 
 func refuseDescribeACLs(_ *kmsg.DescribeACLsRequest, reason string) *kmsg.DescribeACLsResponse {
@@ -20,11 +73,29 @@ func refuseDescribeACLs(_ *kmsg.DescribeACLsRequest, reason string) *kmsg.Descri
 }
 
 func describeACLsError(err error) *kmsg.DescribeACLsResponse {
-	return &kmsg.DescribeACLsResponse{ErrorCode: errorCode(err), ErrorMessage: errorMessage(err)}
+	resp := kmsg.NewPtrDescribeACLsResponse()
+	resp.ErrorCode, resp.ErrorMessage = aclError(err)
+	return resp
 }
 
-func serveCreateACLs(_ context.Context, _ *scope, req *kmsg.CreateACLsRequest) *kmsg.CreateACLsResponse {
-	return createACLsError(req, errNoAuthorizer)
+func serveCreateACLs(ctx context.Context, s *scope, req *kmsg.CreateACLsRequest) *kmsg.CreateACLsResponse {
+	if err := s.mayManageACLs(acl.Alter); err != nil {
+		return createACLsError(req, err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	bindings := make([]acl.Binding, len(req.Creations))
+	for i, c := range req.Creations {
+		bindings[i] = acl.Binding{
+			Kind: c.ResourceType, Name: c.ResourceName, Pattern: patternType(req.Version, c.ResourcePatternType),
+			Principal: c.Principal, Host: c.Host, Operation: c.Operation, Permission: c.PermissionType,
+		}
+	}
+	resp := createACLsError(req, nil)
+	for i, err := range s.server.opts.ACLs.Create(ctx, s.namespace.ID, bindings) {
+		resp.Results[i].ErrorCode, resp.Results[i].ErrorMessage = aclError(s.changedUnless(err, "added the ACL: %s", bindings[i]))
+	}
+	return resp
 }
 
 func refuseCreateACLs(req *kmsg.CreateACLsRequest, reason string) *kmsg.CreateACLsResponse {
@@ -39,8 +110,34 @@ func createACLsError(req *kmsg.CreateACLsRequest, err error) *kmsg.CreateACLsRes
 	return resp
 }
 
-func serveDeleteACLs(_ context.Context, _ *scope, req *kmsg.DeleteACLsRequest) *kmsg.DeleteACLsResponse {
-	return deleteACLsError(req, errNoAuthorizer)
+func serveDeleteACLs(ctx context.Context, s *scope, req *kmsg.DeleteACLsRequest) *kmsg.DeleteACLsResponse {
+	if err := s.mayManageACLs(acl.Alter); err != nil {
+		return deleteACLsError(req, err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	filters := make([]acl.Filter, len(req.Filters))
+	for i, f := range req.Filters {
+		filters[i] = acl.Filter{
+			Kind: f.ResourceType, Name: f.ResourceName, Pattern: patternType(req.Version, f.ResourcePatternType),
+			Principal: f.Principal, Host: f.Host, Operation: f.Operation, Permission: f.PermissionType,
+		}
+	}
+	resp := deleteACLsError(req, nil)
+	for i, deletion := range s.server.opts.ACLs.Delete(ctx, s.namespace.ID, filters) {
+		result := &resp.Results[i]
+		if result.ErrorCode, result.ErrorMessage = aclError(deletion.Err); deletion.Err != nil {
+			continue
+		}
+		for _, b := range deletion.Matches {
+			s.changed("deleted the ACL: %s", b)
+			result.MatchingACLs = append(result.MatchingACLs, kmsg.DeleteACLsResponseResultMatchingACL{
+				ResourceType: b.Kind, ResourceName: b.Name, ResourcePatternType: b.Pattern,
+				Principal: b.Principal, Host: b.Host, Operation: b.Operation, PermissionType: b.Permission,
+			})
+		}
+	}
+	return resp
 }
 
 func refuseDeleteACLs(req *kmsg.DeleteACLsRequest, reason string) *kmsg.DeleteACLsResponse {

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/txn"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 type (
@@ -18,6 +19,10 @@ type (
 )
 
 func serveAddPartitionsToTxn(ctx context.Context, s *scope, req *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
+	if err := mayAddPartitions(s, req); err != nil {
+		return refuseAddPartitionsToTxn(req, err.Error())
+	}
+	refTo := func(topic string) topicRef { return topicRef{name: topic, need: acl.Write, cleared: req.Version >= 4} }
 	var unavailable error // One failure stands for all transactions, since each may take seconds.
 	return addPartitionsReply(req, func(asked partitionsToAdd) partitionJudge {
 		e := txn.Enlistment{
@@ -27,7 +32,7 @@ func serveAddPartitionsToTxn(ctx context.Context, s *scope, req *kmsg.AddPartiti
 		var err error
 		for _, topic := range asked.Topics {
 			for _, index := range topic.Partitions {
-				id, unknown := s.partitionID(ctx, topicRef{name: topic.Topic}, index)
+				id, unknown := s.partitionID(ctx, refTo(topic.Topic), index)
 				if e.Participants = append(e.Participants, txn.Participant{Partition: id}); unknown != nil {
 					err = kerr.OperationNotAttempted
 				}
@@ -48,7 +53,7 @@ func serveAddPartitionsToTxn(ctx context.Context, s *scope, req *kmsg.AddPartiti
 			}
 		}
 		return func(topic string, index int32) int16 {
-			switch id, unknown := s.partitionID(ctx, topicRef{name: topic}, index); {
+			switch id, unknown := s.partitionID(ctx, refTo(topic), index); {
 			case unknown != nil:
 				return errorCode(unknown)
 			case slices.Contains(enlisted, txn.Participant{Partition: id}):
@@ -57,6 +62,14 @@ func serveAddPartitionsToTxn(ctx context.Context, s *scope, req *kmsg.AddPartiti
 			return txnCode(err, req.Version >= 2)
 		}
 	})
+}
+
+// mayAddPartitions takes versions from 4 for a broker's, as Kafka does.
+func mayAddPartitions(s *scope, req *kmsg.AddPartitionsToTxnRequest) error {
+	if req.Version >= 4 {
+		return s.mayOnCluster(acl.ClusterAction)
+	}
+	return s.may(acl.Write, acl.TransactionalID, req.TransactionalID)
 }
 
 func refuseAddPartitionsToTxn(req *kmsg.AddPartitionsToTxnRequest, _ string) *kmsg.AddPartitionsToTxnResponse {
@@ -95,6 +108,12 @@ func addPartitionsReply(req *kmsg.AddPartitionsToTxnRequest, add func(partitions
 }
 
 func serveAddOffsetsToTxn(ctx context.Context, s *scope, req *kmsg.AddOffsetsToTxnRequest) *kmsg.AddOffsetsToTxnResponse {
+	if err := s.may(acl.Write, acl.TransactionalID, req.TransactionalID); err != nil {
+		return refuseAddOffsetsToTxn(req, err.Error())
+	}
+	if err := s.may(acl.Read, acl.Group, req.Group); err != nil {
+		return &kmsg.AddOffsetsToTxnResponse{ErrorCode: errorCode(err)}
+	}
 	id, err := s.server.opts.Groups.Locate(ctx, s.namespace.ID, req.Group)
 	if err == nil {
 		_, err = s.server.opts.Transactions.Enlist(ctx, s.namespace.ID, txn.Enlistment{

@@ -1,6 +1,7 @@
 package kafkaproto
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/tenancy"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 type configResource struct {
@@ -69,7 +71,7 @@ func changeConfigs(ctx context.Context, s *scope, changes []configChange, valida
 	}
 	outcomes := make([]error, len(changes))
 	for i, change := range changes {
-		switch err := change.checkForm(); {
+		switch err := cmp.Or(change.checkForm(), s.mayConfigure(acl.AlterConfigs, change.configResource)); {
 		case named[change.configResource] > 1:
 			outcomes[i] = explain(kerr.InvalidRequest, "the request names this resource more than once")
 		case err != nil:
@@ -81,6 +83,17 @@ func changeConfigs(ctx context.Context, s *scope, changes []configChange, valida
 		}
 	}
 	return outcomes
+}
+
+func (s *scope) mayConfigure(operation acl.Operation, resource configResource) error {
+	switch resource.kind {
+	case kmsg.ConfigResourceTypeTopic:
+		return s.may(operation, acl.Topic, resource.name)
+	case kmsg.ConfigResourceTypeGroupConfig:
+		return s.may(operation, acl.Group, resource.name)
+	default:
+		return s.mayOnCluster(operation)
+	}
 }
 
 func (c configChange) checkForm() error {
@@ -124,7 +137,7 @@ func changeTopicConfigs(ctx context.Context, s *scope, change configChange, vali
 		return err
 	}
 	apply := func(configs map[string]string) error { return change.apply(s.namespace, configs) }
-	topic, err := s.topic(ctx, change.name)
+	topic, err := s.find(ctx, topicRef{name: change.name, need: acl.AlterConfigs})
 	if err != nil {
 		// Kafka finds fault with the configs before it looks for the topic.
 		if invalid := apply(map[string]string{}); invalid != nil {
@@ -138,7 +151,7 @@ func changeTopicConfigs(ctx context.Context, s *scope, change configChange, vali
 	if err := apply(configs); err != nil || validateOnly || maps.Equal(configs, topic.Configs) {
 		return err
 	}
-	return s.server.opts.Cluster.UpdateTopicConfigs(ctx, topic.ID, apply)
+	return s.changedUnless(s.server.opts.Cluster.UpdateTopicConfigs(ctx, topic.ID, apply), "set the configs of topic %s to %v", topic.Name, configs)
 }
 
 // apply edits a topic's own configs, and validates the result.

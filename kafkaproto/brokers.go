@@ -41,10 +41,10 @@ func (s *scope) broker(id cluster.NodeID) (endpoint, bool) {
 	return endpointOf(node, s.listener)
 }
 
-// brokers lists the live brokers that have the client's listener.
+// brokers lists the live brokers of the namespace that have the client's listener.
 func (s *scope) brokers() []endpoint {
 	var reachable []endpoint
-	for _, node := range s.server.opts.Cluster.Brokers() {
+	for _, node := range s.server.opts.Cluster.BrokersFor(s.namespace) {
 		if e, ok := endpointOf(node, s.listener); ok {
 			reachable = append(reachable, e)
 		}
@@ -61,6 +61,9 @@ func (s *scope) controller(brokers []endpoint) cluster.NodeID {
 	if id := s.server.opts.Cluster.Controller(); hasBroker(brokers, id) {
 		return id
 	}
+	if len(brokers) > 0 && !hasBroker(brokers, s.self()) {
+		return brokers[0].id
+	}
 	return s.self()
 }
 
@@ -76,7 +79,7 @@ type leaderHint struct {
 // broker that has just lost it and has not yet learned to whom.
 func (s *scope) leaderHint(id cluster.PartitionID, notLeader bool) (leaderHint, bool) {
 	owner, ok := s.server.opts.Cluster.Owner(id)
-	if !ok || notLeader && owner.Broker == s.self() {
+	if !ok || owner.Broker == cluster.NoNode || notLeader && owner.Broker == s.self() {
 		return leaderHint{}, false
 	}
 	e, ok := s.broker(owner.Broker)

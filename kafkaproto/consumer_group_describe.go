@@ -2,12 +2,16 @@ package kafkaproto
 
 import (
 	"context"
+	"errors"
 	"math"
+	"slices"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/groups"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 const (
@@ -18,10 +22,10 @@ const (
 func serveConsumerGroupDescribe(ctx context.Context, s *scope, req *kmsg.ConsumerGroupDescribeRequest) *kmsg.ConsumerGroupDescribeResponse {
 	resp := new(kmsg.ConsumerGroupDescribeResponse)
 	for _, id := range distinctGroups(req.Groups) {
-		description, err := s.server.opts.Groups.DescribeConsumers(ctx, s.namespace.ID, id)
+		description, err := s.describeConsumers(ctx, id)
 		described := describedConsumerGroup(id, description, err)
 		if req.IncludeAuthorizedOperations && err == nil {
-			described.AuthorizedOperations = groupOperations
+			described.AuthorizedOperations = s.authorizedOperations(acl.Group, id)
 		}
 		for _, member := range description.Members {
 			described.Members = append(described.Members, s.describedConsumer(member))
@@ -29,6 +33,22 @@ func serveConsumerGroupDescribe(ctx context.Context, s *scope, req *kmsg.Consume
 		resp.Groups = append(resp.Groups, described)
 	}
 	return resp
+}
+
+// describeConsumers withholds, as Kafka does, a group that is assigned a topic of which the client is not to know.
+func (s *scope) describeConsumers(ctx context.Context, id string) (groups.ConsumerDescription, error) {
+	if err := s.may(acl.Describe, acl.Group, id); err != nil {
+		return groups.ConsumerDescription{}, err
+	}
+	description, err := s.server.opts.Groups.DescribeConsumers(ctx, s.namespace.ID, id)
+	for _, member := range description.Members {
+		for _, run := range groups.ByTopic(slices.Concat(member.Assignment, member.Target)) {
+			if _, err := s.findCached(topicRef{id: run[0].Topic, byID: true, need: acl.Describe}); errors.Is(err, kerr.TopicAuthorizationFailed) {
+				return groups.ConsumerDescription{}, err
+			}
+		}
+	}
+	return description, err
 }
 
 func refuseConsumerGroupDescribe(req *kmsg.ConsumerGroupDescribeRequest, reason string) *kmsg.ConsumerGroupDescribeResponse {
@@ -63,7 +83,7 @@ func (s *scope) describedConsumer(member groups.ConsumerMember) kmsg.ConsumerGro
 // describedAssignment leaves out deleted topics.
 func (s *scope) describedAssignment(ids []cluster.PartitionID) (assignment kmsg.Assignment) {
 	for _, run := range groups.ByTopic(ids) {
-		if topic, err := s.findCached(topicRef{id: run[0].Topic, byID: true, describing: true}); err == nil {
+		if topic, err := s.findCached(topicRef{id: run[0].Topic, byID: true, need: acl.Describe}); err == nil {
 			assignment.TopicPartitions = append(assignment.TopicPartitions,
 				kmsg.AssignmentTopicPartition{TopicID: topic.ID, Topic: topic.Name, Partitions: indexesOf(run)})
 		}

@@ -12,14 +12,23 @@ import (
 
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/groups"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 // unchangedTimeout is the rebalance timeout of a heartbeat that does not give one.
 const unchangedTimeout = -1
 
 func serveConsumerGroupHeartbeat(ctx context.Context, s *scope, req *kmsg.ConsumerGroupHeartbeatRequest) *kmsg.ConsumerGroupHeartbeatResponse {
+	if err := s.may(acl.Read, acl.Group, req.Group); err != nil {
+		return refuseConsumerGroupHeartbeat(req, err.Error())
+	}
 	if req.InstanceID != nil && strings.TrimSpace(*req.InstanceID) == "" {
 		return failedConsumerHeartbeat(explain(kerr.InvalidRequest, "the instance ID is empty"))
+	}
+	for _, topic := range req.SubscribedTopicNames {
+		if err := s.may(acl.Describe, acl.Topic, topic); err != nil {
+			return failedConsumerHeartbeat(err)
+		}
 	}
 	beat := consumerHeartbeat(s, req)
 	if req.MemberEpoch == 0 {

@@ -5,6 +5,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 func serveCreatePartitions(ctx context.Context, s *scope, req *kmsg.CreatePartitionsRequest) *kmsg.CreatePartitionsResponse {
@@ -23,7 +25,7 @@ func serveCreatePartitions(ctx context.Context, s *scope, req *kmsg.CreatePartit
 }
 
 func growTopic(ctx context.Context, s *scope, wanted *kmsg.CreatePartitionsRequestTopic, validateOnly bool) error {
-	topic, err := s.topic(ctx, wanted.Topic)
+	topic, err := s.find(ctx, topicRef{name: wanted.Topic, need: acl.Alter})
 	if err != nil {
 		return err
 	}
@@ -38,7 +40,7 @@ func growTopic(ctx context.Context, s *scope, wanted *kmsg.CreatePartitionsReque
 	if validateOnly {
 		return s.server.opts.Cluster.CheckGrowth(topic.ID, wanted.Count)
 	}
-	return s.server.opts.Cluster.GrowTopic(ctx, topic.ID, wanted.Count)
+	return s.changedUnless(s.server.opts.Cluster.GrowTopic(ctx, topic.ID, wanted.Count), "grew topic %s to %d partitions", topic.Name, wanted.Count)
 }
 
 func refuseCreatePartitions(req *kmsg.CreatePartitionsRequest, reason string) *kmsg.CreatePartitionsResponse {

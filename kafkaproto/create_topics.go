@@ -1,6 +1,7 @@
 package kafkaproto
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/tenancy"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 const (
@@ -58,7 +60,9 @@ func serveCreateTopics(ctx context.Context, s *scope, req *kmsg.CreateTopicsRequ
 			topic, err = createTopic(ctx, s, &wanted, req.ValidateOnly)
 		}
 		reply := createTopicError(wanted.Topic, err)
-		if err == nil {
+		if err == nil && !s.allowed(acl.DescribeConfigs, acl.Topic, wanted.Topic) {
+			reply.TopicID, reply.ConfigErrorCode = topic.ID, kerr.TopicAuthorizationFailed.Code
+		} else if err == nil {
 			reply.TopicID, reply.NumPartitions, reply.ReplicationFactor = topic.ID, topic.Partitions, reportedReplicas
 			for _, config := range s.namespace.DescribeTopicConfigs(topic.Configs) {
 				if own, set := topic.Configs[config.Name]; set {
@@ -75,7 +79,7 @@ func serveCreateTopics(ctx context.Context, s *scope, req *kmsg.CreateTopicsRequ
 
 // createTopic makes up a topic's ID, as Kafka does, if it is only to validate.
 func createTopic(ctx context.Context, s *scope, wanted *kmsg.CreateTopicsRequestTopic, validateOnly bool) (*cluster.Topic, error) {
-	if err := cluster.ValidateTopicName(wanted.Topic); err != nil {
+	if err := cmp.Or(s.mayCreate(wanted.Topic), cluster.ValidateTopicName(wanted.Topic)); err != nil {
 		return nil, err
 	}
 	configs, err := topicConfigs(wanted.Configs)
@@ -85,7 +89,7 @@ func createTopic(ctx context.Context, s *scope, wanted *kmsg.CreateTopicsRequest
 	}
 	if err != nil {
 		// A client that only makes sure of a topic carries on after this error, so it comes first.
-		if _, missing := s.topic(ctx, wanted.Topic); missing == nil {
+		if _, missing := s.find(ctx, topicRef{name: wanted.Topic, cleared: true}); missing == nil {
 			err = fmt.Errorf("%w: %s", cluster.ErrTopicExists, wanted.Topic)
 		}
 		return nil, err
@@ -95,7 +99,8 @@ func createTopic(ctx context.Context, s *scope, wanted *kmsg.CreateTopicsRequest
 		s.refresh(ctx)
 		return &cluster.Topic{ID: uuid.New(), Partitions: partitions, Configs: configs}, s.server.opts.Cluster.CheckTopic(spec)
 	}
-	return s.server.opts.Cluster.CreateTopic(ctx, spec)
+	topic, err := s.server.opts.Cluster.CreateTopic(ctx, spec)
+	return topic, s.changedUnless(err, "created topic %s with %d partitions and the configs %v", spec.Name, partitions, configs)
 }
 
 func topicConfigs(wanted []kmsg.CreateTopicsRequestTopicConfig) (map[string]string, error) {

@@ -5,11 +5,28 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 func serveDeleteGroups(ctx context.Context, s *scope, req *kmsg.DeleteGroupsRequest) *kmsg.DeleteGroupsResponse {
 	ids := distinctGroups(req.Groups)
-	return deleteGroupsReply(ids, s.server.opts.Groups.Delete(ctx, s.namespace.ID, ids))
+	var allowed, refused []string
+	var refusals []error
+	for _, id := range ids {
+		if err := s.may(acl.Delete, acl.Group, id); err != nil {
+			refused, refusals = append(refused, id), append(refusals, err)
+		} else {
+			allowed = append(allowed, id)
+		}
+	}
+	outcomes := s.server.opts.Groups.Delete(ctx, s.namespace.ID, allowed)
+	for i, err := range outcomes {
+		if err == nil {
+			s.changed("deleted group %q", allowed[i])
+		}
+	}
+	return deleteGroupsReply(append(allowed, refused...), append(outcomes, refusals...))
 }
 
 func refuseDeleteGroups(req *kmsg.DeleteGroupsRequest, reason string) *kmsg.DeleteGroupsResponse {

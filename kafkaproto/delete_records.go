@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 // toHighWatermark is the offset that deletes every record.
@@ -21,7 +22,7 @@ func serveDeleteRecords(ctx context.Context, s *scope, req *kmsg.DeleteRecordsRe
 	for i, topic := range req.Topics {
 		for j, wanted := range topic.Partitions {
 			reply := &resp.Topics[i].Partitions[j]
-			p, _, err := s.partition(ctx, topicRef{name: topic.Topic}, wanted.Partition, noEpoch)
+			p, _, err := s.partition(ctx, topicRef{name: topic.Topic, need: acl.Delete}, wanted.Partition, noEpoch)
 			if reply.ErrorCode = errorCode(err); err != nil {
 				continue
 			}
@@ -29,6 +30,7 @@ func serveDeleteRecords(ctx context.Context, s *scope, req *kmsg.DeleteRecordsRe
 				start, err := deleteRecords(ctx, p, wanted.Offset)
 				if reply.ErrorCode = errorCode(err); err == nil {
 					reply.LowWatermark = start
+					s.changed("deleted the records of topic %s, partition %d, before offset %d", topic.Topic, wanted.Partition, start)
 				}
 			})
 		}

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 func serveDeleteTopics(ctx context.Context, s *scope, req *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopicsResponse {
@@ -30,11 +31,17 @@ func serveDeleteTopics(ctx context.Context, s *scope, req *kmsg.DeleteTopicsRequ
 
 // deleteTopic returns both the name and the ID of a topic that it found.
 func deleteTopic(ctx context.Context, s *scope, ref topicRef) (topicRef, error) {
+	// Whoever may describe a topic is told that it is missing, with or without the right to delete it.
+	ref.need, ref.cleared = acl.Describe, s.allowed(acl.Delete, acl.Cluster, acl.ClusterName)
 	topic, err := s.find(ctx, ref)
+	if err == nil {
+		ref.need = acl.Delete
+		topic, err = s.findCached(ref)
+	}
 	if err != nil {
 		return ref, err
 	}
-	return topicRef{name: topic.Name, id: topic.ID}, s.server.opts.Cluster.DeleteTopic(ctx, topic.ID)
+	return topicRef{name: topic.Name, id: topic.ID}, s.changedUnless(s.server.opts.Cluster.DeleteTopic(ctx, topic.ID), "deleted topic %s", topic.Name)
 }
 
 func topicsToDelete(req *kmsg.DeleteTopicsRequest) []topicRef {

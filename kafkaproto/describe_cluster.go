@@ -32,7 +32,7 @@ func serveDescribeCluster(_ context.Context, s *scope, req *kmsg.DescribeCluster
 		}
 	}
 	if req.IncludeClusterAuthorizedOperations {
-		resp.ClusterAuthorizedOperations = clusterOperations
+		resp.ClusterAuthorizedOperations = s.clusterOperations()
 	}
 	return resp
 }

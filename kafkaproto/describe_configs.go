@@ -11,6 +11,7 @@ import (
 
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/tenancy"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 // configFromStartup is the source of what Kafka would have in server.properties.
@@ -27,7 +28,11 @@ func serveDescribeConfigs(ctx context.Context, s *scope, req *kmsg.DescribeConfi
 		}
 		seen[key] = true
 
-		configs, err := resourceConfigs(ctx, s, key.kind, key.name)
+		var configs []tenancy.TopicConfig
+		err := s.mayConfigure(acl.DescribeConfigs, key)
+		if err == nil {
+			configs, err = resourceConfigs(ctx, s, key.kind, key.name)
+		}
 		reply := configsError(resource, err)
 		for _, config := range configs {
 			if len(resource.ConfigNames) == 0 || slices.Contains(resource.ConfigNames, config.Name) {
@@ -45,7 +50,7 @@ func resourceConfigs(ctx context.Context, s *scope, kind kmsg.ConfigResourceType
 		if err := cluster.ValidateTopicName(name); err != nil {
 			return nil, err
 		}
-		topic, err := s.find(ctx, topicRef{name: name, describing: true})
+		topic, err := s.find(ctx, topicRef{name: name, need: acl.DescribeConfigs})
 		if err != nil {
 			return nil, err
 		}

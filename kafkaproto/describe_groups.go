@@ -9,17 +9,19 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/groups"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 // missingGroupState is the state that Kafka gives a group that does not exist.
 const missingGroupState = "Dead"
 
-var groupOperations = operationBits(kmsg.ACLOperationRead, kmsg.ACLOperationDelete, kmsg.ACLOperationDescribe,
-	kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs)
-
 func serveDescribeGroups(ctx context.Context, s *scope, req *kmsg.DescribeGroupsRequest) *kmsg.DescribeGroupsResponse {
 	resp := new(kmsg.DescribeGroupsResponse)
 	for _, id := range distinctGroups(req.Groups) {
+		if err := s.may(acl.Describe, acl.Group, id); err != nil {
+			resp.Groups = append(resp.Groups, describedGroup(id, groups.Description{}, err))
+			continue
+		}
 		description, err := s.server.opts.Groups.Describe(ctx, s.namespace.ID, id)
 		if errors.Is(err, groups.ErrNotFound) {
 			description.State, err = missingGroupState, nil
@@ -29,7 +31,7 @@ func serveDescribeGroups(ctx context.Context, s *scope, req *kmsg.DescribeGroups
 		}
 		described := describedGroup(id, description, err)
 		if req.IncludeAuthorizedOperations && err == nil {
-			described.AuthorizedOperations = groupOperations
+			described.AuthorizedOperations = s.authorizedOperations(acl.Group, id)
 		}
 		resp.Groups = append(resp.Groups, described)
 	}

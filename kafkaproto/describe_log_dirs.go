@@ -11,11 +11,15 @@ import (
 
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 // serveDescribeLogDirs shows one directory, named for the namespace, with the partitions that this
 // broker owns. The disks' own sizes are left unknown: they would tell of other tenants.
 func serveDescribeLogDirs(ctx context.Context, s *scope, req *kmsg.DescribeLogDirsRequest) *kmsg.DescribeLogDirsResponse {
+	if err := s.mayOnCluster(acl.Describe); err != nil {
+		return refuseDescribeLogDirs(req, err.Error())
+	}
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	s.refresh(ctx)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 func serveDescribeProducers(ctx context.Context, s *scope, req *kmsg.DescribeProducersRequest) *kmsg.DescribeProducersResponse {
@@ -21,7 +22,7 @@ func serveDescribeProducers(ctx context.Context, s *scope, req *kmsg.DescribePro
 	for _, topic := range resp.Topics {
 		for i := range topic.Partitions {
 			reply := &topic.Partitions[i]
-			p, _, err := s.partition(ctx, topicRef{name: topic.Topic}, reply.Partition, noEpoch)
+			p, _, err := s.partition(ctx, topicRef{name: topic.Topic, need: acl.Read}, reply.Partition, noEpoch)
 			if invalid := cluster.ValidateTopicName(topic.Topic); invalid != nil {
 				err = invalid
 			}

@@ -2,12 +2,14 @@ package kafkaproto
 
 import (
 	"context"
+	"math"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 // maxPartitionsPerPage is Kafka's default for max.request.partition.size.limit.
@@ -33,10 +35,12 @@ func serveDescribeTopicPartitions(
 			resp.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name}
 			break
 		}
-		reply := kmsg.DescribeTopicPartitionsResponseTopic{Topic: &name, AuthorizedOperations: topicOperations}
-		topic, err := s.find(ctx, topicRef{name: name, describing: true})
+		reply := kmsg.DescribeTopicPartitionsResponseTopic{Topic: &name, AuthorizedOperations: s.authorizedOperations(acl.Topic, name)}
+		topic, err := s.find(ctx, topicRef{name: name, need: acl.Describe})
 		if err != nil {
-			if invalid := cluster.ValidateTopicName(name); invalid != nil {
+			if invalid := cluster.ValidateTopicName(name); !isUnknownTopic(err) {
+				reply.AuthorizedOperations = math.MinInt32
+			} else if invalid != nil {
 				err = invalid
 			}
 			if reply.ErrorCode = errorCode(err); len(req.Topics) > 0 {
@@ -67,7 +71,7 @@ func pagedTopicNames(s *scope, req *kmsg.DescribeTopicPartitionsRequest) []strin
 		names = append(names, topic.Topic)
 	}
 	if len(names) == 0 {
-		for _, topic := range s.listedTopics() {
+		for _, topic := range s.describableTopics() {
 			names = append(names, topic.Name)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/txn"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 type describedTransaction = kmsg.DescribeTransactionsResponseTransactionState
@@ -15,7 +16,11 @@ func serveDescribeTransactions(ctx context.Context, s *scope, req *kmsg.Describe
 	resp := new(kmsg.DescribeTransactionsResponse)
 	for _, id := range distinctBy(req.TransactionalIDs, func(id string) string { return id }) {
 		described := describedTransaction{TransactionalID: id}
-		d, err := s.server.opts.Transactions.Describe(ctx, s.namespace.ID, id)
+		var d txn.Description
+		err := s.may(acl.Describe, acl.TransactionalID, id)
+		if err == nil {
+			d, err = s.server.opts.Transactions.Describe(ctx, s.namespace.ID, id)
+		}
 		if described.ErrorCode = errorCode(err); err == nil {
 			described.State, described.ProducerID, described.ProducerEpoch = string(d.State), d.Producer.ID, d.Producer.Epoch
 			described.TimeoutMillis, described.StartTimestamp = int32(d.Timeout.Milliseconds()), d.StartMs
@@ -26,11 +31,11 @@ func serveDescribeTransactions(ctx context.Context, s *scope, req *kmsg.Describe
 	return resp
 }
 
-// participantTopics shows a group as the partition that holds its offsets, and no deleted topic.
+// participantTopics shows a group as the partition that holds its offsets, and no topic that is deleted or hidden.
 func (s *scope) participantTopics(sorted []txn.Participant) (topics []kmsg.DescribeTransactionsResponseTransactionStateTopic) {
 	for _, p := range sorted {
 		topic, found := s.server.opts.Cluster.TopicByID(p.Partition.Topic)
-		if !found || topic.Deleted {
+		if !found || topic.Deleted || !s.mayKnow(topic.Name) {
 			continue
 		}
 		if len(topics) == 0 || topics[len(topics)-1].Topic != topic.Name {

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 const (
@@ -18,6 +19,9 @@ const (
 // serveElectLeaders moves nothing. A partition's only replica is its owner, which is therefore the
 // preferred one, and the controller replaces a lost owner without being asked.
 func serveElectLeaders(ctx context.Context, s *scope, req *kmsg.ElectLeadersRequest) *kmsg.ElectLeadersResponse {
+	if err := s.mayOnCluster(acl.Alter); err != nil {
+		return refuseElectLeaders(req, err.Error())
+	}
 	if req.ElectionType != electionPreferred && req.ElectionType != electionUnclean {
 		return electionsError(req, explain(kerr.InvalidRequest, "election type %d is unknown", req.ElectionType))
 	}
@@ -37,7 +41,7 @@ func serveElectLeaders(ctx context.Context, s *scope, req *kmsg.ElectLeadersRequ
 	resp := electionsError(req, nil)
 	for _, topic := range resp.Topics {
 		for i, p := range topic.Partitions {
-			id, err := s.partitionID(ctx, topicRef{name: topic.Topic, describing: true}, p.Partition)
+			id, err := s.partitionID(ctx, topicRef{name: topic.Topic, need: acl.Describe, cleared: true}, p.Partition)
 			if err == nil {
 				err = outcome(id)
 			}

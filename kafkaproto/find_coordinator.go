@@ -1,10 +1,13 @@
 package kafkaproto
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 // The types of coordinator that a client may ask for.
@@ -15,9 +18,9 @@ const (
 )
 
 func serveFindCoordinator(ctx context.Context, s *scope, req *kmsg.FindCoordinatorRequest) *kmsg.FindCoordinatorResponse {
-	brokers, find := s.brokers(), s.server.opts.Groups.Find
+	brokers, kind, find := s.brokers(), acl.Group, s.server.opts.Groups.Find
 	if req.CoordinatorType == transactionCoordinator {
-		find = s.server.opts.Transactions.Find
+		kind, find = acl.TransactionalID, s.server.opts.Transactions.Find
 	}
 	var unavailable error // One failure stands for all keys, since each may take seconds.
 	return coordinatorsReply(req, func(key string) (endpoint, error) {
@@ -26,8 +29,9 @@ func serveFindCoordinator(ctx context.Context, s *scope, req *kmsg.FindCoordinat
 			return endpoint{}, explain(kerr.InvalidRequest, "this server has no share groups")
 		case req.CoordinatorType != groupCoordinator && req.CoordinatorType != transactionCoordinator:
 			return endpoint{}, explain(kerr.InvalidRequest, "unknown coordinator type %d", req.CoordinatorType)
-		case unavailable != nil:
-			return endpoint{}, unavailable
+		}
+		if err := cmp.Or(s.may(acl.Describe, kind, key), unavailable); err != nil {
+			return endpoint{}, err
 		}
 		id, err := find(ctx, s.namespace.ID, key)
 		if unavailable = err; err != nil {

@@ -33,6 +33,8 @@ type testCluster struct {
 	memoryBytes int64
 	// inMemory puts listeners on the cluster's own network, where testing/synctest owns time.
 	inMemory bool
+	// configure, if set, adds to the options of each broker.
+	configure func(*testBroker, *Options)
 }
 
 type testBroker struct {
@@ -87,6 +89,9 @@ func (c *testCluster) add(t *testing.T, id cluster.NodeID, more ...string) *test
 		Cluster: b.Cluster, Partitions: b.Partitions, Groups: opts.Groups, Peers: b.Node.Server, Caller: b.Node.Caller,
 	})
 	t.Cleanup(opts.Transactions.Close)
+	if c.configure != nil {
+		c.configure(b, &opts)
+	}
 	b.server = NewServer(opts)
 
 	var serving sync.WaitGroup

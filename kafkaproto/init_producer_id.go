@@ -8,11 +8,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/txn"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 const producerIDTimeout = 5 * time.Second
 
 func serveInitProducerID(ctx context.Context, s *scope, req *kmsg.InitProducerIDRequest) *kmsg.InitProducerIDResponse {
+	if err := mayInitProducerID(s, req); err != nil {
+		return refuseInitProducerID(req, err.Error())
+	}
 	switch {
 	case (req.ProducerID == -1) != (req.ProducerEpoch == -1), req.TransactionalID != nil && *req.TransactionalID == "":
 		return noProducerID(kerr.InvalidRequest)
@@ -28,7 +32,14 @@ func serveInitProducerID(ctx context.Context, s *scope, req *kmsg.InitProducerID
 		s.server.clientLog.Warn().Err(err).Msg("cannot reserve producer IDs")
 		return noProducerID(kerr.CoordinatorLoadInProgress)
 	}
-	return &kmsg.InitProducerIDResponse{ProducerID: id}
+	return &kmsg.InitProducerIDResponse{ProducerID: s.markProducerID(id)}
+}
+
+func mayInitProducerID(s *scope, req *kmsg.InitProducerIDRequest) error {
+	if req.TransactionalID != nil {
+		return s.may(acl.Write, acl.TransactionalID, *req.TransactionalID)
+	}
+	return s.mayBeIdempotent()
 }
 
 func refuseInitProducerID(req *kmsg.InitProducerIDRequest, _ string) *kmsg.InitProducerIDResponse {

@@ -7,9 +7,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/groups"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 func serveJoinGroup(ctx context.Context, s *scope, req *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
+	if err := s.may(acl.Read, acl.Group, req.Group); err != nil {
+		return refuseJoinGroup(req, err.Error())
+	}
 	join := groups.JoinRequest{
 		Profile: groups.Profile{
 			Identity: memberIdentity(req.MemberID, req.InstanceID),

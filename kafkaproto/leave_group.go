@@ -8,9 +8,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/groups"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 func serveLeaveGroup(ctx context.Context, s *scope, req *kmsg.LeaveGroupRequest) *kmsg.LeaveGroupResponse {
+	if err := s.may(acl.Read, acl.Group, req.Group); err != nil {
+		return refuseLeaveGroup(req, err.Error())
+	}
 	members := req.Members
 	if req.Version < 3 {
 		members = []kmsg.LeaveGroupRequestMember{{MemberID: req.MemberID}}

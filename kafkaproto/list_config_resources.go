@@ -7,10 +7,15 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 // serveListConfigResources lists what DescribeConfigs has configs for.
 func serveListConfigResources(_ context.Context, s *scope, req *kmsg.ListConfigResourcesRequest) *kmsg.ListConfigResourcesResponse {
+	if err := s.mayOnCluster(acl.DescribeConfigs); err != nil {
+		return refuseListConfigResources(req, err.Error())
+	}
 	resp := kmsg.NewPtrListConfigResourcesResponse()
 	if req.Version == 0 { // It lists only subscriptions to client metrics.
 		return resp

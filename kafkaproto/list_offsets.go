@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 // The times that stand for a place in the log.
@@ -40,7 +41,7 @@ func serveListOffsets(ctx context.Context, s *scope, req *kmsg.ListOffsetsReques
 		topic := &req.Topics[i]
 		// A partition that is named twice gets one error.
 		topic.Partitions = slices.DeleteFunc(topic.Partitions, func(wanted kmsg.ListOffsetsRequestTopicPartition) bool {
-			key := fetchKey{topicRef{name: topic.Topic, describing: true}, wanted.Partition}
+			key := fetchKey{topicRef{name: topic.Topic, need: acl.Describe}, wanted.Partition}
 			named[key]++
 			return named[key] > 1
 		})
@@ -50,11 +51,13 @@ func serveListOffsets(ctx context.Context, s *scope, req *kmsg.ListOffsetsReques
 	defer pending.wait()
 	for i, topic := range req.Topics {
 		for j, wanted := range topic.Partitions {
-			reply, ref := &resp.Topics[i].Partitions[j], topicRef{name: topic.Topic, describing: true}
+			reply, ref := &resp.Topics[i].Partitions[j], topicRef{name: topic.Topic, need: acl.Describe}
 			p, _, err := s.partition(ctx, ref, wanted.Partition, wanted.CurrentLeaderEpoch)
-			if since, known := timeCodeVersions[wanted.Timestamp]; named[fetchKey{ref, wanted.Partition}] > 1 {
+			switch since, known := timeCodeVersions[wanted.Timestamp]; {
+			case errors.Is(err, kerr.TopicAuthorizationFailed):
+			case named[fetchKey{ref, wanted.Partition}] > 1:
 				err = kerr.InvalidRequest
-			} else if wanted.Timestamp < 0 && (!known || req.Version < since) {
+			case wanted.Timestamp < 0 && (!known || req.Version < since):
 				err = kerr.UnsupportedVersion
 			}
 			if err != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/txn"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 // maxIDPatternBytes bounds the pattern that each transactional ID is matched against.
@@ -42,7 +43,8 @@ func serveListTransactions(ctx context.Context, s *scope, req *kmsg.ListTransact
 	for _, d := range all {
 		_, named := slices.BinarySearch(req.ProducerIDFilters, d.Producer.ID)
 		tooYoung := req.DurationFilterMillis >= 0 && nowMs-d.StartMs <= req.DurationFilterMillis
-		if (len(states) == 0 || states[d.State]) && (len(req.ProducerIDFilters) == 0 || named) && !tooYoung && matches(d.TransactionalID) {
+		wanted := (len(states) == 0 || states[d.State]) && (len(req.ProducerIDFilters) == 0 || named) && !tooYoung && matches(d.TransactionalID)
+		if wanted && s.allowed(acl.Describe, acl.TransactionalID, d.TransactionalID) {
 			resp.TransactionStates = append(resp.TransactionStates, kmsg.ListTransactionsResponseTransactionState{
 				TransactionalID: d.TransactionalID, ProducerID: d.Producer.ID, TransactionState: string(d.State),
 			})

@@ -10,27 +10,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 // autoCreateTimeout bounds all the creations of one request. The client asks again for the rest.
 const autoCreateTimeout = 5 * time.Second
-
-// There are no ACLs, so a client may do in its namespace all that Kafka defines.
-var (
-	topicOperations = operationBits(kmsg.ACLOperationRead, kmsg.ACLOperationWrite, kmsg.ACLOperationCreate,
-		kmsg.ACLOperationDelete, kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe,
-		kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs)
-	clusterOperations = operationBits(kmsg.ACLOperationCreate, kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe,
-		kmsg.ACLOperationClusterAction, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs,
-		kmsg.ACLOperationIdempotentWrite)
-)
-
-func operationBits(operations ...kmsg.ACLOperation) (bits int32) {
-	for _, operation := range operations {
-		bits |= 1 << operation
-	}
-	return bits
-}
 
 func (c *conn) metadata(r *request) error {
 	req := r.body.(*kmsg.MetadataRequest)
@@ -51,7 +35,7 @@ func serveMetadata(ctx context.Context, s *scope, req *kmsg.MetadataRequest) *km
 	}
 	resp.ClusterID, resp.ControllerID = &s.namespace.ClusterID, s.controller(view.reachable)
 	if req.IncludeClusterAuthorizedOperations {
-		resp.AuthorizedOperations = clusterOperations
+		resp.AuthorizedOperations = s.clusterOperations()
 	}
 	for _, answer := range answers {
 		topic := metadataError(answer.ref, answer.err)
@@ -59,8 +43,8 @@ func serveMetadata(ctx context.Context, s *scope, req *kmsg.MetadataRequest) *km
 			topic.Topic, topic.TopicID, topic.Partitions = &answer.topic.Name, answer.topic.ID, view.partitions(answer.topic)
 			topic.IsInternal = answer.topic.Internal
 		}
-		if req.IncludeTopicAuthorizedOperations && topic.Topic != nil {
-			topic.AuthorizedOperations = topicOperations
+		if req.IncludeTopicAuthorizedOperations && topic.Topic != nil && !errors.Is(answer.err, kerr.TopicAuthorizationFailed) {
+			topic.AuthorizedOperations = s.authorizedOperations(acl.Topic, *topic.Topic)
 		}
 		resp.Topics = append(resp.Topics, topic)
 	}
@@ -126,7 +110,7 @@ type topicAnswer struct {
 func findMetadataTopics(ctx context.Context, s *scope, req *kmsg.MetadataRequest) []topicAnswer {
 	var answers []topicAnswer
 	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
-		for _, topic := range s.listedTopics() {
+		for _, topic := range s.describableTopics() {
 			answers = append(answers, topicAnswer{topic: topic})
 		}
 		return answers
@@ -137,9 +121,9 @@ func findMetadataTopics(ctx context.Context, s *scope, req *kmsg.MetadataRequest
 	ctx, cancel := context.WithTimeout(ctx, autoCreateTimeout)
 	defer cancel()
 	for _, ref := range metadataRefs(req) {
-		ref.describing = true
+		ref.need = acl.Describe
 		topic, err := s.find(ctx, ref)
-		if err != nil && !ref.byID {
+		if isUnknownTopic(err) && !ref.byID {
 			if invalid := cluster.ValidateTopicName(ref.name); invalid != nil {
 				err = invalid
 			} else if create && !cluster.IsReservedName(ref.name) {
@@ -152,9 +136,12 @@ func findMetadataTopics(ctx context.Context, s *scope, req *kmsg.MetadataRequest
 }
 
 func autoCreate(ctx context.Context, s *scope, ref topicRef) (*cluster.Topic, error) {
+	if err := s.mayCreate(ref.name); err != nil {
+		return nil, err
+	}
 	catalogue := s.server.opts.Cluster
 	topic, err := catalogue.CreateTopic(ctx, s.topicSpec(ref.name, s.namespace.Policy.DefaultPartitions, nil))
-	if errors.Is(err, cluster.ErrTopicExists) {
+	if errors.Is(s.changedUnless(err, "auto-created topic %s", ref.name), cluster.ErrTopicExists) {
 		if topic, err = s.findCached(ref); err == nil {
 			err = catalogue.AwaitOwners(ctx, topic.ID)
 		}
@@ -185,7 +172,7 @@ func (v ownerView) partitions(topic *cluster.Topic) []kmsg.MetadataResponseTopic
 		p := &partitions[i]
 		p.Partition, p.Leader, p.LeaderEpoch, p.ErrorCode = int32(i), cluster.NoNode, noEpoch, kerr.LeaderNotAvailable.Code
 		owner, ok := v.scope.server.opts.Cluster.Owner(cluster.PartitionID{Topic: topic.ID, Index: p.Partition})
-		if !ok {
+		if !ok || owner.Broker == cluster.NoNode {
 			continue
 		}
 		owners[i] = owner.Broker

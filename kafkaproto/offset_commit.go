@@ -9,9 +9,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/groups"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 func serveOffsetCommit(ctx context.Context, s *scope, req *kmsg.OffsetCommitRequest) *kmsg.OffsetCommitResponse {
+	if err := s.may(acl.Read, acl.Group, req.Group); err != nil {
+		return refuseOffsetCommit(req, err.Error())
+	}
 	commit := groups.CommitRequest{
 		Identity: memberIdentity(req.MemberID, req.InstanceID), Generation: req.Generation, Offsets: groups.Offsets{},
 		PredatesEpochs: req.Version < 9,
@@ -57,7 +61,7 @@ func refuseOffsetCommit(req *kmsg.OffsetCommitRequest, _ string) *kmsg.OffsetCom
 func offsetCommitReply(req *kmsg.OffsetCommitRequest, judge func(topicRef, *kmsg.OffsetCommitRequestTopicPartition) error) *kmsg.OffsetCommitResponse {
 	resp := new(kmsg.OffsetCommitResponse)
 	for _, topic := range req.Topics {
-		ref := topicRef{name: topic.Topic, id: topic.TopicID, byID: req.Version >= 10}
+		ref := topicRef{name: topic.Topic, id: topic.TopicID, byID: req.Version >= 10, need: acl.Read}
 		answered := kmsg.OffsetCommitResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID}
 		for i := range topic.Partitions {
 			answered.Partitions = append(answered.Partitions, kmsg.OffsetCommitResponseTopicPartition{

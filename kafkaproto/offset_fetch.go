@@ -10,6 +10,7 @@ import (
 
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/groups"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 var noCommit = groups.Offset{Offset: -1, LeaderEpoch: -1}
@@ -30,10 +31,13 @@ func serveOffsetFetch(ctx context.Context, s *scope, req *kmsg.OffsetFetchReques
 		}
 		return s.someOffsets(ctx, asked, req.Version >= 10)
 	}
-	if !req.RequireStable {
-		return offsetFetchReply(req, fetch)
-	}
 	return offsetFetchReply(req, func(asked kmsg.OffsetFetchRequestGroup) (fetchedOffsets, error) {
+		if err := s.may(acl.Describe, acl.Group, asked.Group); err != nil {
+			return nil, err
+		}
+		if !req.RequireStable {
+			return fetch(asked)
+		}
 		return s.stableOffsets(ctx, asked.Group, func() (fetchedOffsets, error) { return fetch(asked) })
 	})
 }
@@ -53,8 +57,8 @@ func (s *scope) allOffsets(ctx context.Context, group string) (fetchedOffsets, e
 	var topics fetchedOffsets
 	for _, id := range ids {
 		if len(topics) == 0 || topics[len(topics)-1].TopicID != id.Topic {
-			topic, deleted := s.findCached(topicRef{id: id.Topic, byID: true})
-			if deleted != nil {
+			topic, deleted := s.findCached(topicRef{id: id.Topic, byID: true, need: acl.Describe, cleared: true})
+			if deleted != nil || !s.mayKnow(topic.Name) {
 				continue
 			}
 			topics = append(topics, kmsg.OffsetFetchResponseGroupTopic{Topic: topic.Name, TopicID: topic.ID})
@@ -71,9 +75,9 @@ func (s *scope) someOffsets(ctx context.Context, asked kmsg.OffsetFetchRequestGr
 	topicIDs, topicErrs := make([]cluster.TopicID, len(asked.Topics)), make([]error, len(asked.Topics))
 	for i, topic := range asked.Topics {
 		// An unknown name is no error: it has no commits.
-		if found, err := s.findCached(topicRef{name: topic.Topic, id: topic.TopicID, byID: byID}); err == nil {
+		if found, err := s.findCached(topicRef{name: topic.Topic, id: topic.TopicID, byID: byID, need: acl.Describe}); err == nil {
 			topicIDs[i] = found.ID
-		} else if byID {
+		} else if byID || !isUnknownTopic(err) {
 			topicErrs[i] = err
 		}
 		for _, index := range topic.Partitions {

@@ -5,18 +5,22 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 func serveOffsetForLeaderEpoch(ctx context.Context, s *scope, req *kmsg.OffsetForLeaderEpochRequest) *kmsg.OffsetForLeaderEpochResponse {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	resp := epochEndError(req, nil)
+	asBroker := s.allowed(acl.ClusterAction, acl.Cluster, acl.ClusterName)
 	pending := newLookups(s.server)
 	defer pending.wait()
 	for i, topic := range req.Topics {
 		for j, wanted := range topic.Partitions {
 			reply := &resp.Topics[i].Partitions[j]
-			p, _, err := s.partition(ctx, topicRef{name: topic.Topic}, wanted.Partition, wanted.CurrentLeaderEpoch)
+			ref := topicRef{name: topic.Topic, need: acl.Describe, cleared: asBroker}
+			p, _, err := s.partition(ctx, ref, wanted.Partition, wanted.CurrentLeaderEpoch)
 			if err != nil {
 				reply.ErrorCode = errorCode(err)
 				continue

@@ -5,6 +5,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 // serveAlterReassignments gives each partition to the first of its replicas. No data moves, so a
@@ -12,6 +14,9 @@ import (
 func serveAlterReassignments(
 	ctx context.Context, s *scope, req *kmsg.AlterPartitionAssignmentsRequest,
 ) *kmsg.AlterPartitionAssignmentsResponse {
+	if err := s.mayOnCluster(acl.Alter); err != nil {
+		return refuseAlterReassignments(req, err.Error())
+	}
 	ctx, cancel := adminContext(ctx, req.TimeoutMillis)
 	defer cancel()
 	s.refresh(ctx)
@@ -27,7 +32,7 @@ func serveAlterReassignments(
 			answer := func(err error) {
 				replies[i].Partition, replies[i].ErrorCode, replies[i].ErrorMessage = wanted.Partition, errorCode(err), errorMessage(err)
 			}
-			id, err := s.partitionID(ctx, topicRef{name: topic.Topic}, wanted.Partition)
+			id, err := s.partitionID(ctx, topicRef{name: topic.Topic, cleared: true}, wanted.Partition)
 			if err == nil {
 				err = checkReassignment(s, wanted.Replicas, req.AllowReplicationFactorChange)
 			}
@@ -35,7 +40,10 @@ func serveAlterReassignments(
 				answer(err)
 				continue
 			}
-			pending.start(func() { answer(s.server.opts.Cluster.Reassign(ctx, id, wanted.Replicas[0])) })
+			pending.start(func() {
+				answer(s.changedUnless(s.server.opts.Cluster.Reassign(ctx, id, wanted.Replicas[0]),
+					"gave topic %s, partition %d, to broker %d", topic.Topic, wanted.Partition, wanted.Replicas[0]))
+			})
 		}
 	}
 	return resp
@@ -61,7 +69,10 @@ func refuseAlterReassignments(_ *kmsg.AlterPartitionAssignmentsRequest, reason s
 }
 
 // serveListReassignments lists those in progress, and none ever is.
-func serveListReassignments(context.Context, *scope, *kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
+func serveListReassignments(_ context.Context, s *scope, req *kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
+	if err := s.mayOnCluster(acl.Describe); err != nil {
+		return refuseListReassignments(req, err.Error())
+	}
 	return kmsg.NewPtrListPartitionReassignmentsResponse()
 }
 

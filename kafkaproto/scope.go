@@ -2,28 +2,36 @@ package kafkaproto
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/tenancy"
+	"github.com/terrace/terrace/tenancy/access"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 // A scope is what a handler may see: one namespace, through one listener. Topics are
-// found through it alone, so no name or ID can reach another namespace's, or the
-// records of an internal one.
+// found through it alone, so no name or ID can reach another namespace's, or one that
+// the client may not use.
 type scope struct {
 	server     *Server
 	namespace  *tenancy.Namespace
 	listener   string
 	clientID   string
-	clientHost string // As Kafka writes it: "/127.0.0.1".
+	clientHost string           // As Kafka writes it: "/127.0.0.1".
+	login      *access.Identity // Nil where no login is required.
 
-	// refreshed says that the current request has already brought the catalogue
-	// up to date. Only the connection's reader uses it.
-	refreshed bool
+	// Only the connection's reader uses the rest.
+	api       kmsg.Key // Of the current request.
+	refreshed bool     // The current request has already brought the catalogue up to date.
+	principal string   // Like ownMark, worked out from login when first needed.
+	ownMark   int64
+	vouched   vouched
 }
 
 // A topicRef is a topic as a request names it: by ID in newer versions.
@@ -31,16 +39,18 @@ type topicRef struct {
 	name string
 	id   cluster.TopicID
 	byID bool
-	// describing says that the request neither reads the topic's records nor changes anything.
-	describing bool
+	// need is what the request does to the topic. With none, only an admin finds it.
+	need acl.Operation
+	// cleared says that the handler checks the client's rights itself.
+	cleared bool
 }
 
 var errInternalTopic = explain(kerr.TopicAuthorizationFailed,
-	"%s belongs to the group coordinator, and can only be described; use the group APIs to read offsets", cluster.OffsetsTopic)
+	"%s belongs to the group coordinator, and can be read but not written or changed; use the group APIs", cluster.OffsetsTopic)
 
 // reach returns a topic that was found, unless the request may not use it.
 func (r topicRef) reach(t *cluster.Topic) (*cluster.Topic, error) {
-	if t.Internal && !r.describing {
+	if t.Internal && r.need != acl.Describe && r.need != acl.DescribeConfigs && r.need != acl.Read {
 		return nil, errInternalTopic
 	}
 	return t, nil
@@ -61,27 +71,52 @@ func (s *scope) refresh(ctx context.Context) bool {
 	return true
 }
 
-// topic finds a topic by name.
-func (s *scope) topic(ctx context.Context, name string) (*cluster.Topic, error) {
-	return s.find(ctx, topicRef{name: name})
-}
-
 // find finds a topic by name or ID.
 func (s *scope) find(ctx context.Context, ref topicRef) (*cluster.Topic, error) {
 	t, err := s.findCached(ref)
-	if err != nil && s.refresh(ctx) {
+	if isUnknownTopic(err) && s.refresh(ctx) {
 		return s.findCached(ref)
 	}
 	return t, err
 }
 
+func isUnknownTopic(err error) bool {
+	return errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.UnknownTopicID)
+}
+
+func (s *scope) mayUse(ref topicRef, name string) error {
+	if ref.cleared {
+		return nil
+	}
+	return s.may(ref.need, acl.Topic, name)
+}
+
+// recheck says whether the client may still use a topic that it found earlier.
+func (s *scope) recheck(ref topicRef) error {
+	switch {
+	case s.superUser():
+		return nil
+	case !ref.byID:
+		return s.mayUse(ref, ref.name)
+	}
+	_, err := s.findCached(ref)
+	return err
+}
+
+// findCached refuses a name before it looks for it, so that a refusal does not tell whether the topic exists.
 func (s *scope) findCached(ref topicRef) (*cluster.Topic, error) {
 	catalogue := s.server.opts.Cluster
 	if ref.byID {
 		if t, ok := catalogue.TopicByID(ref.id); ok && s.visible(t) {
+			if err := s.mayUse(ref, t.Name); err != nil {
+				return nil, err
+			}
 			return ref.reach(t)
 		}
 		return nil, kerr.UnknownTopicID
+	}
+	if err := s.mayUse(ref, ref.name); err != nil {
+		return nil, err
 	}
 	if t, ok := catalogue.Topic(s.namespace.ID, ref.name); ok && s.visible(t) {
 		return ref.reach(t)
@@ -94,6 +129,13 @@ func (s *scope) listedTopics() []*cluster.Topic {
 	all := s.server.opts.Cluster.Topics(s.namespace.ID)
 	return slices.DeleteFunc(all, func(t *cluster.Topic) bool { return !s.visible(t) })
 }
+
+// describableTopics is listedTopics, less those that the client is not to know of.
+func (s *scope) describableTopics() []*cluster.Topic {
+	return slices.DeleteFunc(s.listedTopics(), func(t *cluster.Topic) bool { return !s.mayKnow(t.Name) })
+}
+
+func (s *scope) mayKnow(topic string) bool { return s.allowed(acl.Describe, acl.Topic, topic) }
 
 // partitionID finds a partition, wherever it is owned.
 func (s *scope) partitionID(ctx context.Context, ref topicRef, index int32) (cluster.PartitionID, error) {

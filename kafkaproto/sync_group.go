@@ -7,9 +7,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/groups"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 func serveSyncGroup(ctx context.Context, s *scope, req *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
+	if err := s.may(acl.Read, acl.Group, req.Group); err != nil {
+		return refuseSyncGroup(req, err.Error())
+	}
 	if req.Version >= 5 && (req.ProtocolType == nil || req.Protocol == nil) {
 		return &kmsg.SyncGroupResponse{ErrorCode: kerr.InconsistentGroupProtocol.Code}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/txn"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 const (
@@ -19,6 +20,12 @@ const (
 )
 
 func serveTxnOffsetCommit(ctx context.Context, s *scope, req *kmsg.TxnOffsetCommitRequest) *kmsg.TxnOffsetCommitResponse {
+	if err := s.may(acl.Write, acl.TransactionalID, req.TransactionalID); err != nil {
+		return refuseTxnOffsetCommit(req, err.Error())
+	}
+	if err := s.may(acl.Read, acl.Group, req.Group); err != nil {
+		return txnOffsetCommitReply(req, func(topicRef, *kmsg.TxnOffsetCommitRequestTopicPartition) error { return err })
+	}
 	commit := groups.TxnCommitRequest{
 		CommitRequest: groups.CommitRequest{
 			Identity: memberIdentity(req.MemberID, req.InstanceID), Generation: req.Generation, Offsets: groups.Offsets{},
@@ -59,7 +66,7 @@ func refuseTxnOffsetCommit(req *kmsg.TxnOffsetCommitRequest, _ string) *kmsg.Txn
 func txnOffsetCommitReply(req *kmsg.TxnOffsetCommitRequest, judge func(topicRef, *kmsg.TxnOffsetCommitRequestTopicPartition) error) *kmsg.TxnOffsetCommitResponse {
 	resp := new(kmsg.TxnOffsetCommitResponse)
 	for _, topic := range req.Topics {
-		ref := topicRef{name: topic.Topic, id: topic.TopicID, byID: req.Version >= firstByIDTxnOffsetCommit}
+		ref := topicRef{name: topic.Topic, id: topic.TopicID, byID: req.Version >= firstByIDTxnOffsetCommit, need: acl.Read}
 		answered := kmsg.TxnOffsetCommitResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID}
 		for i := range topic.Partitions {
 			answered.Partitions = append(answered.Partitions, kmsg.TxnOffsetCommitResponseTopicPartition{
@@ -80,9 +87,9 @@ func (s *scope) stableOffsets(ctx context.Context, group string, fetch func() (f
 	}
 	topics, err := fetch()
 	for _, topic := range topics {
-		found, unknown := s.findCached(topicRef{name: topic.Topic, id: topic.TopicID, byID: topic.Topic == ""})
+		found, unknown := s.findCached(topicRef{name: topic.Topic, id: topic.TopicID, byID: topic.Topic == "", need: acl.Describe, cleared: true})
 		for i, p := range topic.Partitions {
-			if unknown == nil && unstable[cluster.PartitionID{Topic: found.ID, Index: p.Partition}] {
+			if unknown == nil && p.ErrorCode == 0 && unstable[cluster.PartitionID{Topic: found.ID, Index: p.Partition}] {
 				topic.Partitions[i] = fetchedOffset(p.Partition, noCommit, kerr.UnstableOffsetCommit)
 			}
 		}

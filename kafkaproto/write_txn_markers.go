@@ -7,23 +7,30 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 type askedMarker = kmsg.WriteTxnMarkersRequestMarker
 
 // serveWriteTxnMarkers lets an operator abort a hanging transaction. Only a coordinator commits.
 func serveWriteTxnMarkers(ctx context.Context, s *scope, req *kmsg.WriteTxnMarkersRequest) *kmsg.WriteTxnMarkersResponse {
+	if !s.allowed(acl.Alter, acl.Cluster, acl.ClusterName) {
+		if err := s.mayOnCluster(acl.ClusterAction); err != nil {
+			return refuseWriteTxnMarkers(req, err.Error())
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	return markersReply(req, func(asked *askedMarker, topic string, index int32) error {
 		if asked.Committed {
 			return kerr.ClusterAuthorizationFailed
 		}
-		p, _, err := s.partition(ctx, topicRef{name: topic}, index, noEpoch)
+		p, _, err := s.partition(ctx, topicRef{name: topic, cleared: true}, index, noEpoch)
 		if err != nil {
 			return err
 		}
-		return abortHanging(ctx, p, asked)
+		return s.changedUnless(abortHanging(ctx, p, asked),
+			"aborted any open transaction of producer %d in topic %s, partition %d", asked.ProducerID, topic, index)
 	})
 }
 
