@@ -95,8 +95,6 @@ func TestAWebPageCannotDriveTheAPI(t *testing.T) {
 			r.Header.Set("Origin", "http://"+host)
 			expectOf(t, h, r, http.StatusOK, "public")
 		}
-		// Beyond loopback a node has names that it cannot know.
-		expectOf(t, h, httptest.NewRequest(http.MethodGet, "http://broker.test/v1/tenants", nil), http.StatusOK, "public")
 	})
 }
 

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -9,6 +10,8 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 	"github.com/rs/zerolog"
+
+	"github.com/terrace/terrace/tenancy/access"
 )
 
 const (
@@ -43,6 +46,7 @@ func newAPI(backend Backend, log zerolog.Logger) *http.ServeMux {
 
 	mux := http.NewServeMux()
 	a := &api{Backend: backend, huma: humago.New(mux, config), log: log}
+	a.huma.UseMiddleware(a.authorize)
 	a.servePeers()
 	a.addTenants()
 	a.addNamespaces()
@@ -62,18 +66,31 @@ type operation struct {
 	timeout               time.Duration
 }
 
-func (op operation) describe() huma.Operation {
-	return huma.Operation{
+// An option says who may call an operation, or how large its body may be.
+type option interface{ apply(*huma.Operation) }
+
+// bodyBytes takes the place of maxBodyBytes.
+type bodyBytes int64
+
+func (limit bodyBytes) apply(op *huma.Operation) { op.MaxBodyBytes = int64(limit) }
+
+func (op operation) describe(options ...option) huma.Operation {
+	described := huma.Operation{
 		OperationID: huma.GenerateOperationID(op.method, op.path, nothing{}),
 		Method:      op.method, Path: op.path, Summary: op.summary, MaxBodyBytes: maxBodyBytes,
+		Extensions: map[string]any{callersKey: operators},
 	}
+	for _, option := range options {
+		option.apply(&described)
+	}
+	return described
 }
 
 type reply[T any] struct{ Body T }
 
 // serve registers an operation, which runs on caches that have caught up.
-func serve[In, Out any](a *api, op operation, handle func(context.Context, *In) (Out, error)) {
-	huma.Register(a.huma, op.describe(), func(ctx context.Context, in *In) (*reply[Out], error) {
+func serve[In, Out any](a *api, op operation, handle func(context.Context, *In) (Out, error), options ...option) {
+	huma.Register(a.huma, op.describe(options...), func(ctx context.Context, in *In) (*reply[Out], error) {
 		if op.timeout != noTimeout {
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithTimeout(ctx, op.timeout)
@@ -83,6 +100,9 @@ func serve[In, Out any](a *api, op operation, handle func(context.Context, *In) 
 		out, err := handle(ctx, in)
 		if err != nil {
 			status := toStatus(err)
+			if errors.Is(err, access.ErrForbidden) {
+				status = forbidden(ctx, "%v", err)
+			}
 			if status.GetStatus() >= http.StatusInternalServerError {
 				a.log.Warn().Err(err).Str("method", op.method).Str("path", op.path).Msg("an API request failed")
 			}
@@ -93,20 +113,20 @@ func serve[In, Out any](a *api, op operation, handle func(context.Context, *In) 
 }
 
 // serveChange registers an operation after which every broker must catch up.
-func serveChange[In any](a *api, op operation, handle func(context.Context, *In) (Outcome, error)) {
+func serveChange[In any](a *api, op operation, handle func(context.Context, *In) (Outcome, error), options ...option) {
 	serve(a, op, func(ctx context.Context, in *In) (Outcome, error) {
 		outcome, err := handle(ctx, in)
-		if a.logged(outcome, err) == nil {
+		if a.logged(ctx, outcome, err) == nil {
 			outcome.Warnings = append(outcome.Warnings, a.spread(ctx)...)
 		}
 		return outcome, err
-	})
+	}, options...)
 }
 
 // logged records a change unless it failed, and passes its error on.
-func (a *api) logged(outcome Outcome, err error) error {
+func (a *api) logged(ctx context.Context, outcome Outcome, err error) error {
 	if err == nil {
-		a.log.Info().Str("change", outcome.Message).Msg("changed through the API")
+		a.changed(ctx, outcome.Message)
 	}
 	return err
 }

@@ -179,7 +179,7 @@ func (a *api) drain(ctx context.Context, in *bookieInput) (BookieOutcome, error)
 		return BookieOutcome{}, huma.Error409Conflict(describeBookie(b) + " cannot be drained: " + shortage)
 	}
 	outcome := BookieOutcome{done("draining %s, which holds %s", describeBookie(b), count(held, "ledger")), b.ID.String(), held > 0}
-	return outcome, a.logged(outcome.Outcome, a.Ledgers.Drain(ctx, b.ID))
+	return outcome, a.logged(ctx, outcome.Outcome, a.Ledgers.Drain(ctx, b.ID))
 }
 
 func (a *api) forget(ctx context.Context, in *bookieInput) (BookieOutcome, error) {
@@ -206,7 +206,7 @@ func (a *api) forget(ctx context.Context, in *bookieInput) (BookieOutcome, error
 	if shortage := a.shortage(b); shortage != "" && held > 0 {
 		outcome.Copying, outcome.Warnings = false, []string{"its copies cannot be replaced yet: " + shortage}
 	}
-	return outcome, a.logged(outcome.Outcome, a.Ledgers.Forget(ctx, b.ID))
+	return outcome, a.logged(ctx, outcome.Outcome, a.Ledgers.Forget(ctx, b.ID))
 }
 
 func (a *api) reinstate(ctx context.Context, in *bookieInput) (BookieOutcome, error) {
@@ -215,5 +215,5 @@ func (a *api) reinstate(ctx context.Context, in *bookieInput) (BookieOutcome, er
 		return BookieOutcome{}, err
 	}
 	outcome := BookieOutcome{Outcome: done("%s is active", describeBookie(b)), ID: b.ID.String()}
-	return outcome, a.logged(outcome.Outcome, a.Ledgers.Reinstate(ctx, b.ID))
+	return outcome, a.logged(ctx, outcome.Outcome, a.Ledgers.Reinstate(ctx, b.ID))
 }

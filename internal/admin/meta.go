@@ -79,6 +79,7 @@ func (a *api) backup(ctx context.Context, _ *nothing) (*huma.StreamResponse, err
 	if !a.Store.Available() {
 		return nil, huma.Error503ServiceUnavailable(errMetaAway.Error() + ": check `terrace meta list`, and try again")
 	}
+	a.changed(ctx, "began to download a backup of the metadata")
 	return &huma.StreamResponse{Body: func(stream huma.Context) {
 		_, w := humago.Unwrap(stream)
 		w.Header().Set("Content-Type", "application/octet-stream")

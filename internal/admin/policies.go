@@ -51,7 +51,7 @@ type namespaceChangeInput struct {
 
 func (a *api) addPolicies() {
 	serve(a, operation{http.MethodGet, "/v1/policies", "List the policy keys", requestTimeout},
-		func(context.Context, *nothing) ([]PolicyKey, error) { return PolicyKeys(), nil })
+		func(context.Context, *nothing) ([]PolicyKey, error) { return PolicyKeys(), nil }, anyUser)
 	serve(a, operation{http.MethodGet, "/v1/cluster/policies", "Get the cluster's policies", requestTimeout},
 		func(context.Context, *nothing) ([]Setting, error) { return a.settings(tenancy.Scope{}, 0) })
 
@@ -66,7 +66,7 @@ func (a *api) addPolicies() {
 				return Outcome{}, err
 			}
 			return a.changePolicies(ctx, scope, in.Body)
-		})
+		}, tenantAdmins)
 	serveChange(a, operation{http.MethodPatch, namespacePath, "Change a namespace's policies", slowTimeout},
 		func(ctx context.Context, in *namespaceChangeInput) (Outcome, error) {
 			scope, err := tenancy.ParseNamespace(in.Tenant + "/" + in.Namespace)
@@ -74,7 +74,7 @@ func (a *api) addPolicies() {
 				return Outcome{}, err
 			}
 			return a.changePolicies(ctx, scope, in.Body)
-		})
+		}, tenantAdmins)
 }
 
 // PolicyKeys returns the policy table of this release.
@@ -110,6 +110,9 @@ func (a *api) changePolicies(ctx context.Context, scope tenancy.Scope, request P
 		return Outcome{}, err
 	}
 	change := tenancy.Change{Set: request.Set, Unset: request.Unset}
+	if err := a.mayChange(ctx, scope, change); err != nil {
+		return Outcome{}, err
+	}
 	effects, err := a.Tenancy.Preview(scope, change)
 	if err != nil {
 		return Outcome{}, err
