@@ -4,7 +4,7 @@
 // A [Reader] lists the partitions, yields their committed records with each offset once, and
 // verifies segments. It never writes. Every record has passed a checksum, and an object that
 // cannot be read is an error that names it, never a silent hole. A Reader is safe for concurrent
-// use, also beside a running cluster, though that may delete a segment after it was listed.
+// use, also beside a running cluster.
 package archive
 
 import (
@@ -13,6 +13,9 @@ import (
 	"fmt"
 	"io/fs"
 	"iter"
+	"path"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -20,8 +23,12 @@ import (
 	"github.com/terrace/terrace/offload/internal/format"
 )
 
-// ErrDamaged means that an object is missing, or is not as it was written.
-var ErrDamaged = format.ErrDamaged
+var (
+	// ErrDamaged means that an object is missing, or is not as it was written.
+	ErrDamaged = format.ErrDamaged
+	// ErrGone means that a cluster has replaced or deleted a segment since it was listed.
+	ErrGone = errors.New("it was replaced or deleted after it was listed")
+)
 
 // Bucket is where an archive lies. The drivers that package offload/drivers opens are Buckets,
 // for S3 and for directories. Keys are slash-separated and relative to the store's URL.
@@ -36,8 +43,18 @@ type Bucket interface {
 
 // Reader reads one archive.
 type Reader struct {
-	bucket Bucket
+	bucket           Bucket
+	manifests, bytes atomic.Int64
 }
+
+// Progress is the work that a Reader has done since it was made.
+type Progress struct {
+	// Manifests counts those that List has read, and Bytes what was read of .log objects.
+	Manifests, Bytes int64
+}
+
+// Progress may be called while other calls are under way, to show how far they are.
+func (r *Reader) Progress() Progress { return Progress{r.manifests.Load(), r.bytes.Load()} }
 
 // NewReader returns the reader of the archive in a bucket.
 func NewReader(bucket Bucket) *Reader { return &Reader{bucket: bucket} }
@@ -54,6 +71,15 @@ type Partition struct {
 	// Unfinished has the keys of objects that lack a manifest, and so are not part of the archive.
 	// They are being written or deleted, or a crash left them.
 	Unfinished []string
+
+	// Start is the first offset that consumers could read, as last saved. KeptFrom is the first that
+	// is meant to be in the archive, which offload.keep makes lower. Records before it are deleted,
+	// as are all of a Deleted topic, though their objects may not have gone yet.
+	Start, KeptFrom int64
+	Deleted         bool
+	// StateErr names the namespace's saved state if that cannot be read. The three fields above
+	// then come from an older version, or are zero.
+	StateErr error
 }
 
 // Segment is a range of a partition's offsets, as its manifest describes it.
@@ -66,10 +92,13 @@ type Segment struct {
 	FirstTime, MaxTime time.Time
 	// Records includes those of aborted transactions. Bytes is the size of the .log.
 	Records, Bytes int64
-	// Created is when the upload finished.
-	Created time.Time
+	// Created is when the upload finished, and ClusterID which cluster made it.
+	Created   time.Time
+	ClusterID uuid.UUID
 	// Superseded means that other segments are read for all of its offsets.
 	Superseded bool
+	// Disowned means that a cluster wrote it after another had taken over. It is never read.
+	Disowned bool
 	// Err is set if the manifest cannot be decoded. Only Stem and BaseOffset are known then.
 	Err error
 
@@ -81,13 +110,14 @@ type Gap struct {
 	From, To int64
 }
 
-// Record is a committed record. A nil Key or Value is null, which differs from empty.
+// Record is a Kafka record. A nil Key or Value is null, which differs from empty.
 // The bytes may be kept, but not written to.
 type Record struct {
 	Offset     int64
 	Time       time.Time // Zero if the producer gave none.
 	Key, Value []byte
 	Headers    []Header
+	Aborted    bool // Its transaction was aborted. Only Filter.Aborted yields such records.
 }
 
 // Header is one of a record's headers.
@@ -106,10 +136,15 @@ func timeOf(timestampMs int64) time.Time {
 // get reads an object that a manifest vouches for, so that its absence is damage.
 func (r *Reader) get(ctx context.Context, key string, offset, length int64) ([]byte, error) {
 	data, err := r.bucket.Get(ctx, key, offset, length)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, objectError(key, fmt.Errorf("%w: it is missing", ErrDamaged))
+	if !errors.Is(err, fs.ErrNotExist) {
+		return data, err
 	}
-	return data, err
+	// A cluster deletes the manifest first.
+	manifest := strings.TrimSuffix(key, path.Ext(key)) + format.ManifestExt
+	if _, err := r.bucket.Get(ctx, manifest, 0, 1); errors.Is(err, fs.ErrNotExist) {
+		return nil, objectError(key, ErrGone)
+	}
+	return nil, objectError(key, fmt.Errorf("%w: it is missing", ErrDamaged))
 }
 
 func objectError(key string, err error) error { return fmt.Errorf("%s: %w", key, err) }

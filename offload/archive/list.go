@@ -18,8 +18,12 @@ import (
 	"github.com/terrace/terrace/offload/internal/format"
 )
 
-// maxManifestReads bounds the manifests that List reads at once.
-const maxManifestReads = 16
+const (
+	// maxManifestReads bounds the manifests that List reads at once.
+	maxManifestReads = 16
+	// maxListings bounds how often it lists a scope that a cluster keeps changing.
+	maxListings = 3
+)
 
 // List returns the partitions in a scope: "" for all, "tenant", "tenant/namespace" or
 // "tenant/namespace/topic". They are sorted by name, then older topics of one name first, then by
@@ -29,28 +33,68 @@ func (r *Reader) List(ctx context.Context, scope string) ([]Partition, error) {
 	if err != nil {
 		return nil, err
 	}
-	uploads, err := r.findUploads(ctx, prefix)
-	if err != nil {
-		return nil, err
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(maxManifestReads)
-	for _, u := range uploads {
-		if slices.Contains(u.extensions, format.ManifestExt) {
-			group.Go(func() error { return r.readManifest(ctx, u) })
-		}
-	}
-	if err := group.Wait(); err != nil {
-		return nil, err
-	}
-
-	partitions := gather(uploads)
+	partitions, err := r.list(ctx, prefix)
 	// Where a file system folds case, the prefix also leads to topics that differ only in case.
 	if parts := strings.Split(scope, "/"); len(parts) == 3 {
 		partitions = slices.DeleteFunc(partitions, func(p Partition) bool { return p.Topic != parts[2] })
 	}
+	return partitions, err
+}
+
+// Relist returns a partition as the archive has it at present, which may be with no segments.
+func (r *Reader) Relist(ctx context.Context, p Partition) (Partition, error) {
+	name := format.Name{Tenant: p.Tenant, Namespace: p.Namespace, Topic: p.Topic, TopicID: p.TopicID, Partition: p.Index}
+	partitions, err := r.list(ctx, path.Dir(name.Stem(uuid.Nil))+"/")
+	if err != nil || len(partitions) == 0 {
+		p.Segments, p.Unfinished = nil, nil
+		return p, err
+	}
+	return partitions[0], nil
+}
+
+// list tries again if a manifest vanishes, since its replacement may have come too late to be listed.
+func (r *Reader) list(ctx context.Context, prefix string) ([]Partition, error) {
+	known := map[string]*upload{}
+	var uploads []*upload
+	for range maxListings {
+		var err error
+		if uploads, err = r.readUploads(ctx, prefix, known); err != nil {
+			return nil, err
+		}
+		if !slices.ContainsFunc(uploads, func(u *upload) bool { return len(u.extensions) == 0 }) {
+			break
+		}
+	}
+	partitions := gather(uploads)
 	sortPartitions(partitions)
+	if err := r.applyStates(ctx, partitions); err != nil {
+		return nil, err
+	}
+	for _, p := range partitions {
+		markSuperseded(p.Segments)
+	}
 	return partitions, nil
+}
+
+// readUploads reads the manifests that are not known from an earlier listing.
+func (r *Reader) readUploads(ctx context.Context, prefix string, known map[string]*upload) ([]*upload, error) {
+	uploads, err := r.findUploads(ctx, prefix)
+	if err != nil {
+		return nil, err
+	}
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(maxManifestReads)
+	for i, u := range uploads {
+		switch {
+		case !slices.Contains(u.extensions, format.ManifestExt):
+		case known[u.stem] != nil:
+			uploads[i] = known[u.stem]
+		default:
+			known[u.stem] = u
+			group.Go(func() error { return r.readManifest(groupCtx, u) })
+		}
+	}
+	return uploads, group.Wait()
 }
 
 func prefixOf(scope string) (string, error) {
@@ -108,6 +152,7 @@ func (r *Reader) readManifest(ctx context.Context, u *upload) error {
 	} else if err != nil {
 		return err
 	}
+	r.manifests.Add(1)
 	m, err := format.DecodeManifest(data, u.stem)
 	if err != nil {
 		u.segment = &Segment{Stem: u.stem, BaseOffset: u.name.BaseOffset, Err: objectError(key, err)}
@@ -117,7 +162,7 @@ func (r *Reader) readManifest(ctx context.Context, u *upload) error {
 	u.segment = &Segment{
 		Stem: u.stem, BaseOffset: m.BaseOffset, EndOffset: m.EndOffset,
 		FirstTime: timeOf(m.FirstTimestamp), MaxTime: timeOf(m.MaxTimestamp),
-		Records: m.Records, Bytes: m.Log.Bytes, Created: m.Created, manifest: m,
+		Records: m.Records, Bytes: m.Log.Bytes, Created: m.Created, ClusterID: m.ClusterID, manifest: m,
 	}
 	return nil
 }
@@ -147,9 +192,6 @@ func gather(uploads []*upload) []Partition {
 		if p.Segments = append(p.Segments, *u.segment); u.segment.Err == nil {
 			p.Topic = u.name.Topic
 		}
-	}
-	for _, p := range partitions {
-		markSuperseded(p.Segments)
 	}
 	return partitions
 }

@@ -17,6 +17,9 @@ import (
 // maxBlockReads bounds the ranged reads, of about 1 MiB each, that one iteration has under way.
 const maxBlockReads = 8
 
+// maxRelistings bounds how often one iteration looks for the replacement of a segment.
+const maxRelistings = 10_000
+
 // errStopped unwinds an iteration whose consumer has had enough.
 var errStopped = errors.New("stopped")
 
@@ -25,6 +28,31 @@ var errStopped = errors.New("stopped")
 type Filter struct {
 	FromOffset, ToOffset int64
 	FromTime, ToTime     time.Time
+	// Aborted adds the records of aborted transactions, as a read_uncommitted consumer gets them.
+	Aborted bool
+	// Deleted adds the deleted records whose objects are still there.
+	Deleted bool
+}
+
+// First returns the lowest offset of a partition that the filter admits.
+func (f Filter) First(partition Partition) int64 {
+	switch {
+	case f.Deleted:
+		return f.FromOffset
+	case partition.Deleted:
+		return math.MaxInt64
+	}
+	return max(f.FromOffset, partition.KeptFrom)
+}
+
+// Overlaps reports whether a segment's offsets, and its times from FirstTime to MaxTime, reach
+// into the filter's bounds. A segment whose manifest cannot be read may, unless it begins later.
+func (f Filter) Overlaps(s Segment) bool {
+	if f.ToOffset != 0 && s.BaseOffset >= f.ToOffset {
+		return false
+	}
+	return s.Err != nil || max(s.EndOffset, s.BaseOffset+1) > f.FromOffset &&
+		s.manifest.MaxTimestamp >= f.fromMs() && (f.ToTime.IsZero() || s.FirstTime.Before(f.ToTime))
 }
 
 func (f Filter) admitsTime(t time.Time) bool {
@@ -40,16 +68,34 @@ func (f Filter) fromMs() int64 {
 }
 
 // Records yields the records of a partition that List returned, in the order of their offsets and
-// each once. It leaves out aborted transactions and markers, as a read_committed consumer does.
-// It downloads only the blocks that the filter can match, and ends after an error.
+// each once. It leaves out aborted transactions and markers, as a read_committed consumer does,
+// and deleted records.
+// It downloads only the blocks that the filter can match, and ends after an error. Where a cluster
+// replaces a segment meanwhile, it goes on with the replacement.
 func (r *Reader) Records(ctx context.Context, partition Partition, filter Filter) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		for _, s := range resolve(partition.Segments) {
-			s.from = max(s.from, filter.FromOffset)
-			if filter.ToOffset != 0 {
+		next := filter.First(partition)
+		visit := func(record Record, _ error) bool {
+			next = record.Offset + 1
+			return yield(record, nil)
+		}
+		for spans, relistings := resolve(partition.Segments), 0; len(spans) > 0; {
+			s := spans[0]
+			if s.from = max(s.from, next); filter.ToOffset != 0 {
 				s.to = min(s.to, filter.ToOffset)
 			}
-			if err := r.readSpan(ctx, s, filter, yield); err != nil {
+			err := r.readSpan(ctx, s, filter, visit)
+			switch {
+			case err == nil:
+				spans = spans[1:]
+			case errors.Is(err, ErrGone) && relistings < maxRelistings:
+				relistings++
+				var rest []span
+				if rest, err = r.replacement(ctx, partition, span{max(s.from, next), s.to, nil}, err); err == nil {
+					spans = append(rest, spans[1:]...)
+				}
+			}
+			if err != nil {
 				if !errors.Is(err, errStopped) {
 					yield(Record{}, err)
 				}
@@ -57,6 +103,25 @@ func (r *Reader) Records(ctx context.Context, partition Partition, filter Filter
 			}
 		}
 	}
+}
+
+// replacement returns the spans that hold a range whose segment has gone, or else the cause.
+func (r *Reader) replacement(ctx context.Context, partition Partition, lost span, cause error) ([]span, error) {
+	partition, err := r.Relist(ctx, partition)
+	if err != nil {
+		return nil, err
+	}
+	var spans []span
+	for _, s := range resolve(partition.Segments) {
+		if lost.from < lost.to && s.from <= lost.from && lost.from < s.to {
+			spans = append(spans, span{lost.from, min(s.to, lost.to), s.segment})
+			lost.from = s.to
+		}
+	}
+	if lost.from < lost.to {
+		return nil, fmt.Errorf("%w, and nothing else holds offset %d", cause, lost.from)
+	}
+	return spans, nil
 }
 
 func (r *Reader) readSpan(ctx context.Context, s span, filter Filter, yield func(Record, error) bool) error {
@@ -79,7 +144,8 @@ func (r *Reader) readSpan(ctx context.Context, s span, filter Filter, yield func
 	aborted := abortedByProducer(index.Aborted)
 	key := s.segment.Stem + format.LogExt
 	return r.eachBatch(ctx, key, blocks, func(batch recordbatch.Batch) error {
-		if batch.LastOffset() < s.from || batch.BaseOffset() >= s.to || batch.IsControl() || aborted.covers(batch) {
+		isAborted := aborted.covers(batch)
+		if batch.LastOffset() < s.from || batch.BaseOffset() >= s.to || batch.IsControl() || isAborted && !filter.Aborted {
 			return nil
 		}
 		for stored, err := range batch.Records() {
@@ -87,6 +153,7 @@ func (r *Reader) readSpan(ctx context.Context, s span, filter Filter, yield func
 				return objectError(key, fmt.Errorf("%w: the batch at offset %d: %w", ErrDamaged, batch.BaseOffset(), err))
 			}
 			record := publicRecord(stored)
+			record.Aborted = isAborted
 			if record.Offset >= s.from && record.Offset < s.to && filter.admitsTime(record.Time) && !yield(record, nil) {
 				return errStopped
 			}
@@ -177,6 +244,7 @@ func (r *Reader) readBlock(ctx context.Context, key string, block format.Block) 
 	if err != nil {
 		return nil, err
 	}
+	r.bytes.Add(int64(len(data)))
 	batches, err := block.Split(data)
 	if err != nil {
 		return nil, objectError(key, err)

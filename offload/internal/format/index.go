@@ -21,6 +21,9 @@ const (
 
 	indexVersion = 1
 	indexMagic   = "TIX"
+
+	// batchLengthEnd is where a batch's length field ends, which counts the bytes after it.
+	batchLengthEnd = 12
 )
 
 // The layout of an .idx, big-endian like the batches that it describes:
@@ -182,6 +185,7 @@ func (x *Index) FindBlock(offset, timeMs int64) int {
 func (b Block) End() int64 { return int64(b.Position) + int64(b.Length) }
 
 // Split checks the bytes that were read for the block, and returns its batches, which alias them.
+// Their own checksums were checked when the block's was made, and cover no other bytes.
 func (b Block) Split(data []byte) ([]recordbatch.Batch, error) {
 	if len(data) != int(b.Length) {
 		return nil, fmt.Errorf("%w: it ends before byte %d", ErrDamaged, b.End())
@@ -192,11 +196,14 @@ func (b Block) Split(data []byte) ([]recordbatch.Batch, error) {
 	}
 	var batches []recordbatch.Batch
 	for len(data) > 0 {
-		batch, rest, err := recordbatch.Parse(data)
-		if err != nil {
-			return nil, fmt.Errorf("%w: at byte %d: %w", ErrDamaged, b.End()-int64(len(data)), err)
+		size := int64(0)
+		if len(data) >= recordbatch.HeaderBytes {
+			size = batchLengthEnd + int64(binary.BigEndian.Uint32(data[batchLengthEnd-4:]))
 		}
-		batches, data = append(batches, batch), rest
+		if size < recordbatch.HeaderBytes || size > int64(len(data)) {
+			return nil, fmt.Errorf("%w: no whole batch begins at byte %d", ErrDamaged, b.End()-int64(len(data)))
+		}
+		batches, data = append(batches, recordbatch.Batch(data[:size:size])), data[size:]
 	}
 	return batches, nil
 }

@@ -1,12 +1,10 @@
 package format
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
-	"hash/crc32"
 	"strings"
 	"time"
 
@@ -18,11 +16,9 @@ const (
 	MaxManifestBytes = 4 << 20
 
 	manifestVersion = 1
-	checksumMember  = `"checksum"`
 )
 
-// Manifest is a segment's .json: one JSON object with "version" first and "checksum" last.
-// The checksum is the CRC-32C, in hex, of every byte before its own name.
+// Manifest is a segment's .json, which is sealed.
 type Manifest struct {
 	Version int `json:"version"`
 	Name
@@ -64,42 +60,24 @@ func (m *Manifest) Encode() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	data = append(bytes.TrimSuffix(data, []byte("\n}")), ",\n  "...)
-	data = fmt.Appendf(data, "%s: \"%s\"\n}\n", checksumMember, checksumText(data))
-	if len(data) > MaxManifestBytes {
+	if data = Seal(data); len(data) > MaxManifestBytes {
 		return nil, fmt.Errorf("the manifest would take %d bytes, and the limit is %d", len(data), MaxManifestBytes)
 	}
 	return data, nil
 }
 
-func checksumText(data []byte) string { return fmt.Sprintf("%08x", crc32.Checksum(data, castagnoli)) }
-
 // DecodeManifest checks and decodes the .json that was found at stem.
 func DecodeManifest(data []byte, stem string) (Manifest, error) {
-	var envelope struct {
-		Version  int    `json:"version"`
-		Checksum string `json:"checksum"`
-	}
-	if err := json.Unmarshal(data, &envelope); err != nil {
-		return Manifest{}, fmt.Errorf("%w: %w", ErrDamaged, err)
-	}
-	if envelope.Version > manifestVersion {
-		return Manifest{}, unknownVersion(envelope.Version, manifestVersion)
-	}
-	at := bytes.LastIndex(data, []byte(checksumMember))
-	if at < 0 || checksumText(data[:at]) != envelope.Checksum {
-		return Manifest{}, fmt.Errorf("%w: it fails its checksum", ErrDamaged)
-	}
 	var m Manifest
-	if err := json.Unmarshal(data, &m); err != nil {
-		return Manifest{}, fmt.Errorf("%w: %w", ErrDamaged, err)
+	if err := Unseal(data, manifestVersion, &m); err != nil {
+		return Manifest{}, err
 	}
 	// Where a file system folds case, topics that differ only in case share a directory.
 	if own := m.Stem(m.UploadID); !strings.EqualFold(own, stem) {
 		return Manifest{}, fmt.Errorf("%w: it describes %q", ErrDamaged, own)
 	}
-	if m.Version != manifestVersion || m.EndOffset < m.BaseOffset {
-		return Manifest{}, fmt.Errorf("%w: its version or its offsets are impossible", ErrDamaged)
+	if m.EndOffset < m.BaseOffset {
+		return Manifest{}, fmt.Errorf("%w: its offsets are impossible", ErrDamaged)
 	}
 	return m, nil
 }
