@@ -136,7 +136,6 @@ func (in inheritance) policy() Policy {
 			*key.quota(&p.TenantQuotas) = in.tenantSum(key.Name).number
 		}
 	}
-	p.MaxPartitions, p.TenantMaxPartitions = p.Quotas.Partitions, p.TenantQuotas.Partitions
 	return p
 }
 

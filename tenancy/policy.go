@@ -34,6 +34,7 @@ const (
 	keyAutoCreate    = "topics.auto-create"
 	keyStore         = "offload.store"
 	keyAllowedStores = "offload.allowed-stores"
+	keyNamespaces    = "quota.namespaces"
 )
 
 // Policy is what holds for a namespace, after inheritance, floors and caps. Sizes, counts and
@@ -47,8 +48,6 @@ type Policy struct {
 	RetentionMaxTime                time.Duration
 	AutoCreateTopics                bool
 	DefaultPartitions               int32
-	MaxPartitions                   int64 // In this namespace.
-	TenantMaxPartitions             int64 // In all namespaces of its tenant together.
 	RequireIdempotence              bool
 	OffloadStore                    string // Empty for none.
 	OffloadAfterAge                 time.Duration

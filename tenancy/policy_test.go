@@ -11,11 +11,17 @@ import (
 )
 
 func TestDefaultPolicy(t *testing.T) {
+	quotas := Quotas{
+		HotBytes: Auto, StoredBytes: Unlimited, BacklogBytes: Unlimited,
+		ProduceBytes: Unlimited, ProduceRecords: Unlimited, FetchBytes: Unlimited, FetchRecords: Unlimited, Requests: Unlimited,
+		Partitions: 100_000, Connections: 50_000, Groups: 50_000, MetadataBytes: 256 << 20,
+	}
 	want := Policy{
 		LedgerMaxBytes: 256 << 20, LedgerMaxAge: 4 * time.Hour,
 		RetentionTime: 7 * day, RetentionBytes: Unlimited, RetentionMaxTime: Unlimited,
-		AutoCreateTopics: true, DefaultPartitions: 1, MaxPartitions: 100_000, TenantMaxPartitions: Unlimited,
-		OffloadAfterBytes: Unlimited, OffloadDeletionLag: 4 * time.Hour,
+		AutoCreateTopics: true, DefaultPartitions: 1,
+		Quotas: quotas, TenantQuotas: quotas, TopicProducers: Unlimited, TopicConsumers: Unlimited, BacklogTTL: Unlimited,
+		OffloadAfterBytes: Unlimited, OffloadDeletionLag: 4 * time.Hour, OffloadBytesPerSecond: 256 << 20,
 		bytesFloor: 64 << 10, ageFloor: time.Second, topicBytesFloor: 8 << 20, topicAgeFloor: 10 * time.Minute,
 	}
 	if got := lookup(t, openOn(t, metatest.NewStore()), "public/default").Policy; got != want {
@@ -25,21 +31,43 @@ func TestDefaultPolicy(t *testing.T) {
 
 func TestEveryKeyReachesItsField(t *testing.T) {
 	r := openAcme(t)
-	set(t, r, acme, "quota.partitions=70")
+	set(t, r, acme, `quota.hot-storage=1 quota.storage=2 quota.backlog=3 quota.produce-bytes=4 quota.produce-records=5
+		quota.fetch-bytes=6 quota.fetch-records=7 quota.requests=8 quota.partitions=70 quota.connections=10 quota.groups=11 quota.metadata=12`)
+	tenant := Quotas{1, 2, 3, 4, 5, 6, 7, 8, 70, 10, 11, 12}
+	own := tenant
+	own.Partitions = 50
 	set(t, r, acmeProd, `ledger.replicas=5 ledger.ack-quorum=3 ledger.max-size=1MiB ledger.max-age=5s
 		ledger.size-floor=128KiB ledger.age-floor=2s ledger.topic-size-floor=2MiB ledger.topic-age-floor=1m
 		retention.time=1d retention.size=1GB retention.max-time=30d topics.auto-create=false topics.partitions=6
 		producers.require-idempotence=on quota.partitions=50
-		offload.store=cold offload.after-age=1h offload.after-size=2GB offload.deletion-lag=0`)
+		offload.store=cold offload.after-age=1h offload.after-size=2GB offload.deletion-lag=0
+		offload.keep=2d offload.parquet=on offload.rate=1MiB offload.storage-class=standard_ia
+		quota.topic-producers=13 quota.topic-consumers=14 quota.backlog-ttl=1m quota.storage-action=Evict quota.backlog-action=reject
+		writes.paused=on placement.brokers=Gold placement.bookies=gold,shared`)
 	want := Policy{
 		LedgerReplicas: 5, LedgerAckQuorum: 3, LedgerMaxBytes: 1 << 20, LedgerMaxAge: 5 * time.Second,
 		RetentionTime: day, RetentionBytes: 1e9, RetentionMaxTime: 30 * day,
-		DefaultPartitions: 6, MaxPartitions: 50, TenantMaxPartitions: 70, RequireIdempotence: true,
+		DefaultPartitions: 6, RequireIdempotence: true,
+		OffloadKeep: 2 * day, OffloadParquet: true, OffloadBytesPerSecond: 1 << 20, OffloadStorageClass: "STANDARD_IA",
+		Quotas: own, TenantQuotas: tenant, TopicProducers: 13, TopicConsumers: 14, BacklogTTL: time.Minute,
+		StorageAction: Evict, BacklogAction: Reject, Paused: true,
+		Brokers: Placement{Pool: "gold"}, Bookies: Placement{Pool: "gold", HasFallback: true},
 		OffloadStore: "cold", OffloadAfterAge: time.Hour, OffloadAfterBytes: 2e9,
 		bytesFloor: 128 << 10, ageFloor: 2 * time.Second, topicBytesFloor: 2 << 20, topicAgeFloor: time.Minute,
 	}
 	if got := lookup(t, r, "acme/prod").Policy; got != want {
 		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+func TestAPauseAndAQuotaBindAllBelowThem(t *testing.T) {
+	r := openAcme(t)
+	set(t, r, acmeProd, "writes.paused=off quota.storage=9GiB quota.hot-storage=1TiB")
+	set(t, r, Scope{}, "writes.paused=on quota.storage=5GiB")
+	wantSetting(t, r, acmeProd, keyPaused, "on", SourceCluster)
+	wantSetting(t, r, acmeProd, "quota.storage", "5GiB", SourceTenant)
+	if p := lookup(t, r, "acme/prod").Policy; p.TenantQuotas.StoredBytes != 5<<30 || p.TenantQuotas.HotBytes != Auto || p.Quotas.HotBytes != 1<<40 {
+		t.Errorf("got %+v in %+v", p.Quotas, p.TenantQuotas)
 	}
 }
 
@@ -123,7 +151,7 @@ func TestTighterLimitsOverrideOlderValues(t *testing.T) {
 	wantSetting(t, r, acmeProd, keyMaxAge, "1m", keyAgeFloor)
 	wantSetting(t, r, acmeProd, keyMaxTime, "30d", SourceCluster)
 	wantSetting(t, r, acmeProd, keyRetentionTime, "30d", keyMaxTime)
-	wantSetting(t, r, acmeProd, keyPartitions, "20", SourceTenant)
+	wantSetting(t, r, acmeProd, "quota.partitions", "20", SourceTenant)
 	set(t, r, acmeProd, "topics.partitions=3") // The overridden values do not block other changes.
 }
 

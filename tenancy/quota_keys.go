@@ -86,6 +86,9 @@ func sumKeys() []Key {
 
 func quotaKeys() []Key {
 	return append(sumKeys(), Key{
+		Name: keyNamespaces, Default: "2000", Operator: true, kind: countKind(0, Unlimited),
+		Meaning: "Namespaces in a tenant. Set it on the tenant or the cluster",
+	}, Key{
 		Name: "quota.topic-producers", Default: unlimitedText, Operator: true, kind: countKind(0, Unlimited),
 		Meaning: "Producers on each topic",
 		apply:   func(p *Policy, v value) { p.TopicProducers = v.number },

@@ -42,6 +42,7 @@ func (c *topicConfig) effect() string {
 }
 
 const (
+	levelMeaning      = "The level at which the broker compresses, where `compression.type` makes it. The nearest that its library has is used"
 	maxLongText       = "9223372036854775807"
 	maxJavaArrayBytes = math.MaxInt32 - 8
 )
@@ -52,14 +53,14 @@ var topicConfigs = []*topicConfig{
 		name: "cleanup.policy", broker: "log.cleanup.policy", fallback: "delete", kind: listOf("compact", "delete"),
 		meaning: "Retention applies only with `delete`. With `compact`, records need keys, and each key's latest is kept",
 	},
-	{name: "compression.gzip.level", broker: "compression.gzip.level", fallback: "-1", kind: gzipLevel()},
-	{name: "compression.lz4.level", broker: "compression.lz4.level", fallback: "9", kind: intBetween(1, 17)},
+	{name: "compression.gzip.level", broker: "compression.gzip.level", fallback: "-1", kind: gzipLevel(), meaning: levelMeaning},
+	{name: "compression.lz4.level", broker: "compression.lz4.level", fallback: "9", kind: intBetween(1, 17), meaning: levelMeaning},
 	{
 		name: "compression.type", broker: "compression.type", fallback: "producer",
 		kind:    oneOf("uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"),
 		meaning: "The codec that batches are stored with",
 	},
-	{name: "compression.zstd.level", broker: "compression.zstd.level", fallback: "3", kind: intBetween(-131072, 22)},
+	{name: "compression.zstd.level", broker: "compression.zstd.level", fallback: "3", kind: intBetween(-131072, 22), meaning: levelMeaning},
 	{
 		name: "delete.retention.ms", broker: "log.cleaner.delete.retention.ms", fallback: "86400000", kind: longFrom(0),
 		meaning: "How long a tombstone, or the marker of an emptied transaction, stays after it is first compacted",
@@ -80,7 +81,7 @@ var topicConfigs = []*topicConfig{
 	},
 	{
 		name: "max.decompressed.message.bytes", broker: "max.decompressed.message.bytes", fallback: "2147483639",
-		kind: intBetween(1, maxJavaArrayBytes),
+		kind: intBetween(1, maxJavaArrayBytes), meaning: "The largest record in a compressed batch, once decompressed",
 	},
 	{
 		name: "max.message.bytes", broker: "message.max.bytes", fallback: "1048588", kind: intBetween(0, math.MaxInt32),

@@ -76,6 +76,7 @@ func TestTopicSettings(t *testing.T) {
 			"compression.type=zstd message.timestamp.type=LogAppendTime message.timestamp.after.max.ms=5",
 			func(s *TopicSettings) {
 				s.MaxMessageBytes, s.Compression, s.LogAppendTime = 4<<20, "zstd", true
+				s.CompressionLevel = 3
 				s.TimestampBeforeMaxMs, s.TimestampAfterMaxMs = 60_000, 5
 			},
 		},
@@ -84,7 +85,7 @@ func TestTopicSettings(t *testing.T) {
 		set(t, r, acme, c.policies)
 		want := TopicSettings{
 			Delete: true, RetentionTime: 7 * day, RetentionBytes: Unlimited, LedgerMaxBytes: 256 << 20, LedgerMaxAge: 4 * time.Hour,
-			MaxMessageBytes: 1048588, TimestampBeforeMaxMs: Unlimited, TimestampAfterMaxMs: 3_600_000, Compression: "producer",
+			MaxMessageBytes: 1048588, MaxDecompressedBytes: maxJavaArrayBytes, TimestampBeforeMaxMs: Unlimited, TimestampAfterMaxMs: 3_600_000, Compression: "producer",
 		}
 		if c.differs(&want); want.Compact && want.Compaction == (Compaction{}) {
 			want.Compaction = Compaction{DeleteRetention: day, MaxLag: Unlimited, MinDirtyRatio: 0.5, SealAge: Unlimited}

@@ -63,12 +63,12 @@ func Build(records []Record, options BuildOptions) Batch {
 	be.PutUint16(header[producerEpochAt:], uint16(producer.Epoch))
 	be.PutUint32(header[baseSequenceAt:], uint32(producer.Sequence))
 	be.PutUint32(header[recordCountAt:], uint32(len(records)))
-	return header.rebuilt(options.Codec, body)
+	return header.rebuilt(options.Codec, defaultLevel, body)
 }
 
 // rebuilt returns a new batch with b's header and the given records.
-func (b Batch) rebuilt(codec Codec, records []byte) Batch {
-	out := Batch(appendCompressed(b[:HeaderBytes:HeaderBytes], codec, records))
+func (b Batch) rebuilt(codec Codec, level int, records []byte) Batch {
+	out := Batch(appendCompressed(b[:HeaderBytes:HeaderBytes], codec, level, records))
 	be.PutUint16(out[attributesAt:], b.attributes()&^codecMask|uint16(codec))
 	out.seal()
 	return out

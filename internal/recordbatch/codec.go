@@ -12,7 +12,6 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/snappy"
-	"github.com/klauspost/compress/snappy/xerial"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 )
@@ -261,57 +260,4 @@ func (d *decoder) unsnappyBlock(block []byte) error {
 	d.scratch = slices.Grow(d.scratch, size)[:start+size]
 	_, err = snappy.DecodeStrict(d.scratch[start:], block)
 	return err
-}
-
-// streamWriter is what the gzip and LZ4 writers share.
-type streamWriter interface {
-	io.WriteCloser
-	Reset(io.Writer)
-}
-
-var (
-	gzipWriters = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
-	lz4Writers  = sync.Pool{New: func() any {
-		w := lz4.NewWriter(nil)
-		must(w.Apply(lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false)))
-		return w
-	}}
-	zstdEncoder = sync.OnceValue(func() *zstd.Encoder {
-		encoder, err := zstd.NewWriter(nil, zstd.WithWindowSize(1<<20), zstd.WithZeroFrames(true))
-		must(err)
-		return encoder
-	})
-)
-
-// appendCompressed appends records to dst in a form that every Kafka client reads.
-func appendCompressed(dst []byte, codec Codec, records []byte) []byte {
-	switch codec {
-	case Gzip:
-		return appendStream(dst, &gzipWriters, records)
-	case Snappy:
-		return append(dst, xerial.Encode(nil, records)...)
-	case LZ4:
-		return appendStream(dst, &lz4Writers, records)
-	case Zstd:
-		return zstdEncoder().EncodeAll(records, dst)
-	default:
-		return append(dst, records...)
-	}
-}
-
-func appendStream(dst []byte, writers *sync.Pool, records []byte) []byte {
-	w := writers.Get().(streamWriter)
-	defer writers.Put(w)
-	out := bytes.NewBuffer(dst)
-	w.Reset(out)
-	_, err := w.Write(records)
-	must(errors.Join(err, w.Close()))
-	return out.Bytes()
-}
-
-// must is for calls that only a bug can fail: constant options, and writes to memory.
-func must(err error) {
-	if err != nil {
-		panic(err)
-	}
 }

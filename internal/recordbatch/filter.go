@@ -70,7 +70,7 @@ func (b Batch) withOnly(records []byte, positions []int32, horizonMs int64) Batc
 		raw.timestampDelta += b.FirstTimestamp() - baseMs
 		body = appendRecord(body, &raw)
 	}
-	return b.headerWith(attributes, baseMs, greatestMs, len(positions)).rebuilt(b.Codec(), body)
+	return b.headerWith(attributes, baseMs, greatestMs, len(positions)).rebuilt(b.Codec(), defaultLevel, body)
 }
 
 // Emptied returns a batch with b's range of offsets and no records, which tells a consumer to move
@@ -79,6 +79,23 @@ func (b Batch) Emptied() Batch {
 	empty := b.headerWith(0, NoTimestamp, NoTimestamp, 0)
 	empty.seal()
 	return empty
+}
+
+// Holding returns an uncompressed batch with b's range of offsets and other records, which have
+// their own offsets in that range, and no headers.
+func (b Batch) Holding(records []Record) Batch {
+	if len(records) == 0 {
+		return b.Emptied()
+	}
+	var body []byte
+	firstMs, greatestMs := records[0].Timestamp, int64(NoTimestamp)
+	for _, record := range records {
+		greatestMs = max(greatestMs, record.Timestamp)
+		body = appendRecord(body, &rawRecord{
+			timestampDelta: record.Timestamp - firstMs, offsetDelta: int32(record.Offset - b.BaseOffset()), key: record.Key, value: record.Value,
+		})
+	}
+	return b.headerWith(0, firstMs, greatestMs, len(records)).rebuilt(None, defaultLevel, body)
 }
 
 func (b Batch) headerWith(attributes uint16, firstMs, greatestMs int64, records int) Batch {

@@ -19,6 +19,10 @@ type Rules struct {
 	NowMs, MaxBeforeMs, MaxAfterMs int64
 	// Codec is the compression to store. Nil keeps the producer's. See CodecFor.
 	Codec *Codec
+	// Level is that codec's compression.<codec>.level, for a batch that is encoded again. Zero is the default.
+	Level int
+	// MaxRecordBytes bounds each record of a compressed batch, once decompressed. Zero is no bound.
+	MaxRecordBytes int
 }
 
 // minLegacyBytes is the size of an empty message of format 0. Nothing smaller is a message at all.
@@ -53,12 +57,12 @@ func Validate(data []byte, rules Rules) (Batch, error) {
 		case found.misnumbered < 0 && codec == batch.Codec():
 			// The usual case: the producer's bytes stand.
 		case found.misnumbered < 0:
-			stored = batch.rebuilt(codec, records)
+			stored = batch.rebuilt(codec, rules.Level, records)
 		case codec == None && batch.Codec() == None:
 			return &RecordError{found.misnumbered, fmt.Errorf("%w: its offset is out of order", ErrInvalidRecord)}
 		default:
 			// Some old clients misnumber compressed records, and Kafka mends that.
-			stored = batch.rebuilt(codec, renumbered(records))
+			stored = batch.rebuilt(codec, rules.Level, renumbered(records))
 		}
 		return nil
 	})
@@ -165,8 +169,15 @@ func (r *Rules) checkRecords(b Batch, records []byte) (findings, error) {
 	var raw rawRecord
 	at := 0
 	for i := range int(b.RecordCount()) {
+		from := at
 		if at = raw.read(records, at); at == failed {
 			return found, &RecordError{i, errMalformed}
+		}
+		if at-from > r.MaxRecordBytes && r.MaxRecordBytes > 0 && b.Codec() != None {
+			if body, _ := readBytes(records, from); len(body) > r.MaxRecordBytes {
+				return found, fmt.Errorf("%w: record %d has %d bytes, and the topic's max.decompressed.message.bytes is %d",
+					ErrInvalidRecord, i, len(body), r.MaxRecordBytes)
+			}
 		}
 		if int(raw.offsetDelta) != i && found.misnumbered < 0 {
 			found.misnumbered = i

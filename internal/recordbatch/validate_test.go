@@ -142,7 +142,7 @@ func TestValidateRecompresses(t *testing.T) {
 
 func TestValidateRenumbersCompressedRecords(t *testing.T) {
 	record := Build(timed(0), BuildOptions{})[HeaderBytes:]
-	b, err := Validate(holding(Gzip, 3, appendCompressed(nil, Gzip, bytes.Repeat(record, 3))), Rules{})
+	b, err := Validate(holding(Gzip, 3, appendCompressed(nil, Gzip, defaultLevel, bytes.Repeat(record, 3))), Rules{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -167,7 +167,7 @@ func TestSnappyIsRawOrFramedButNeverS2(t *testing.T) {
 	if err := new(decoder).decompress(Snappy, extended); err == nil {
 		t.Error("S2 passed for snappy")
 	}
-	framed := appendCompressed(nil, Snappy, records)
+	framed := appendCompressed(nil, Snappy, defaultLevel, records)
 	if _, err := Validate(holding(Snappy, 1, framed[:len(framed)-1]), Rules{}); !errors.Is(err, ErrInvalidRecord) {
 		t.Errorf("a cut frame: %v", err)
 	}
@@ -203,7 +203,7 @@ func TestLZ4IsOnlyWhatJavaReads(t *testing.T) {
 
 func TestDecompressionIsBounded(t *testing.T) {
 	const mebibyte = 1 << 20
-	zeros := appendCompressed(nil, LZ4, make([]byte, mebibyte)) // A header of 7 bytes, blocks, and an end of 4.
+	zeros := appendCompressed(nil, LZ4, defaultLevel, make([]byte, mebibyte)) // A header of 7 bytes, blocks, and an end of 4.
 	claim := binary.AppendUvarint(nil, MaxDecompressedBytes+1)
 	// A zstd frame that states no size, of blocks that each repeat one byte 128 KiB times.
 	frame := append([]byte{0x28, 0xb5, 0x2f, 0xfd, 0, 0x38}, bytes.Repeat([]byte{2, 0, 0x10, 0}, MaxDecompressedBytes>>17+1)...)
