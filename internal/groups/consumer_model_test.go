@@ -71,12 +71,11 @@ func (c *modelConsumer) ask(w *world) (int32, []cluster.PartitionID, error) {
 }
 
 // Consumers of both protocols come, go, resubscribe, lag and miss answers, while topics grow, the log
-// is rewritten and the coordinator changes. No two ever own one partition, a replay gives what was
+// is compacted and the coordinator changes. No two ever own one partition, a replay gives what was
 // live, and once things are calm every subscribed partition has an owner.
 func TestRandomConsumers(t *testing.T) {
 	eachSeed(t, func(t *testing.T, random *rand.Rand) {
 		inWorld(t, func(w *world) {
-			w.minLogBytes = 1
 			sizes := map[string]int32{"a": 3, "b": 1, "c": 0}
 			someTopics := func() []string {
 				return slices.DeleteFunc([]string{"a", "b", "c"}, func(string) bool { return random.IntN(3) == 0 })

@@ -103,6 +103,7 @@ func (s *shard) sweep() {
 			s.submit(w)
 		}
 	}
+	s.startTidying()
 }
 
 // expire decides anew, since the writes before it may have been commits.
@@ -131,7 +132,7 @@ func (g *group) offsetTombstones(ids []cluster.PartitionID) (records []record) {
 		}
 		doomed[id] = true
 	}
-	for _, r := range g.restatePending(true) {
+	for _, r := range g.pendingTombstones() {
 		if doomed[r.partition] {
 			records = append(records, r)
 		}

@@ -61,6 +61,7 @@ func TestOffsetsExpire(t *testing.T) {
 
 func TestOffsetsOfASimpleGroupExpireOneByOne(t *testing.T) {
 	inWorld(t, func(w *world) {
+		w.setTopic("a", 2)
 		wantError(w.T, w.commitAs("", -1, "a0 a1"), nil)
 		time.Sleep(offsetRetention / 2)
 		wantError(w.T, w.commitAs("", -1, "a1"), nil)
@@ -104,6 +105,7 @@ func TestDeleteOffsets(t *testing.T) {
 
 func TestOpenTransactionHoldsOffExpiry(t *testing.T) {
 	inWorld(t, func(w *world) {
+		w.setTopic("a", 2)
 		wantError(w.T, w.commitAs("", -1, "a0"), nil)
 		wantError(w.T, w.CommitTxn(w.Context(), testNamespace, "g", TxnCommitRequest{
 			CommitRequest: CommitRequest{Generation: NoGeneration, Offsets: Offsets{parts("a0")[0]: {Offset: 2}}},

@@ -32,15 +32,16 @@ type world struct {
 	gates       map[string]chan struct{}
 	refuseCount int // So many appends get ErrUnavailable.
 	etcdDown    bool
+	failovers   int
 }
 
 // A term is a partition for as long as one ownership lasts.
 type term struct {
-	world      *world
-	batches    []recordbatch.Batch
-	start, end int64
-	done       chan struct{}
-	watchers   []partition.Watcher
+	world    *world
+	batches  []recordbatch.Batch
+	end      int64
+	done     chan struct{}
+	watchers []partition.Watcher
 }
 
 func inWorld(t *testing.T, test func(w *world)) {
@@ -82,14 +83,17 @@ func (w *world) term() (current *term) {
 	return current
 }
 
-// failOver ends the term, and starts another with what was durable.
+// failOver ends the term, and starts another with what was durable. By turns it finds all of
+// that compacted, a part, or none.
 func (w *world) failOver() {
 	id, old := w.logID(), w.term()
 	var watchers []partition.Watcher
 	w.locked(func() {
 		close(old.done)
 		watchers = old.watchers
-		w.terms[id] = &term{world: w, batches: slices.Clone(old.batches), start: old.start, end: old.end, done: make(chan struct{})}
+		compacted := compact(old.batches, len(old.batches)*(2-w.failovers%3)/2, w.failovers%2 == 0)
+		w.failovers++
+		w.terms[id] = &term{world: w, batches: compacted, end: old.end, done: make(chan struct{})}
 	})
 	for _, watcher := range watchers {
 		watcher.Changed()
@@ -194,7 +198,7 @@ func (p *term) Watch(w partition.Watcher) {
 
 func (p *term) Offsets() (offsets partition.Offsets, err error) {
 	err = p.pass(context.Background(), "offsets", func() error {
-		offsets = partition.Offsets{Start: p.start, LastStable: p.end, End: p.end}
+		offsets = partition.Offsets{LastStable: p.end, End: p.end}
 		return nil
 	})
 	return offsets, err
@@ -233,15 +237,25 @@ func (p *term) ConfirmOwnership(ctx context.Context) error {
 	return p.pass(ctx, "confirm", func() error { return nil })
 }
 
-func (p *term) Trim(ctx context.Context, offset int64) error {
-	if err := (worldCatalogue{p.world}).Sync(ctx); err != nil {
-		return err
+// compact does to the first batches what the compactor does. Tombstones stay, unless expired.
+func compact(batches []recordbatch.Batch, count int, expired bool) (kept []recordbatch.Batch) {
+	latest := map[string]int64{}
+	for _, batch := range batches[:count] {
+		for record := range batch.Records() {
+			latest[string(record.Key)] = record.Offset
+		}
 	}
-	return p.pass(ctx, "trim", func() error {
-		p.start = max(p.start, offset)
-		p.batches = slices.DeleteFunc(p.batches, func(b recordbatch.Batch) bool { return b.LastOffset() < offset })
-		return nil
-	})
+	for i, batch := range batches[:count] {
+		left, _ := batch.Filter(func(r recordbatch.Record) bool {
+			return latest[string(r.Key)] == r.Offset && (r.Value != nil || !expired)
+		}, recordbatch.NoHorizon)
+		if left != nil {
+			kept = append(kept, left)
+		} else if i == count-1 {
+			kept = append(kept, batch.Emptied())
+		}
+	}
+	return append(kept, batches[count:]...)
 }
 
 // start runs a call until it ends or blocks, and returns where its error will be.

@@ -51,13 +51,10 @@ const (
 	targetBatchBytes   = 512 << 10
 	writeOverheadBytes = 256
 
-	// The log is rewritten once it has minLogBytes, and logGrowth times the bytes of its live state.
-	minLogBytes = 4 << 20
-	logGrowth   = 4
-	// rewriteStride is how many groups a rewrite puts in front of other writes at a time.
-	rewriteStride = 64
-	// rewritePause spaces the rewrites that look for room.
-	rewritePause = 10 * time.Second
+	// tidyStride is how many groups tidying puts in front of other writes at a time.
+	tidyStride = 64
+	// tidyPause spaces the rounds of it that look for room.
+	tidyPause = 10 * time.Second
 	// A consumer group looks for changes of its topics at each heartbeat. If it has more than
 	// quickRefreshTopics, and for its patterns, it leaves refreshPause between two looks.
 	quickRefreshTopics = 128

@@ -6,9 +6,9 @@ import (
 )
 
 type metrics struct {
-	groups                                 prometheus.Gauge
-	rebalances, expired, commits, rewrites prometheus.Counter
-	loadSeconds                            prometheus.Histogram
+	groups                       prometheus.Gauge
+	rebalances, expired, commits prometheus.Counter
+	loadSeconds                  prometheus.Histogram
 }
 
 func newMetrics(registerer prometheus.Registerer) *metrics {
@@ -23,7 +23,6 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		rebalances: counter("terrace_groups_rebalances_total", "Rebalances that ended with a durable assignment."),
 		expired:    counter("terrace_groups_expired_members_total", "Members removed for missing a session or rebalance timeout."),
 		commits:    counter("terrace_groups_committed_offsets_total", "Offsets whose commit was acknowledged."),
-		rewrites:   counter("terrace_groups_log_rewrites_total", "Times that a coordinator's log was rewritten and trimmed."),
 		loadSeconds: factory.NewHistogram(prometheus.HistogramOpts{
 			Name: "terrace_groups_load_seconds", Help: "Time to open and replay a coordinator's log.",
 		}),

@@ -55,17 +55,16 @@ func (w *world) savedState() map[string]any {
 	return state
 }
 
-// Writes pile up behind stalled appends and trims, rewrites run throughout, and the owner changes.
+// Writes pile up behind stalled appends, the owner changes, and the log is compacted meanwhile.
 // Offsets must follow a plain map, and a replay must give what was live.
 func TestReplayGivesTheLiveState(t *testing.T) {
 	eachSeed(t, func(t *testing.T, random *rand.Rand) {
 		inWorld(t, func(w *world) {
-			w.minLogBytes = 1
 			ids := []cluster.PartitionID{w.newTopic(), w.newTopic(), w.newTopic()}
 			model := map[string]positions{"s0": {}, "s1": {}, "s2": {}}
 			var calls sync.WaitGroup
 			for round := range int64(30) {
-				release := w.hold([]string{"append", "ack", "trim"}[random.IntN(3)])
+				release := w.hold([]string{"append", "ack"}[random.IntN(2)])
 				for step := range int64(random.IntN(10)) {
 					simple, id := fmt.Sprint("s", random.IntN(3)), ids[random.IntN(3)]
 					switch choice := random.IntN(8); {
@@ -96,8 +95,12 @@ func TestReplayGivesTheLiveState(t *testing.T) {
 					wantEqual(w.T, w.committed(group), want)
 				}
 			}
-			if w.term().start == 0 {
-				w.Error("the log was never trimmed")
+			var records int64
+			for _, batch := range w.term().batches {
+				records += int64(batch.RecordCount())
+			}
+			if records == w.term().end {
+				w.Error("the log was never compacted")
 			}
 			w.Close()
 			calls.Wait()

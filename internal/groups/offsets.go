@@ -75,8 +75,8 @@ func (s *Service) Fetch(ctx context.Context, namespace tenancy.NamespaceID, grou
 	})
 }
 
-// FetchAll returns all of a group's durable offsets. Those of deleted topics linger until the log
-// is next rewritten, so the caller passes over the topics that it cannot find.
+// FetchAll returns all of a group's durable offsets. Those of deleted topics linger until the next
+// sweep, so the caller passes over the topics that it cannot find.
 func (s *Service) FetchAll(ctx context.Context, namespace tenancy.NamespaceID, group string) (Offsets, error) {
 	return s.fetch(ctx, namespace, group, maps.Copy[Offsets, Offsets])
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/terrace/terrace/internal/recordbatch"
 )
 
-// The log is keyed as for compaction: the last record of a key stands, and a null value removes it.
+// The log is compacted: the last record of a key stands, and a null value removes it.
 // Numbers are big-endian. Strings, bytes and lists are Kafka's compact ones.
 //
 //	key         version (1), kind (1), group ID, and for an offset: topic ID (16), partition (4)

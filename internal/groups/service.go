@@ -46,7 +46,6 @@ type Service struct {
 	tenancy       *tenancy.Registry
 	log, refusals zerolog.Logger
 	metrics       *metrics
-	minLogBytes   int
 	running       sync.WaitGroup
 
 	heartbeatInterval time.Duration
@@ -65,11 +64,10 @@ func New(options Options) *Service {
 func newService(options Options, catalogue catalogue, lookup func(cluster.PartitionID) (partitionLog, error)) *Service {
 	return &Service{
 		catalogue: catalogue, lookup: lookup, tenancy: options.Tenancy,
-		log:         options.Log,
-		refusals:    options.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}),
-		metrics:     newMetrics(options.Metrics),
-		minLogBytes: minLogBytes,
-		shards:      map[cluster.PartitionID]*shard{},
+		log:      options.Log,
+		refusals: options.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}),
+		metrics:  newMetrics(options.Metrics),
+		shards:   map[cluster.PartitionID]*shard{},
 
 		heartbeatInterval: cmp.Or(options.HeartbeatInterval, consumerHeartbeatInterval),
 	}

@@ -2,7 +2,6 @@ package groups
 
 import (
 	"runtime"
-	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -161,38 +160,30 @@ func TestNamespacesDoNotMeet(t *testing.T) {
 	})
 }
 
-func TestRewriteBoundsTheLogAndDropsWhatIsDead(t *testing.T) {
+func TestSweepDropsWhatIsDeadSoThatCompactionBoundsTheLog(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.minLogBytes = 2048
 		kept, doomed := w.newTopic(), w.newTopic()
 		w.lead("vacant")
 		wantError(w.T, w.commit("quiet", kept, 7), nil)
 		wantError(w.T, w.commit("quiet", doomed, 8), nil)
-		w.deleteTopic(doomed)
-		time.Sleep(testSession + vacantGroupAge)
-		churn := func() {
-			for i := range int64(200) {
-				wantError(w.T, w.commit("busy", kept, i), nil)
-				synctest.Wait()
-			}
+		wantError(w.T, w.commit("orphan", doomed, 9), nil)
+		for i := range int64(200) {
+			wantError(w.T, w.commit("busy", kept, i), nil)
 		}
+		w.deleteTopic(doomed)
 
 		w.locked(func() { w.etcdDown = true })
-		churn()
+		time.Sleep(testSession + vacantGroupAge + sweepInterval)
 		wantEqual(w.T, w.committed("quiet"), positions{kept: 7, doomed: 8}) // The catalogue may be behind.
-		wantEqual(w.T, w.term().start, int64(0))
 		w.locked(func() { w.etcdDown = false })
-		time.Sleep(rewritePause)
-		churn()
-		if batches := len(w.term().batches); batches > 25 {
-			w.Errorf("the log has %d batches", batches)
-		}
+		time.Sleep(sweepInterval)
 		for range 2 {
 			wantEqual(w.T, w.committed("quiet"), positions{kept: 7})
 			wantEqual(w.T, w.committed("busy"), positions{kept: 199})
-			wantEqual(w.T, w.state("vacant"), State("missing"))
+			wantEqual(w.T, []State{w.state("vacant"), w.state("orphan")}, []State{"missing", "missing"})
 			w.failOver()
 		}
+		wantEqual(w.T, len(w.term().batches), 3) // The two offsets, and the empty batch that ends the log.
 	})
 }
 
@@ -240,27 +231,6 @@ func TestBadRequests(t *testing.T) {
 		wantEqual(w.T, len(w.shards[w.logID()].groups), 0)
 		wantError(w.T, join("g", func(r *JoinRequest) { r.Protocols = append(r.Protocols, r.Protocols...) }), nil)
 	})
-}
-
-func TestFailoverInTheMiddleOfARewrite(t *testing.T) {
-	for _, stalled := range []string{"ack", "trim"} {
-		inWorld(t, func(w *world) {
-			id := w.newTopic()
-			for i := range 2 * rewriteStride {
-				wantError(w.T, w.commit(strconv.Itoa(i), id, int64(i)), nil)
-			}
-			before, written := w.savedState(), w.term().end
-			w.hold(stalled)
-			sh := w.shards[w.logID()]
-			sh.mu.Lock()
-			sh.startRewrite()
-			sh.mu.Unlock()
-			synctest.Wait()
-			wantEqual(w.T, []any{w.term().start, w.term().end > written}, []any{int64(0), true})
-			w.failOver()
-			wantEqual(w.T, w.savedState(), before)
-		})
-	}
 }
 
 func TestDeposedCoordinatorGivesNoOffsets(t *testing.T) {

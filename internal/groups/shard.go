@@ -32,17 +32,14 @@ type shard struct {
 	mu     sync.Mutex // Never held in a call to the partition.
 	groups map[string]*group
 	claims map[int64][]*txnClaim // By producer ID.
-	// end is the offset after the last batch applied, and logBytes the size of those since the start.
-	end      int64
-	logBytes int
 	// savedBytes and memberBytes are sums over the groups.
 	savedBytes, memberBytes int
 
 	queue []*write
 	// queuedBytes is the size of the writes not yet applied, and queuedGrowth what they add to savedBytes.
 	queuedBytes, queuedGrowth int
-	writing, rewriting        bool // Whether the goroutine for that runs.
-	rewrittenAt               time.Time
+	writing, tidying          bool // Whether the goroutine for that runs.
+	tidiedAt                  time.Time
 	sweeper                   *time.Timer
 }
 
@@ -100,7 +97,7 @@ func (s *shard) load() {
 	s.sweep()
 	close(s.loaded)
 	s.service.metrics.loadSeconds.Observe(now.Sub(began).Seconds())
-	s.log.Debug().Int("groups", len(s.groups)).Int("log_bytes", s.logBytes).Msg("loaded consumer groups")
+	s.log.Debug().Int("groups", len(s.groups)).Msg("loaded consumer groups")
 }
 
 func (s *shard) replayBatch(batch recordbatch.Batch) error {
@@ -122,7 +119,6 @@ func (s *shard) replayBatch(batch recordbatch.Batch) error {
 		}
 		s.apply(&r)
 	}
-	s.end, s.logBytes = batch.LastOffset()+1, s.logBytes+len(batch)
 	return nil
 }
 

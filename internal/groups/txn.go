@@ -252,10 +252,10 @@ func (s *shard) applyPending(g *group, r *record) {
 	g.pending[key] = pendingOffset{r.offset, r.txn}
 }
 
-// restatePending returns the records of the pending offsets, or those that remove them.
-func (g *group) restatePending(removed bool) (records []record) {
+// pendingTombstones returns the records that remove the pending offsets.
+func (g *group) pendingTombstones() (records []record) {
 	for key, p := range g.pending {
-		records = append(records, record{group: g.id, kind: kindPending, partition: key.partition, offset: p.Offset, txn: p.txn, removed: removed})
+		records = append(records, record{group: g.id, kind: kindPending, partition: key.partition, txn: p.txn, removed: true})
 	}
 	return records
 }

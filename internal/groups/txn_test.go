@@ -41,19 +41,15 @@ func (w *world) wantOffset(id cluster.PartitionID, offset int64, unstable bool) 
 	}
 }
 
-func TestPendingOffsetsSurviveRewriteAndReplay(t *testing.T) {
+func TestPendingOffsetsSurviveCompactionAndReplay(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.minLogBytes = 1
 		id, other := w.newTopic(), w.newTopic()
 		wantError(t, w.commitTxn(1, 0, id, 10), nil)
 		for offset := range int64(50) {
 			wantError(t, w.commit("other", other, offset), nil)
 		}
-		time.Sleep(time.Second)
-		if w.term().start == 0 {
-			t.Fatal("the log was not trimmed")
-		}
 		w.failOver()
+		wantEqual(t, len(w.term().batches), 2)
 		w.wantOffset(id, 0, true)
 		w.mark(commitMarker(1, 1), true)
 		wantError(t, w.commitTxn(1, 1, id, 20), nil)

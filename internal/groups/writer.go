@@ -73,12 +73,11 @@ func (s *shard) drain() {
 		if len(writes) == 0 {
 			return
 		}
-		end, size, err := s.append(records)
-		if err != nil {
+		if err := s.append(records); err != nil {
 			s.fail(err)
 			return
 		}
-		s.applyBatch(writes, end, size)
+		s.applyBatch(writes)
 	}
 }
 
@@ -103,23 +102,20 @@ func (s *shard) takeBatch() (writes []*write, records []record) {
 	return writes, records
 }
 
-// append returns once the records are durable, however long that takes, with the log's new end.
-func (s *shard) append(records []record) (end int64, size int, err error) {
+// append returns once the records are durable, however long that takes.
+func (s *shard) append(records []record) error {
 	if len(records) == 0 {
-		return 0, 0, nil
+		return nil
 	}
-	batch := encodeBatch(records, time.Now())
-	end, err = statelog.Append(s.ctx, s.partition, batch)
-	return end, len(batch), err
+	return statelog.Append(s.ctx, s.partition, encodeBatch(records, time.Now()))
 }
 
-func (s *shard) applyBatch(writes []*write, end int64, size int) {
+func (s *shard) applyBatch(writes []*write) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ctx.Err() != nil {
 		return
 	}
-	s.end, s.logBytes = max(s.end, end), s.logBytes+size
 	for _, w := range writes {
 		for i := range w.records {
 			s.apply(&w.records[i])
@@ -134,8 +130,5 @@ func (s *shard) applyBatch(writes []*write, end int64, size int) {
 		if close(w.done); w.group.lastWrite == w {
 			w.group.lastWrite = nil
 		}
-	}
-	if s.logBytes > max(s.service.minLogBytes, logGrowth*s.savedBytes) {
-		s.startRewrite()
 	}
 }

@@ -9,11 +9,12 @@ import (
 )
 
 const (
-	// internalLedgerBytes is small, so that a coordinator's trimmed log soon leaves the disks.
-	internalLedgerBytes = 16 << 20
-	// Such a log is trimmed by size alone and never offloaded. If it rolled as often as a namespace
-	// may want, a slow writer would pile up thousands of ledgers.
+	// internalLedgerBytes is small, because a new coordinator replays the open ledger uncompacted.
+	internalLedgerBytes = 4 << 20
+	// Such a log is never offloaded, so it gains nothing from rolling as often as its namespace may want.
 	minInternalLedgerAge = 4 * time.Hour
+	// InternalDeleteRetention is how long a tombstone stays in a coordinator's log once it is compacted.
+	InternalDeleteRetention = 10 * time.Minute
 )
 
 // Settings is a topic with its settings resolved. It never changes.
@@ -50,7 +51,10 @@ func (t *topicSettings) current() *Settings {
 		s.LedgerMaxBytes, s.LedgerMaxAge = never, never
 	}
 	if topic.Internal {
-		s.Delete, s.Compact, s.LedgerMaxBytes = false, false, internalLedgerBytes
+		s.Delete, s.Compact, s.LedgerMaxBytes = false, true, internalLedgerBytes
+		s.Compaction = tenancy.Compaction{
+			DeleteRetention: InternalDeleteRetention, MaxLag: minInternalLedgerAge, MinDirtyRatio: 0.5, SealAge: never,
+		}
 		s.LedgerMaxAge = max(s.LedgerMaxAge, minInternalLedgerAge)
 	}
 	t.cached.Store(s)

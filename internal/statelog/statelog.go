@@ -1,5 +1,6 @@
 // Package statelog is how a coordinator keeps its state in an internal topic of a namespace: it
-// makes the topic, finds a key's partition, and replays, appends to and trims that partition.
+// makes the topic, finds a key's partition, and replays and appends to that partition.
+// Compaction keeps it small: the last record of a key stands, and a null value removes it.
 //
 // The records are the coordinator's own. They are on the disks of an ack quorum when Append
 // returns. The package has no state, and is as safe for concurrent use as its arguments.
@@ -22,7 +23,6 @@ import (
 const (
 	createTimeout   = 5 * time.Second
 	retryDelay      = 50 * time.Millisecond
-	trimPause       = 10 * time.Second
 	replayReadBytes = 1 << 20
 )
 
@@ -88,7 +88,6 @@ type Log interface {
 	Offsets() (partition.Offsets, error)
 	Read(ctx context.Context, offset int64, limit partition.Limit) ([]recordbatch.Batch, partition.Offsets, error)
 	AppendWait(ctx context.Context, batch recordbatch.Batch, class bookie.Class) (partition.Appended, error)
-	Trim(ctx context.Context, offset int64) error
 	ConfirmOwnership(ctx context.Context) error
 	Done() <-chan struct{}
 	Watch(partition.Watcher)
@@ -100,6 +99,9 @@ func Replay(ctx context.Context, log Log, apply func(recordbatch.Batch) error) e
 	if err := log.Ready(ctx); err != nil {
 		return err
 	}
+	// A longer replay could read a key's value, and then find its tombstone compacted away.
+	ctx, cancel := context.WithTimeout(ctx, partition.InternalDeleteRetention/2)
+	defer cancel()
 	bounds, err := log.Offsets()
 	if err != nil {
 		return err
@@ -122,32 +124,17 @@ func Replay(ctx context.Context, log Log, apply func(recordbatch.Batch) error) e
 	return nil
 }
 
-// Append returns once a batch is durable, however long that takes, with the offset after it.
+// Append returns once a batch is durable, however long that takes.
 // Its class lets it pass a full quota or disk, which finishing work may well relieve.
-func Append(ctx context.Context, log Log, batch recordbatch.Batch) (end int64, err error) {
+func Append(ctx context.Context, log Log, batch recordbatch.Batch) error {
 	for {
-		appended, err := log.AppendWait(ctx, batch, bookie.ClassDrain)
+		_, err := log.AppendWait(ctx, batch, bookie.ClassDrain)
 		if !errors.Is(err, partition.ErrUnavailable) { // That one says that nothing was written.
-			return appended.BaseOffset + int64(batch.RecordCount()), err
+			return err
 		}
 		if !Pause(ctx, retryDelay) {
-			return 0, context.Cause(ctx)
+			return context.Cause(ctx)
 		}
-	}
-}
-
-// Trim drops what precedes offset, and reports whether it did so before the context ended.
-// It keeps trying, and tells warn why.
-func Trim(ctx context.Context, log Log, offset int64, warn func(error)) bool {
-	for {
-		err := log.Trim(ctx, offset)
-		if err == nil {
-			return true
-		}
-		if !Pause(ctx, trimPause) {
-			return false
-		}
-		warn(err)
 	}
 }
 

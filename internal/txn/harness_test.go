@@ -37,6 +37,8 @@ type world struct {
 	onAdd atomic.Pointer[func(*broker, func()) bool]
 	// onMarkers, if set, sees each call with markers, and may fail it instead.
 	onMarkers atomic.Pointer[func(send func() markersReply) error]
+	// estranged, if set, are two brokers whose calls to each other vanish.
+	estranged atomic.Pointer[[2]cluster.NodeID]
 }
 
 type broker struct {
@@ -86,6 +88,12 @@ func (w *world) start(id cluster.NodeID) {
 
 // Call implements cluster.Caller.
 func (b *broker) Call(ctx context.Context, addr, method string, request, response any) error {
+	if pair := b.world.estranged.Load(); pair != nil {
+		if i := slices.Index(pair[:], b.Cluster.Self().ID); i >= 0 && clustertest.Broker(pair[1-i]).PeerAddr == addr {
+			<-ctx.Done()
+			return ctx.Err()
+		}
+	}
 	if hook := b.world.onMarkers.Load(); hook != nil && method == methodMarkers {
 		return (*hook)(func() (reply markersReply) {
 			if err := b.Node.Caller.Call(b.world.Context(), addr, method, request, &reply); err != nil {

@@ -40,9 +40,7 @@ const (
 	trustedAfterWrite = 100 * time.Millisecond
 	targetBatchBytes  = 512 << 10
 
-	// The log is rewritten once it has minLogBytes, and logGrowth times the bytes of its live state.
-	minLogBytes = 4 << 20
-	logGrowth   = 4
-	// rewriteStride is how many IDs a rewrite puts in front of other writes at a time.
-	rewriteStride = 256
+	// probeTimeout is how long a call may take before other routes are tried, and how long those get.
+	probeTimeout    = 500 * time.Millisecond
+	maxRelaysProbed = 3
 )

@@ -6,8 +6,8 @@ import (
 )
 
 type metrics struct {
-	ids, ending                                        prometheus.Gauge
-	commits, aborts, timeouts, markerRetries, rewrites prometheus.Counter
+	ids, ending                              prometheus.Gauge
+	commits, aborts, timeouts, markerRetries prometheus.Counter
 }
 
 func newMetrics(registerer prometheus.Registerer) *metrics {
@@ -25,6 +25,5 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		aborts:        counter("terrace_txn_aborts_total", "Transactions whose abort markers have landed."),
 		timeouts:      counter("terrace_txn_timeouts_total", "Transactions aborted for passing their timeout."),
 		markerRetries: counter("terrace_txn_marker_retries_total", "Times that some of a transaction's markers were sent again."),
-		rewrites:      counter("terrace_txn_log_rewrites_total", "Times that a coordinator's log was rewritten and trimmed."),
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/terrace/terrace/internal/cluster"
 )
 
-// The log is keyed as for compaction: the last record of a key stands, and a null value removes it.
+// The log is compacted: the last record of a key stands, and a null value removes it.
 // Numbers are big-endian. Strings and lists are Kafka's compact ones.
 //
 //	key          version (1), transactional ID

@@ -8,7 +8,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 
-	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/tenancy"
 )
 
@@ -89,14 +88,4 @@ func decodeParticipants(encoded []byte) ([]Participant, error) {
 	r := &kbin.Reader{Src: encoded}
 	participants := readParticipants(r)
 	return participants, r.Complete()
-}
-
-func (s *Service) call(ctx context.Context, broker cluster.NodeID, method string, request, reply any) error {
-	node, known := s.cluster.Node(broker)
-	if !known {
-		return fmt.Errorf("broker %d is not known", broker)
-	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	return s.caller.Call(ctx, node.PeerAddr, method, request, reply)
 }

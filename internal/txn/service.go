@@ -40,7 +40,7 @@ type Service struct {
 	topic         statelog.Topic
 	log, troubles zerolog.Logger
 	metrics       *metrics
-	minLogBytes   int
+	routes        routes
 	running       sync.WaitGroup
 
 	// generation goes out with markers, and senders judges those that come in.
@@ -56,17 +56,19 @@ type Service struct {
 func New(options Options) *Service {
 	s := &Service{
 		cluster: options.Cluster, partitions: options.Partitions, groups: options.Groups, caller: options.Caller,
-		topic:       statelog.Topic{Catalogue: options.Cluster, Name: cluster.TransactionsTopic, Partitions: logPartitions},
-		log:         options.Log,
-		troubles:    options.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}),
-		metrics:     newMetrics(options.Metrics),
-		minLogBytes: minLogBytes,
-		senders:     senders{latest: map[cluster.NodeID]int64{}},
-		shards:      map[cluster.PartitionID]*shard{},
+		topic:    statelog.Topic{Catalogue: options.Cluster, Name: cluster.TransactionsTopic, Partitions: logPartitions},
+		log:      options.Log,
+		troubles: options.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}),
+		metrics:  newMetrics(options.Metrics),
+		routes:   routes{to: map[cluster.NodeID]*route{}},
+		senders:  senders{latest: map[cluster.NodeID]int64{}},
+		shards:   map[cluster.PartitionID]*shard{},
 	}
 	s.generation.Store(time.Now().UnixNano())
 	peer.Handle(options.Peers, methodEnlist, s.serveEnlist)
 	peer.Handle(options.Peers, methodMarkers, s.serveMarkers)
+	peer.Handle(options.Peers, methodRelay, s.serveRelay)
+	peer.Handle(options.Peers, methodProbe, serveProbe)
 	options.Partitions.Adopt(cluster.TransactionsTopic, s.open)
 	return s
 }

@@ -12,7 +12,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/internal/recordbatch"
 	"github.com/terrace/terrace/internal/statelog"
 )
 
@@ -156,9 +158,8 @@ func TestBusyProducerWritesTwiceToTheLogForEachCommit(t *testing.T) {
 	})
 }
 
-func TestRewrittenLogReplaysToTheSameState(t *testing.T) {
+func TestCompactedLogReplaysToTheSameState(t *testing.T) {
 	inWorld(t, 1, func(w *world) {
-		w.brokers[1].txn.minLogBytes = 1
 		open := w.client(testID, false)
 		open.writeAll("a", 1)
 		var clients sync.WaitGroup
@@ -171,16 +172,23 @@ func TestRewrittenLogReplaysToTheSameState(t *testing.T) {
 		}
 		clients.Wait()
 		time.Sleep(time.Second)
-		log, err := w.brokers[1].Partitions.Lookup(w.logOf(testID))
-		check(w.T, err)
-		bounds, _ := log.Offsets()
-		equal(w.T, "the log is trimmed", bounds.Start > 10, true)
-
 		before, err := w.brokers[1].txn.List(w.Context(), w.namespace)
 		check(w.T, err)
-		w.brokers[1].kill()
-		w.start(1)
-		time.Sleep(5 * time.Second)
+		for range 2 { // The first restart seals the ledgers, and the second replays them compacted.
+			w.brokers[1].kill()
+			w.start(1)
+			time.Sleep(5 * time.Second)
+		}
+		records := 0
+		for index := range int32(logPartitions) {
+			log, err := w.brokers[1].Partitions.Lookup(cluster.PartitionID{Topic: w.logOf(testID).Topic, Index: index})
+			check(w.T, err)
+			check(w.T, statelog.Replay(w.Context(), log, func(batch recordbatch.Batch) error {
+				records += int(batch.RecordCount())
+				return nil
+			}))
+		}
+		equal(w.T, "records in the log", records, 13)
 		after, err := w.brokers[1].txn.List(w.Context(), w.namespace)
 		check(w.T, err)
 		equal(w.T, "IDs", len(after), 13)
@@ -188,6 +196,29 @@ func TestRewrittenLogReplaysToTheSameState(t *testing.T) {
 		open.end(true)
 		time.Sleep(time.Second)
 		w.wantVisible("a", 1, false)
+	})
+}
+
+func TestTransactionsGoRoundACutBetweenTwoBrokers(t *testing.T) {
+	inWorld(t, 3, func(w *world) {
+		c := w.client(testID, true)
+		owner, _ := w.brokers[1].Cluster.Owner(w.logOf(testID))
+		w.estranged.Store(&[2]cluster.NodeID{owner.Broker, owner.Broker%3 + 1})
+		began := time.Now()
+		c.writeAll("a", 3)
+		c.end(true)
+		time.Sleep(2 * time.Second)
+		w.wantVisible("a", 3, false)
+		equal(w.T, "no call waited for its timeout", time.Since(began) < callTimeout, true)
+
+		w.estranged.Store(nil)
+		for range 2 {
+			c.writeAll("b", 3)
+			c.end(false)
+			time.Sleep(time.Second)
+		}
+		via, _ := w.brokers[owner.Broker].txn.routeTo(owner.Broker%3 + 1)
+		equal(w.T, "the route once the cut has healed", via, owner.Broker%3+1)
 	})
 }
 

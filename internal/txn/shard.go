@@ -25,16 +25,13 @@ type shard struct {
 	cancel    context.CancelFunc
 	loaded    chan struct{}
 
-	mu      sync.Mutex // Never held in a call to the partition.
-	entries map[string]*entry
-	// end is the offset after the last batch applied, and logBytes the size of those since the start.
-	end        int64
-	logBytes   int
+	mu         sync.Mutex // Never held in a call to the partition.
+	entries    map[string]*entry
 	savedBytes int // Of the entries' latest states.
 	writtenAt  time.Time
 
-	queue              []*entry // Those whose latest state has yet to be appended, each once.
-	writing, rewriting bool     // Whether the goroutine for that runs.
+	queue   []*entry // Those whose latest state has yet to be appended, each once.
+	writing bool     // Whether the goroutine for that runs.
 }
 
 // An entry is a transactional ID. Steps build on its latest state, so that concurrent requests
@@ -65,7 +62,7 @@ func (e *entry) view(s *state) *state {
 func (s *shard) load() {
 	s.partition.Watch(s)
 	for s.Changed(); ; s.Changed() {
-		replayed := replayed{states: map[string]*state{}}
+		replayed := replayed{}
 		err := statelog.Replay(s.ctx, s.partition, replayed.apply)
 		if err == nil {
 			s.begin(replayed)
@@ -80,14 +77,10 @@ func (s *shard) load() {
 	}
 }
 
-// replayed is what a log says.
-type replayed struct {
-	states map[string]*state
-	end    int64
-	bytes  int
-}
+// replayed is what a log says of each transactional ID.
+type replayed map[string]*state
 
-func (r *replayed) apply(batch recordbatch.Batch) error {
+func (r replayed) apply(batch recordbatch.Batch) error {
 	for record, err := range batch.Records() {
 		if err != nil {
 			return err
@@ -96,11 +89,10 @@ func (r *replayed) apply(batch recordbatch.Batch) error {
 		if err != nil {
 			return err
 		}
-		if r.states[id] = s; s == nil {
-			delete(r.states, id)
+		if r[id] = s; s == nil {
+			delete(r, id)
 		}
 	}
-	r.end, r.bytes = batch.LastOffset()+1, r.bytes+len(batch)
 	return nil
 }
 
@@ -110,8 +102,7 @@ func (s *shard) begin(r replayed) {
 	if s.ctx.Err() != nil {
 		return
 	}
-	s.end, s.logBytes = r.end, r.bytes
-	for id, saved := range r.states {
+	for id, saved := range r {
 		e := s.add(id)
 		e.latest, e.durable = saved, saved
 		s.savedBytes += recordBytes(id, saved)
