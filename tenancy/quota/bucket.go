@@ -1,0 +1,149 @@
+package quota
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// A bucket saves up idleBurst of an even share of its limit, or busyBurst of what it lately used.
+	idleBurst = 250 * time.Millisecond
+	busyBurst = 500 * time.Millisecond
+	// maxWait keeps a wait well under the time after which an idle connection is closed.
+	maxWait = 5 * time.Minute
+
+	// hungry is the demand of a broker that used all of its share.
+	hungry = -1
+)
+
+// A bucket is one broker's share of one rate. Requests queue by what is owed before them, and not by
+// a time, so a place stays right when the share changes. x/time/rate can do neither that, nor admit
+// a request that is larger than its burst.
+//
+// Invariant: paid <= owed+burst, and owed never decreases. A refund is a payment.
+type bucket struct {
+	limit atomic.Int64 // A second, across the cluster. Zero if there is none.
+
+	mu           sync.Mutex
+	share, burst float64
+	owed, paid   float64
+	paidAt       time.Time
+	typical      float64 // What a request has lately cost.
+
+	// Since the last report.
+	since    time.Time
+	absorbed float64 // Of the share, what was not lost to a full bucket.
+	spilled  bool
+}
+
+// setLimit starts from an even share. A new limit forgives no debt, but lifting it does.
+func (b *bucket) setLimit(limit int64, brokers int, now time.Time) {
+	if b.limit.Load() == limit {
+		return
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.advance(now)
+	b.share = float64(limit) / float64(brokers)
+	b.burst = b.share * idleBurst.Seconds()
+	if old := b.limit.Swap(limit); old == 0 || limit == 0 {
+		b.paid, b.since, b.absorbed = b.owed+b.burst, now, 0
+	}
+	b.pay(0)
+}
+
+func (b *bucket) advance(now time.Time) {
+	if now.After(b.paidAt) {
+		gain := b.share * now.Sub(b.paidAt).Seconds()
+		b.paidAt, b.absorbed = now, b.absorbed+gain
+		b.pay(gain)
+	}
+}
+
+func (b *bucket) pay(amount float64) {
+	b.paid += amount
+	if excess := b.paid - (b.owed + b.burst); excess > 0 {
+		b.paid, b.absorbed, b.spilled = b.owed+b.burst, b.absorbed-excess, true
+	}
+}
+
+// A place is a request's position in a bucket's queue.
+type place struct {
+	ticket  float64 // Its turn has come once this much is paid.
+	prepaid float64
+}
+
+// join queues a request. One whose cost is only a guess pays ahead just if it must wait: that keeps
+// the waiting ones from all having their turn at once. A negative guess takes the bucket's own.
+func (b *bucket) join(cost float64, guessed bool, now time.Time) place {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.advance(now)
+	switch {
+	case guessed && b.paid >= b.owed:
+		cost = 0
+	case cost < 0:
+		cost = b.typical
+	}
+	p := place{ticket: b.owed, prepaid: cost}
+	b.owed += cost
+	return p
+}
+
+// settle ends a request's stay at its true cost.
+func (b *bucket) settle(p place, cost float64, now time.Time) {
+	const memory = 4 // Requests.
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.advance(now)
+	if cost >= p.prepaid {
+		b.owed += cost - p.prepaid
+	} else {
+		b.pay(p.prepaid - cost)
+	}
+	if cost > 0 {
+		b.typical += (cost - b.typical) / memory
+	}
+}
+
+// until returns how long it takes, at the present share, to pay up to a ticket or else all that is owed.
+func (b *bucket) until(ticket float64, now time.Time) time.Duration {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.advance(now)
+	due := min(ticket, b.owed) - b.paid
+	if due <= 0 || b.share == 0 {
+		return 0
+	}
+	return time.Duration(min(due/b.share, maxWait.Seconds()) * float64(time.Second))
+}
+
+// room returns what is saved up, and the share of a span of time.
+func (b *bucket) room(span time.Duration) float64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return max(b.paid-b.owed, 0) + b.share*span.Seconds()
+}
+
+// reshare takes a new share, and returns the demand since the last call.
+func (b *bucket) reshare(others []float64, brokers int, now time.Time) (demand float64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.advance(now)
+	limit, used := float64(b.limit.Load()), 0.0
+	if elapsed := now.Sub(b.since).Seconds(); elapsed > 0 && b.absorbed > limit*elapsed*rounding {
+		used = b.absorbed / elapsed
+	}
+	if demand = used; used > 0 && !b.spilled {
+		demand = hungry
+	}
+	b.since, b.absorbed, b.spilled = now, 0, false
+	b.share = fairShare(limit, others)
+	b.burst = max(limit/float64(brokers)*idleBurst.Seconds(), used*busyBurst.Seconds())
+	b.paid = min(b.paid, b.owed+b.burst)
+	return demand
+}
+
+// rounding is the part of a limit below which use is taken for an error of arithmetic.
+const rounding = 1e-4
