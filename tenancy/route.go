@@ -12,13 +12,16 @@ type Decision struct {
 
 	rule     *ruleRecord // The rule that decided, if one did.
 	outright bool        // The client ID decided.
+	byLogin  bool        // The login decided, by its name or by its user's home.
 }
 
-// By says what decided: "client ID", "default", or a rule such as `prefix "billing-"`.
+// By says what decided: "client ID", "login", "default", or a rule such as `prefix "billing-"`.
 func (d Decision) By() string {
 	switch {
 	case d.rule != nil:
 		return d.rule.String()
+	case d.byLogin:
+		return "login"
 	case d.outright:
 		return "client ID"
 	default:
@@ -29,9 +32,15 @@ func (d Decision) By() string {
 // Route finds the namespace of a connection, and notes it for Seen. The error is the reason for
 // refusing, fit to be shown to that client. Route logs refusals itself, at a bounded rate.
 func (r *Registry) Route(listener, clientID string) (*Namespace, error) {
-	d := r.Explain(listener, clientID)
-	if r.seen.note(listener, clientID, d, time.Now()) {
-		r.options.Log.Warn().Str("listener", listener).Str("client_id", clip(clientID)).Err(d.Refusal).Msg("refused a client")
+	return r.RouteLogin(listener, clientID, Login{})
+}
+
+// RouteLogin is Route for a connection that may have logged in.
+func (r *Registry) RouteLogin(listener, clientID string, login Login) (*Namespace, error) {
+	d := r.ExplainLogin(listener, clientID, login)
+	if r.seen.note(seenKey{listener: listener, clientID: clientID, user: login.User}, d, time.Now()) {
+		r.options.Log.Warn().Str("listener", listener).Str("client_id", clip(clientID)).Str("user", login.User).Err(d.Refusal).
+			Msg("refused a client")
 	}
 	return d.Namespace, d.Refusal
 }

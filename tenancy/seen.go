@@ -22,6 +22,7 @@ const (
 // Sighting is a client ID that this node has routed lately, with the latest outcome.
 type Sighting struct {
 	Listener, ClientID string
+	User               string // Empty without a login.
 	Namespace          string // Empty when it was refused.
 	By                 string
 	Refusal            string
@@ -33,8 +34,8 @@ type Sighting struct {
 func (r *Registry) Seen() []Sighting { return r.seen.list() }
 
 type seenKey struct {
-	listener, clientID string
-	refused            bool
+	listener, clientID, user string
+	refused                  bool
 }
 
 type seenEntry struct {
@@ -60,8 +61,8 @@ func newSeenList() *seenList {
 func clip(clientID string) string { return clientID[:min(len(clientID), maxSeenIDBytes)] }
 
 // note records a decision, and reports whether it is a refusal that is due to be logged.
-func (s *seenList) note(listener, clientID string, d Decision, now time.Time) bool {
-	key := seenKey{listener, clip(clientID), d.Refusal != nil}
+func (s *seenList) note(key seenKey, d Decision, now time.Time) bool {
+	key.clientID, key.refused = clip(key.clientID), d.Refusal != nil
 	order := &s.accepted
 	if key.refused {
 		order = &s.refused
@@ -102,7 +103,7 @@ func (s *seenList) list() []Sighting {
 		for element := order.Front(); element != nil; element = element.Next() {
 			entry := entryOf(element)
 			sighting := Sighting{
-				Listener: entry.key.listener, ClientID: entry.key.clientID,
+				Listener: entry.key.listener, ClientID: entry.key.clientID, User: entry.key.user,
 				By: entry.decision.By(), Count: entry.count, Last: entry.last,
 			}
 			if entry.key.refused {

@@ -1,6 +1,198 @@
 package access
 
-type (
-	userRecord     struct{}
-	providerRecord struct{}
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/terrace/terrace/internal/meta"
+	"github.com/terrace/terrace/tenancy"
 )
+
+// The records in the metadata store, each a version byte and JSON:
+//
+//	access/secret                 the cluster's key for making salts
+//	access/heads/<tenant>         written by each of a tenant's changes, which makes those serial
+//	access/users/<tenant>/<name>
+//	access/tokens/<id>
+//	access/providers/<name>
+//
+// Operators and providers belong to the tenant "", whose head is access/heads/.
+const (
+	recordVersion  = 1
+	keyPrefix      = "access/"
+	secretKey      = keyPrefix + "secret"
+	headPrefix     = keyPrefix + "heads/"
+	userPrefix     = keyPrefix + "users/"
+	tokenPrefix    = keyPrefix + "tokens/"
+	providerPrefix = keyPrefix + "providers/"
+)
+
+type secretRecord struct {
+	Key []byte `json:"key"`
+}
+
+// A headRecord outlives its tenant. Certificates carry only names, so it remembers when names were
+// given up: a certificate from before then belongs to an earlier holder.
+type headRecord struct {
+	TenantID tenancy.TenantID     `json:"tenant_id,omitempty"`
+	Retired  map[string]time.Time `json:"retired,omitempty"`
+	Floor    time.Time            `json:"floor,omitzero"` // Stands in for what Retired has had to forget.
+	revision meta.Revision
+}
+
+type userRecord struct {
+	Tenant      string                       `json:"tenant"`
+	TenantID    tenancy.TenantID             `json:"tenant_id"`
+	Name        string                       `json:"name"`
+	ID          string                       `json:"id"` // Random, and so new when a name is used again.
+	Created     time.Time                    `json:"created"`
+	TenantAdmin bool                         `json:"tenant_admin,omitempty"`
+	Roles       map[tenancy.NamespaceID]Role `json:"roles,omitempty"`
+	Home        tenancy.NamespaceID          `json:"home,omitempty"`
+	Verifiers   map[Method]Verifier          `json:"verifiers,omitempty"`
+	// CertificatesAfter refuses the certificates that were issued up to then.
+	CertificatesAfter time.Time `json:"certificates_after,omitzero"`
+	// Disconnections counts the times that all of the user's sessions were ended.
+	Disconnections int `json:"disconnections,omitempty"`
+}
+
+type tokenRecord struct {
+	ID       string           `json:"id"`
+	Hash     []byte           `json:"sha256"`
+	Tenant   string           `json:"tenant,omitempty"`
+	TenantID tenancy.TenantID `json:"tenant_id,omitempty"`
+	User     string           `json:"user"`
+	UserID   string           `json:"user_id,omitempty"`
+	// Namespace, if it is not zero, is the only one where the token has rights.
+	Namespace tenancy.NamespaceID `json:"namespace,omitempty"`
+	Note      string              `json:"note,omitempty"`
+	Created   time.Time           `json:"created"`
+	Expires   time.Time           `json:"expires"`
+}
+
+type providerRecord struct {
+	Provider
+	revision meta.Revision
+	keys     *keyCache
+}
+
+func (u *userRecord) key() string  { return userPrefix + u.Tenant + "/" + u.Name }
+func (u *userRecord) put() meta.Op { return meta.Put(u.key(), recordVersion, u) }
+func (t *tokenRecord) key() string { return tokenPrefix + t.ID }
+
+// records is the decoded content of the store. The records themselves are immutable.
+type records struct {
+	secret    []byte
+	heads     map[string]headRecord
+	users     index[*userRecord] // By tenant, then name.
+	namesakes index[*userRecord] // By name, then tenant.
+	tokens    map[string]*tokenRecord
+	tokensOf  index[*tokenRecord] // By tenant, then ID.
+	providers map[string]*providerRecord
+}
+
+type index[T any] map[string]map[string]T
+
+func (x index[T]) put(outer, inner string, value T) {
+	if x[outer] == nil {
+		x[outer] = map[string]T{}
+	}
+	x[outer][inner] = value
+}
+
+func (x index[T]) remove(outer, inner string) {
+	if delete(x[outer], inner); len(x[outer]) == 0 {
+		delete(x, outer)
+	}
+}
+
+func emptyRecords() records {
+	return records{
+		heads: map[string]headRecord{}, users: index[*userRecord]{}, namesakes: index[*userRecord]{},
+		tokens: map[string]*tokenRecord{}, tokensOf: index[*tokenRecord]{}, providers: map[string]*providerRecord{},
+	}
+}
+
+// apply takes in one change.
+func (r *records) apply(event meta.Event) error {
+	if event.Deleted {
+		r.remove(event.Key)
+		return nil
+	}
+	var invalid error
+	decode := func(record any) bool {
+		invalid = meta.Decode(event.KV, recordVersion, record)
+		return invalid == nil
+	}
+	switch key := event.Key; {
+	case key == secretKey:
+		if secret := new(secretRecord); decode(secret) {
+			r.secret = secret.Key
+		}
+	case strings.HasPrefix(key, headPrefix):
+		if head := (headRecord{revision: event.Revision}); decode(&head) {
+			r.heads[key[len(headPrefix):]] = head
+		}
+	case strings.HasPrefix(key, userPrefix):
+		if user := new(userRecord); decode(user) {
+			r.users.put(user.Tenant, user.Name, user)
+			r.namesakes.put(user.Name, user.Tenant, user)
+		}
+	case strings.HasPrefix(key, tokenPrefix):
+		if token := new(tokenRecord); decode(token) {
+			r.tokens[token.ID] = token
+			r.tokensOf.put(token.Tenant, token.ID, token)
+		}
+	case strings.HasPrefix(key, providerPrefix):
+		if provider := (&providerRecord{revision: event.Revision, keys: newKeyCache()}); decode(&provider.Provider) {
+			r.providers[provider.Name] = provider
+		}
+	}
+	if invalid != nil {
+		return fmt.Errorf("reading %s: %w", event.Key, invalid)
+	}
+	return nil
+}
+
+func (r *records) remove(key string) {
+	if path, found := strings.CutPrefix(key, userPrefix); found {
+		tenant, name, _ := strings.Cut(path, "/")
+		r.users.remove(tenant, name)
+		r.namesakes.remove(name, tenant)
+	} else if id, found := strings.CutPrefix(key, tokenPrefix); found && r.tokens[id] != nil {
+		r.tokensOf.remove(r.tokens[id].Tenant, id)
+		delete(r.tokens, id)
+	} else if name, found := strings.CutPrefix(key, providerPrefix); found {
+		delete(r.providers, name)
+	}
+}
+
+// sink keeps a registry's records in step with the store.
+type sink struct{ registry *Registry }
+
+func (s sink) Reset(all []meta.KV) error {
+	loaded := emptyRecords()
+	for _, kv := range all {
+		if err := loaded.apply(meta.Event{KV: kv}); err != nil {
+			return err
+		}
+	}
+	s.registry.mu.Lock()
+	defer s.registry.mu.Unlock()
+	s.registry.records = loaded
+	s.registry.version.Add(1)
+	return nil
+}
+
+func (s sink) Apply(events []meta.Event) error {
+	s.registry.mu.Lock()
+	defer s.registry.mu.Unlock()
+	defer s.registry.version.Add(1)
+	for _, event := range events {
+		if err := s.registry.records.apply(event); err != nil {
+			return err
+		}
+	}
+	return nil
+}
