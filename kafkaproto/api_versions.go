@@ -1,6 +1,7 @@
 package kafkaproto
 
 import (
+	"errors"
 	"maps"
 	"regexp"
 	"slices"
@@ -45,10 +46,33 @@ func (c *conn) checkHello(req *kmsg.ApiVersionsRequest, clientID string) error {
 	if req.ClusterID == nil {
 		return nil
 	}
-	// Each namespace has its own cluster ID, so without one there is nothing to compare.
-	namespace := c.server.opts.Tenancy.Explain(c.listener, clientID).Namespace
+	// Each namespace has its own cluster ID, so without one there is nothing to compare. Where a
+	// login may yet decide it, an answer would also tell anyone which namespaces exist.
+	namespace := c.binding.namespace
+	if namespace == nil && c.login.required {
+		c.binding.expectedCluster = req.ClusterID
+		if req.NodeID != c.server.opts.Cluster.Self().ID {
+			return kerr.RebootstrapRequired
+		}
+	} else if namespace == nil {
+		namespace = c.server.opts.Tenancy.Explain(c.listener, clientID).Namespace
+	}
 	if namespace != nil && (*req.ClusterID != namespace.ClusterID || req.NodeID != c.server.opts.Cluster.Self().ID) {
 		return kerr.RebootstrapRequired
 	}
 	return nil
+}
+
+// firstRebootstrapVersion is the version from which Metadata has an error code of its own.
+const firstRebootstrapVersion = 13
+
+// turnAway ends a connection whose login has led to another cluster ID than its client expects.
+func (c *conn) turnAway(r *request) error {
+	if r.api.key != kmsg.Metadata || r.version < firstRebootstrapVersion {
+		return errWrongCluster
+	}
+	resp := kmsg.NewPtrMetadataResponse()
+	resp.ErrorCode = kerr.RebootstrapRequired.Code
+	c.endInOrder()
+	return errors.Join(errWrongCluster, c.reply(r, resp))
 }

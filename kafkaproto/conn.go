@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/internal/certs"
 )
 
 // A hangup is a reason for which the server ends a connection. It is a metric's label.
@@ -20,15 +22,21 @@ type hangup string
 func (h hangup) Error() string { return string(h) }
 
 const (
-	errClosing     hangup = "server closing"
-	errIdle        hangup = "idle"
-	errStalled     hangup = "stalled"
-	errBadRequest  hangup = "bad request"
-	errRerouted    hangup = "routed to another namespace"
-	errOutOfTouch  hangup = "broker is out of touch"
-	errUnackedLoss hangup = "error with acks=0"
-	errPanic       hangup = "internal error"
+	errClosing      hangup = "server closing"
+	errIdle         hangup = "idle"
+	errStalled      hangup = "stalled"
+	errBadRequest   hangup = "bad request"
+	errRerouted     hangup = "routed to another namespace"
+	errWrongCluster hangup = "another cluster was expected"
+	errOutOfTouch   hangup = "broker is out of touch"
+	errUnackedLoss  hangup = "error with acks=0"
+	errPanic        hangup = "internal error"
 )
+
+// passing reports whether the client is simply to connect again.
+func (h hangup) passing() bool {
+	return h == errClosing || h == errOutOfTouch || h == errCrowded || h == errLoginLater || h == errLoginExpired || h == errWrongCluster
+}
 
 // A conn is one client's connection. One goroutine reads requests and runs their
 // handlers. It also writes their replies, except those to Produce, which the
@@ -51,6 +59,7 @@ type conn struct {
 	// The reader's own.
 	in           *bufio.Reader
 	readDeadline time.Time
+	login        login
 	binding      binding
 	pipeline     *pipeline // Nil until the first Produce.
 	fetcher      *fetcher  // Nil until the first Fetch.
@@ -66,19 +75,22 @@ func newConn(s *Server, listener string, socket net.Conn) *conn {
 		aborted: make(chan struct{}),
 		in:      bufio.NewReaderSize(socket, readBufferBytes),
 	}
+	if c.login.required = s.opts.LoginRequired[listener]; c.login.required {
+		c.login.deadline = time.Now().Add(loginTimeout)
+	}
 	c.ctx, c.cancel = context.WithCancel(s.ctx)
 	return c
 }
 
 // resetOnClose chooses whether a socket ends with a reset, also if the process is killed. franz-go takes an
-// orderly end before its first reply, ApiVersions aside, for a missing login or TLS: it does not retry, and fails
+// orderly end before its first reply, ApiVersions and SASL aside, for a missing login or TLS: it does not retry, and fails
 // the records that it has buffered. So a new connection ends with a reset, which has no reply to destroy yet.
 func resetOnClose(socket net.Conn, reset bool) {
 	lingerSeconds := -1
 	if reset {
 		lingerSeconds = 0
 	}
-	if tcp, ok := socket.(*net.TCPConn); ok {
+	if tcp, ok := certs.Socket(socket).(*net.TCPConn); ok {
 		_ = tcp.SetLinger(lingerSeconds) // It fails only on a socket that has ended.
 	}
 }
@@ -88,11 +100,11 @@ func (c *conn) endInOrder() { c.orderly.Do(func() { resetOnClose(c.socket, false
 // run serves the connection until it ends.
 func (c *conn) run() {
 	err := c.server.guarded(func() error {
-		for {
-			if err := c.serveNext(); err != nil {
-				return err
-			}
+		err := c.shakeHands()
+		for err == nil {
+			err = c.serveNext()
 		}
+		return err
 	})
 	// Requests that were read before the end still get their replies.
 	c.pipeline.drain()
@@ -119,6 +131,9 @@ func (c *conn) serveNext() error {
 	if err := c.read(&r); err != nil {
 		return err
 	}
+	if c.binding.wrongCluster {
+		return c.turnAway(&r)
+	}
 	if r.api.key == kmsg.Produce {
 		return r.api.serve(c, &r)
 	}
@@ -130,7 +145,7 @@ func (c *conn) serveNext() error {
 	}
 	defer r.observe()
 	err := r.api.serve(c, &r)
-	if err == nil && r.api.key != kmsg.ApiVersions {
+	if err == nil && !r.api.beforeLogin() {
 		c.endInOrder()
 	}
 	return err
@@ -145,14 +160,15 @@ func (c *conn) abort(cause error) {
 			reason = errClosing
 		}
 		c.server.metrics.closed.WithLabelValues(string(reason)).Inc()
-		if reason == errBadRequest || reason == errStalled || reason == errUnackedLoss {
+		c.auditEnd(reason, cause)
+		if reason == errBadRequest || reason == errStalled || reason == errUnackedLoss || reason == errTLS {
 			c.server.clientLog.Warn().Err(cause).Stringer("client", c.socket.RemoteAddr()).Msg("closing a Kafka connection")
 		}
-		if reason != errClosing && reason != errOutOfTouch {
+		if !reason.passing() {
 			c.endInOrder()
 		}
 		c.cancel()
 		close(c.aborted)
-		c.socket.Close()
+		certs.Socket(c.socket).Close() // TLS's own farewell could block, and would hide a reset.
 	})
 }

@@ -34,7 +34,7 @@ type request struct {
 	received   time.Time
 	memory     lease
 
-	// A request has a scope or a refusal, except that ApiVersions has neither.
+	// A request has a scope or a refusal, except that ApiVersions and SASL have neither.
 	scope    *scope
 	refusal  string
 	clientID string
@@ -77,7 +77,7 @@ func (c *conn) read(r *request) error {
 	if err != nil {
 		return err
 	}
-	if r.api.key != kmsg.ApiVersions {
+	if !r.api.beforeLogin() {
 		if err := c.bind(r); err != nil {
 			return err
 		}
@@ -123,7 +123,11 @@ func (c *conn) readHeader(r *request) (int, error) {
 	if c.ctx.Err() != nil {
 		return 0, errClosing
 	}
-	if deadline := time.Now().Add(idleTimeout); deadline.Sub(c.readDeadline) > time.Second {
+	deadline := c.login.deadline
+	if deadline.IsZero() {
+		deadline = time.Now().Add(idleTimeout)
+	}
+	if deadline.Sub(c.readDeadline) > time.Second {
 		if err := c.setReadDeadline(deadline); err != nil {
 			return 0, err
 		}
@@ -134,7 +138,7 @@ func (c *conn) readHeader(r *request) (int, error) {
 	}
 	size := int(int32(binary.BigEndian.Uint32(head)))
 	if size < fixedHeaderBytes || size > maxProduceFrameBytes {
-		return 0, badRequest("a frame of %d bytes is outside the limits of %d to %d: is this a plaintext Kafka client?",
+		return 0, badRequest("a frame of %d bytes is outside the limits of %d to %d: is this a Kafka client, and does it agree with the listener about TLS?",
 			size, fixedHeaderBytes, maxProduceFrameBytes)
 	}
 	_, _ = c.in.Discard(sizeBytes) // They are buffered.
@@ -169,8 +173,10 @@ func (c *conn) checkHeader(r *request, head []byte) (headerBytes int, err error)
 		return 0, badRequest("%s may have %d bytes, not %d", key.Name(), r.api.maxFrameBytes(), r.frameBytes)
 	case clientIDBytes > min(maxClientIDBytes, r.frameBytes-fixedHeaderBytes):
 		return 0, badRequest("a client ID of %d bytes passes its frame or the limit of %d", clientIDBytes, maxClientIDBytes)
+	case c.login.stranger():
+		err = c.checkStranger(r)
 	}
-	return fixedHeaderBytes + clientIDBytes, nil
+	return fixedHeaderBytes + clientIDBytes, err
 }
 
 func (c *conn) peek(n int) ([]byte, error) {
@@ -180,6 +186,8 @@ func (c *conn) peek(n int) ([]byte, error) {
 		return head, err
 	case c.ctx.Err() != nil:
 		return nil, errClosing
+	case c.login.stranger():
+		return nil, fmt.Errorf("%w within %s", errNoLogin, loginTimeout)
 	default:
 		return nil, errIdle
 	}
@@ -244,6 +252,8 @@ func (c *conn) charge(r *request, bytes int) error {
 	case c.allowanceUsed.Load()+int64(bytes) <= allowanceBytes:
 		r.memory = lease{allowance: &c.allowanceUsed, bytes: int64(bytes)}
 		c.allowanceUsed.Add(int64(bytes))
+	case c.login.stranger():
+		return badRequest("%s has too many elements for a request before a login", r.api.key.Name())
 	default:
 		return c.acquire(r, bytes)
 	}

@@ -1,5 +1,6 @@
-// Package kafkaproto serves the Kafka protocol. It binds each connection to one
-// namespace, which looks to the client like a cluster of its own.
+// Package kafkaproto serves the Kafka protocol. It logs each connection in, where its
+// listener requires that, and binds it to one namespace, which looks to the client like a
+// cluster of its own.
 //
 // Requests take effect, and are answered, in the order of their connection. A
 // Produce request is acknowledged only once its records are on the disks of an ack
@@ -21,12 +22,14 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/terrace/terrace/internal/certs"
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/txn"
 	"github.com/terrace/terrace/tenancy"
 	"github.com/terrace/terrace/tenancy/access"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 // acceptPause is the wait after a failed accept, as when no descriptor is left.
@@ -39,7 +42,13 @@ type Options struct {
 	Partitions   *partition.Manager
 	Groups       *groups.Service
 	Transactions *txn.Service
+	ACLs         *acl.Registry // Nil has none.
 	Audit        *access.Audit // Nil keeps no audit log.
+	// Access has the users. It may be nil if no listener requires a login.
+	Access        *access.Registry
+	LoginRequired map[string]bool // By the listener's name.
+	// SessionLifetime is how soon a client must repeat a SASL login. Zero leaves that to its credential.
+	SessionLifetime time.Duration
 	// MemoryBytes bounds the requests and replies in flight. Zero means 256 MiB.
 	MemoryBytes int64
 	Log         zerolog.Logger
@@ -57,6 +66,7 @@ type Server struct {
 
 	freshTenancy *refresher
 	freshCluster *refresher
+	freshAccess  *refresher
 
 	ctx     context.Context // Ends when Close begins.
 	cancel  context.CancelFunc
@@ -65,6 +75,9 @@ type Server struct {
 	mu        sync.Mutex
 	listeners map[net.Listener]struct{}
 	conns     map[*conn]struct{}
+	// strangers are the connections that have yet to log in, by source, oldest first.
+	strangers     map[string][]*conn
+	strangerCount int
 }
 
 // NewServer returns a server with no listeners.
@@ -79,6 +92,8 @@ func NewServer(opts Options) *Server {
 		clientLog:    opts.Log.Sample(&zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second}),
 		freshTenancy: newRefresher(opts.Tenancy.Sync),
 		freshCluster: newRefresher(opts.Cluster.Sync),
+		freshAccess:  newRefresher(opts.Access.CatchUp),
+		strangers:    make(map[string][]*conn),
 		listeners:    make(map[net.Listener]struct{}),
 		conns:        make(map[*conn]struct{}),
 	}
@@ -88,13 +103,20 @@ func NewServer(opts Options) *Server {
 		a.duration = s.metrics.requestSeconds.WithLabelValues(a.key.Name())
 		s.apis[a.key] = a
 	}
+	if opts.Access != nil {
+		s.running.Go(s.watchRights)
+	}
 	return s
 }
 
-// Serve accepts connections until Close, and then returns nil. It owns l. The name
-// selects routing rules, and the addresses that clients are given.
+// Serve accepts connections until Close, and then returns nil. It owns l, which may be
+// a TLS listener. The name selects routing rules, the need for a login, and the addresses
+// that clients are given.
 func (s *Server) Serve(name string, l net.Listener) error {
 	defer l.Close()
+	if s.opts.LoginRequired[name] && s.opts.Access == nil {
+		return fmt.Errorf("listener %q requires a login, and the server has no users to check it against", name)
+	}
 	if !s.track(func() { s.listeners[l] = struct{}{} }) {
 		return nil
 	}
@@ -123,7 +145,7 @@ func (s *Server) start(listener string, socket net.Conn) {
 	s.mu.Unlock()
 	if full {
 		s.clientLog.Warn().Int("limit", maxConnections).Msg("too many Kafka connections: refusing one")
-		socket.Close()
+		certs.Socket(socket).Close()
 		return
 	}
 	c := newConn(s, listener, socket)
@@ -131,9 +153,12 @@ func (s *Server) start(listener string, socket net.Conn) {
 		c.abort(errClosing)
 		return
 	}
+	if c.login.required {
+		s.admitStranger(c)
+	}
 	s.metrics.connections.Inc()
 	go func() {
-		defer s.untrack(func() { delete(s.conns, c) })
+		defer s.untrack(func() { delete(s.conns, c); s.forgetStrangerLocked(c) })
 		defer s.metrics.connections.Dec()
 		c.run()
 	}()
