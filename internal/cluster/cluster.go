@@ -72,6 +72,7 @@ type Cluster struct {
 	monitor        *monitor
 	news           news
 	loadReport     atomic.Pointer[loadReport]
+	metadataGate   atomic.Pointer[MetadataGate]
 	producerIDs    *meta.Sequence
 	catalogueTurns [catalogueLines]chan struct{}
 

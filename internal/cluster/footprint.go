@@ -41,3 +41,12 @@ func (g *MetadataGate) ask(t *Topic, addedBytes int64) error {
 type gateError struct{ error }
 
 func (e gateError) Unwrap() []error { return []error{ErrQuota, e.error} }
+
+// LimitMetadata has every creation, growth and reconfiguration of a topic pass a gate.
+func (c *Cluster) LimitMetadata(gate MetadataGate) { c.metadataGate.Store(&gate) }
+
+// MetadataBytes estimates what a namespace's topics, their configs and their owners take in etcd.
+func (c *Cluster) MetadataBytes(namespace tenancy.NamespaceID) (bytes int64) {
+	c.view.read(func(s *state) { bytes = s.catalogue(namespace).bytes })
+	return bytes
+}

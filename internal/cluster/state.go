@@ -61,6 +61,7 @@ type catalogue struct {
 	topics     map[string]*Topic // By name.
 	collisions map[string]string // The same names, by collisionName.
 	partitions int64             // Of the topics that are not internal.
+	bytes      int64             // Of all their records in etcd.
 }
 
 func newState() *state {
@@ -155,6 +156,7 @@ func (s *state) list(t *Topic) {
 			names.topics[t.Name] = t
 			names.collisions[collisionName(t.Name)] = t.Name
 			names.partitions += t.charged()
+			names.bytes += t.metadataBytes()
 		})
 	}
 }
@@ -165,6 +167,7 @@ func (s *state) unlist(t *Topic) {
 			delete(names.topics, t.Name)
 			delete(names.collisions, collisionName(t.Name))
 			names.partitions -= t.charged()
+			names.bytes -= t.metadataBytes()
 		})
 	}
 }

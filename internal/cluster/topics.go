@@ -122,7 +122,12 @@ func (c *Cluster) UpdateTopicConfigs(ctx context.Context, id TopicID, edit func(
 		if err != nil {
 			return meta.Txn{}, err
 		}
-		return snapshot.reconfigured(edit)
+		return snapshot.reconfigured(func(configs map[string]string) error {
+			if err := edit(configs); err != nil {
+				return err
+			}
+			return c.metadataGate.Load().ask(snapshot.Topic, configBytes(configs)-configBytes(snapshot.Configs))
+		})
 	})
 }
 
@@ -148,6 +153,9 @@ func (c *Cluster) planCreation(topic *Topic) (txn meta.Txn, err error) {
 	if err == nil {
 		c.view.read(func(s *state) { txn, err = s.createTopic(payer, topic) })
 	}
+	if err == nil {
+		err = c.metadataGate.Load().ask(topic, topic.metadataBytes())
+	}
 	return txn, err
 }
 
@@ -162,6 +170,9 @@ func (c *Cluster) planGrowth(id TopicID, partitions int32) (txn meta.Txn, err er
 			txn, err = s.growTopic(payer, t, partitions)
 		}
 	})
+	if t, found := c.TopicByID(id); found && err == nil {
+		err = c.metadataGate.Load().ask(t, int64(partitions-t.Partitions)*ownerRecordBytes)
+	}
 	return txn, err
 }
 
