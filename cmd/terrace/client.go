@@ -3,7 +3,6 @@ package main
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,7 +10,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 	"time"
 
@@ -22,7 +20,8 @@ import (
 )
 
 const (
-	dialTimeout = 5 * time.Second
+	dialTimeout      = 5 * time.Second
+	handshakeTimeout = 30 * time.Second
 	// readTimeout is longer than any that the server puts on a read, so it ends only calls to a node that hangs.
 	readTimeout   = 90 * time.Second
 	maxReplyBytes = 256 << 20
@@ -42,23 +41,13 @@ func (e *apiError) Error() string {
 	return text
 }
 
-func serverURL(cmd *cobra.Command) (string, error) {
-	server := cmp.Or(cmd.Flag("server").Value.String(), os.Getenv(serverVariable), defaultServer)
-	if !strings.Contains(server, "://") {
-		server = "http://" + server
-	}
-	if u, err := url.Parse(server); err != nil || u.Host == "" || u.User != nil || u.Scheme != "http" && u.Scheme != "https" {
-		return "", errors.New("--server or " + serverVariable + " must be a node's HTTP address, such as " + defaultServer)
-	}
-	return strings.TrimSuffix(server, "/"), nil
-}
-
 // send makes a request, and returns the body of a successful reply for the caller to close.
 func send(cmd *cobra.Command, method, path string, body any) (io.ReadCloser, error) {
-	server, err := serverURL(cmd)
+	to, err := targetOf(cmd)
 	if err != nil {
 		return nil, err
 	}
+	server := to.url
 	var encoded bytes.Buffer
 	if body != nil {
 		if err := json.NewEncoder(&encoded).Encode(body); err != nil {
@@ -70,7 +59,13 @@ func send(cmd *cobra.Command, method, path string, body any) (io.ReadCloser, err
 		return nil, err
 	}
 	request.Header.Set("Content-Type", "application/json")
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: dialServer, DisableKeepAlives: true}
+	if to.token != "" {
+		request.Header.Set("Authorization", "Bearer "+to.token)
+	}
+	transport := &http.Transport{
+		Proxy: http.ProxyFromEnvironment, DialContext: dialServer, DisableKeepAlives: true,
+		TLSClientConfig: to.tls, TLSHandshakeTimeout: handshakeTimeout,
+	}
 	if method == http.MethodGet {
 		transport.ResponseHeaderTimeout = readTimeout
 	}
@@ -79,13 +74,16 @@ func send(cmd *cobra.Command, method, path string, body any) (io.ReadCloser, err
 	case cmd.Context().Err() != nil && err != nil:
 		return nil, errors.New("interrupted" + when(method != http.MethodGet, ": the change may still take effect"))
 	case err != nil:
-		return nil, fmt.Errorf("no answer from %s (%w): start a node with `terrace serve`, or name its HTTP address with --server", server, err)
+		return nil, fmt.Errorf("no answer from %s (%w): %s", server, err, remedyFor(err))
 	case response.StatusCode == http.StatusOK:
 		return response.Body, nil
 	}
 	defer response.Body.Close()
 	var failure apiError
 	if json.NewDecoder(io.LimitReader(response.Body, maxReplyBytes)).Decode(&failure.model) != nil || failure.model.Detail == "" {
+		if response.StatusCode == http.StatusBadRequest && response.TLS == nil {
+			return nil, fmt.Errorf("%s answered %s: if the node has --certs-dir, call it with https:// and --certs-dir", server, response.Status)
+		}
 		return nil, fmt.Errorf("%s answered %s: check that --server names the HTTP address of a Terrace node of this release", server, response.Status)
 	}
 	return nil, &failure

@@ -12,6 +12,8 @@ import (
 	"github.com/terrace/terrace/internal/cluster"
 )
 
+const loseLocalStoreFlag = "lose-local-store"
+
 func newClusterCommand() *cobra.Command {
 	level := policyLevel{noun: "cluster", path: func(string) (string, error) { return "/v1/cluster/policies", nil }}
 	status := &cobra.Command{
@@ -19,10 +21,12 @@ func newClusterCommand() *cobra.Command {
 		Example: "  terrace cluster status\n  terrace cluster status --output json | jq -e .healthy",
 		RunE:    func(cmd *cobra.Command, _ []string) error { return query(cmd, "/v1/cluster", drawStatus) },
 	}
+	forget := nodeCommand("cluster", "forget", http.MethodDelete, "/v1/cluster/nodes", "Take a retired node, which is down or stopped, off the list")
+	forget.Flags().Bool(loseLocalStoreFlag, false, "go ahead though the node holds the store called local, whose segments are then lost")
 	return group("cluster", "Show the cluster's state, and manage the policies that all tenants inherit",
 		status, getCommand(level, func(_ *table, settings []admin.Setting) []admin.Setting { return settings }),
 		level.setCommand("retention.max-time=90d ledger.age-floor=1m"), level.unsetCommand(),
-		nodeCommand("cluster", "forget", http.MethodDelete, "/v1/cluster/nodes", "Take a retired node, which is down or stopped, off the list"),
+		forget,
 	)
 }
 
@@ -34,7 +38,7 @@ func nodeCommand(noun, verb, method, collection, short string) *cobra.Command {
 			if _, err := strconv.ParseUint(args[0], 10, 31); err != nil {
 				return fmt.Errorf("%q is not a node's ID: `terrace cluster status` lists them", args[0])
 			}
-			return change(cmd, method, collection+"/"+args[0], nil)
+			return change(cmd, method, collection+"/"+args[0]+when(switchedOn(cmd, loseLocalStoreFlag), "?lose_local_store=true"), nil)
 		},
 	}
 }

@@ -23,6 +23,9 @@ Move each node's meta/ directory away first. Restore on one node and start that 
 			if err := applyVariables(cmd.LocalFlags()); err != nil {
 				return err
 			}
+			if len(config.Etcd) == 0 {
+				config.CertsDir = "" // The member opens no port, and the variable may name an operator's directory.
+			}
 			backup, err := os.Open(args[0])
 			if err != nil {
 				return err
@@ -43,5 +46,8 @@ Move each node's meta/ directory away first. Restore on one node and start that 
 	cmd.Flags().StringVar(&config.DataDir, "data-dir", "./data", "the data directory of the node that is to hold the metadata")
 	cmd.Flags().Int32Var(&config.NodeID, "node-id", 1, "that node's ID")
 	cmd.Flags().StringSliceVar(&config.Etcd, "etcd", nil, "client URLs of an external etcd, to restore into instead")
+	cmd.Flags().StringVar(&config.CertsDir, certsDirFlag, "", "a node's directory from terrace certs, to reach an external etcd with")
+	cmd.Flags().BoolVar(&config.AllowAnonymous, "allow-anonymous", false, "with --certs-dir, reach an etcd beyond loopback without authentication")
+	cmd.Flags().BoolVar(&config.AllowPlaintext, "allow-plaintext", false, "with --certs-dir, reach an etcd beyond loopback without encryption")
 	return cmd
 }

@@ -28,7 +28,7 @@ type serveFlags struct {
 	kafka                         node.Listener
 	file                          string
 	roles, listeners, metaCluster []string
-	repairDelay                   string
+	repairDelay, sessionLifetime  string
 	logLevel, logFormat           string
 }
 
@@ -44,7 +44,7 @@ that --config names. Flags win over variables, and variables over the file.`,
 		Example: `  terrace serve
   terrace serve --config /etc/terrace.yaml
   terrace serve --node-id 1 --meta-cluster 1=a:2380,2=b:2380,3=c:2380 \
-    --kafka-addr a:9092 --peer-addr a:3181 --allow-anonymous --allow-plaintext`,
+    --kafka-addr a:9092 --peer-addr a:3181 --certs-dir certs/nodes/1`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if err := f.resolve(command.Flags()); err != nil {
@@ -72,8 +72,10 @@ func (f *serveFlags) define(flags *pflag.FlagSet) {
 	flags.Int32Var(&c.NodeID, "node-id", 1, "also the Kafka broker ID; required in a cluster")
 	flags.StringVar(&f.kafka.Addr, "kafka-addr", "127.0.0.1:9092", "where Kafka clients connect")
 	flags.StringVar(&f.kafka.Advertise, "kafka-advertise", "", "host:port by which clients reach --kafka-addr, if another")
-	flags.StringArrayVar(&f.listeners, "listener", nil, "a further Kafka listener, name=host:port[,advertise=host:port]; repeats")
+	flags.StringArrayVar(&f.listeners, "listener", nil, "a further Kafka listener, name=host:port[,advertise=host:port][,tls][,auth][,plain]; "+
+		"without tls, auth or plain it is protected as --kafka-addr is; repeats")
 	flags.StringVar(&c.HTTP.Addr, "http-addr", "127.0.0.1:9680", "the API at /v1, and /metrics, /healthz and /readyz")
+	flags.StringSliceVar(&c.HTTPHosts, "http-host", nil, "further host names by which the API may be called while it has no TLS")
 	flags.StringVar(&c.Peer.Addr, "peer-addr", "127.0.0.1:3181", "bookie and node-to-node traffic")
 	flags.StringVar(&c.Peer.Advertise, "peer-advertise", "", "host:port by which nodes reach --peer-addr, if another")
 	flags.StringSliceVar(&f.metaCluster, "meta-cluster", nil, "the founding etcd members, the same on each: 1=host:2380,2=host:2380,3=host:2380")
@@ -89,6 +91,9 @@ func (f *serveFlags) define(flags *pflag.FlagSet) {
 	flags.Var((*sizeFlag)(&c.DiskLimitBytes), "disk-limit", "the space that this node may use (default the file system's size)")
 	flags.StringVar(&f.repairDelay, "repair-delay", "1m", "how long a bookie may be away before its ledgers are copied elsewhere")
 	flags.Var((*sizeFlag)(&c.RepairBytesPerSecond), "repair-rate", "bytes a second that repair may copy (default 32MiB)")
+	flags.StringVar(&c.CertsDir, certsDirFlag, "", "this node's directory from terrace certs: turns on TLS and logins everywhere")
+	flags.StringVar(&c.AuditLog, "audit-log", "", "file to which changes and refusals are appended (default the node's log)")
+	flags.StringVar(&f.sessionLifetime, "session-lifetime", "unlimited", "how soon a Kafka client must log in again")
 	flags.BoolVar(&c.AllowAnonymous, "allow-anonymous", false, "listen beyond loopback without authentication")
 	flags.BoolVar(&c.AllowPlaintext, "allow-plaintext", false, "listen beyond loopback without encryption")
 	flags.StringVar(&f.logLevel, "log-level", "info", "debug, info, warn or error")
@@ -118,6 +123,12 @@ func (f *serveFlags) resolve(flags *pflag.FlagSet) (err error) {
 	}
 	if c.RepairDelay, err = tenancy.ParseTime(f.repairDelay); err != nil {
 		return fmt.Errorf("--repair-delay %q: %w", f.repairDelay, err)
+	}
+	if c.SessionLifetime, err = tenancy.ParseTime(f.sessionLifetime); err != nil {
+		return fmt.Errorf("--session-lifetime %q: %w", f.sessionLifetime, err)
+	}
+	if c.SessionLifetime == tenancy.Unlimited {
+		c.SessionLifetime = 0
 	}
 	f.kafka.Name = cluster.DefaultListener
 	c.Kafka = []node.Listener{f.kafka}

@@ -42,8 +42,8 @@ func CreateTopic(t T, client *kgo.Client, topic string, partitions int, configs 
 }
 
 // listsBrokers reports whether the broker at addr knows of count brokers.
-func listsBrokers(ctx context.Context, addr string, count int) error {
-	client, err := kgo.NewClient(kgo.SeedBrokers(addr), kgo.ClientID("harness"))
+func listsBrokers(ctx context.Context, addr string, count int, options ...kgo.Opt) error {
+	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(addr), kgo.ClientID("harness"))...)
 	if err != nil {
 		return err
 	}

@@ -198,14 +198,16 @@ func startAll(t T, servers []*Process) {
 }
 
 // answersOK returns a readiness check that wants status 200 from url.
-func answersOK(url string) func(context.Context) error {
+func answersOK(url string) func(context.Context) error { return answersOKTo(http.DefaultClient, url) }
+
+func answersOKTo(client *http.Client, url string) func(context.Context) error {
 	return func(ctx context.Context) error {
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 		if err != nil {
 			return err
 		}
 		request.Close = true
-		response, err := http.DefaultClient.Do(request)
+		response, err := client.Do(request)
 		if err != nil {
 			return err
 		}

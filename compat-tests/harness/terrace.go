@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 // Layout says which processes make a Terrace cluster.
@@ -20,6 +22,8 @@ type Layout struct {
 	Etcd *Etcd
 	// Flags and Env are given to every node.
 	Flags, Env []string
+	// Secure gives every node a --certs-dir, and so TLS and logins everywhere.
+	Secure bool
 }
 
 // Nodes returns the layout of count nodes that each have every role.
@@ -30,6 +34,7 @@ func Nodes(count int) Layout {
 // Cluster is the nodes of one Terrace cluster.
 type Cluster struct {
 	Nodes []*Node
+	Certs *Certs // Nil unless the layout is Secure.
 }
 
 // Node is one `terrace serve`.
@@ -46,6 +51,7 @@ type Node struct {
 
 	roles  string
 	binary string
+	certs  *Certs
 }
 
 // StartTerrace starts a cluster and waits until clients can use every broker.
@@ -60,9 +66,12 @@ func StartTerrace(t T, layout Layout) *Cluster {
 func NewTerrace(t T, layout Layout) *Cluster {
 	t.Helper()
 	c := &Cluster{}
+	if layout.Secure {
+		c.Certs = NewCerts(t)
+	}
 	var members []string
 	for i, roles := range layout.Roles {
-		n := newNode(t, i+1, roles)
+		n := c.newNode(t, i+1, roles)
 		n.Env = slices.Clone(layout.Env)
 		if layout.Etcd == nil && len(layout.Roles) > 1 && n.HasRole("meta") {
 			n.MetaAddr = FreeMetaAddr(t)
@@ -86,23 +95,27 @@ func NewTerrace(t T, layout Layout) *Cluster {
 // Join adds a node with every role, which is to enter the cluster by --join, and does not start it.
 func (c *Cluster) Join(t T, flags ...string) *Node {
 	t.Helper()
-	n := newNode(t, c.Nodes[len(c.Nodes)-1].ID+1, "")
+	n := c.newNode(t, c.Nodes[len(c.Nodes)-1].ID+1, "")
 	n.Flags = append([]string{"--join", c.Nodes[0].PeerAddr, "--meta-addr", FreeMetaAddr(t)}, flags...)
 	n.addProcess(t)
 	c.Nodes = append(c.Nodes, n)
 	return n
 }
 
-func newNode(t T, id int, roles string) *Node {
+func (c *Cluster) newNode(t T, id int, roles string) *Node {
 	t.Helper()
+	if c.Certs != nil {
+		c.Certs.NodeDir(t, id)
+	}
 	return &Node{
 		ID: id, DataDir: TempDir(t), KafkaAddr: FreeAddr(t), HTTPAddr: FreeAddr(t), PeerAddr: FreeAddr(t), roles: roles, binary: Binary(t),
+		certs: c.Certs,
 	}
 }
 
 func (n *Node) addProcess(t T) {
 	t.Helper()
-	n.Process = newProcess(t, fmt.Sprintf("terrace-%d", n.ID), n.command, answersOK(n.URL()+"/readyz"))
+	n.Process = newProcess(t, fmt.Sprintf("terrace-%d", n.ID), n.command, answersOKTo(n.certs.HTTPClient(t, ""), n.URL()+"/readyz"))
 }
 
 func (n *Node) command() Command {
@@ -112,6 +125,9 @@ func (n *Node) command() Command {
 	}
 	if n.roles != "" {
 		args = append(args, "--roles", n.roles)
+	}
+	if n.certs != nil {
+		args = append(args, "--certs-dir", n.certs.nodeDir(n.ID))
 	}
 	return Command{Path: n.binary, Args: append(args, n.Flags...), Env: n.Env}
 }
@@ -123,12 +139,20 @@ func (n *Node) HasRole(role string) bool {
 
 // URL returns the root of the node's HTTP API.
 func (n *Node) URL() string {
+	if n.certs != nil {
+		return "https://" + n.HTTPAddr
+	}
 	return "http://" + n.HTTPAddr
 }
 
-// CLI returns a `terrace` command that talks to this node.
+// CLI returns a `terrace` command that talks to this node. In a secure cluster it is the operator's, unless
+// the arguments have --token or --certs-dir.
 func (n *Node) CLI(args ...string) Command {
-	return Command{Path: n.binary, Args: append(slices.Clone(args), "--server", n.URL())}
+	command := Command{Path: n.binary, Args: append(slices.Clone(args), "--server", n.URL())}
+	if n.certs != nil {
+		command.Env = []string{"TERRACE_CERTS_DIR=" + n.certs.OperatorDir()}
+	}
+	return command
 }
 
 // LedgerBytes returns the disk space that the node's ledgers/ directory takes.
@@ -177,9 +201,13 @@ func (c *Cluster) Seeds() []string {
 func (c *Cluster) Start(t T) {
 	t.Helper()
 	startAll(t, c.Processes())
+	var options []kgo.Opt
+	if c.Certs != nil {
+		options = append(options, kgo.DialTLSConfig(c.Certs.TLS(t, c.Certs.OperatorDir())))
+	}
 	for _, seed := range c.Seeds() {
 		Eventually(t, "the brokers to meet", func(ctx context.Context) error {
-			return listsBrokers(ctx, seed, len(c.Seeds()))
+			return listsBrokers(ctx, seed, len(c.Seeds()), options...)
 		})
 	}
 }

@@ -22,20 +22,28 @@ func guard(hosts []string, next http.Handler) http.Handler {
 		switch {
 		case crossOrigin.Check(&asChange) != nil:
 			refuse(w, http.StatusForbidden, "requests from another web site are refused: use the terrace command, or type the address in")
-		case onLoopback(r) && !trustedHost(r.Host, hosts):
-			refuse(w, http.StatusForbidden, fmt.Sprintf("a loopback address does not answer to the host name %q: use 127.0.0.1 or localhost", r.Host))
+		case r.TLS == nil && !trustedHost(r.Host, hosts):
+			refuse(w, http.StatusForbidden, fmt.Sprintf(
+				"without TLS this node does not answer to the host name %q: use an IP address or localhost, or start it with --http-host", r.Host))
+		case sentByForm(r):
+			refuse(w, http.StatusUnsupportedMediaType, "a request that a web form could have sent is refused: send Content-Type: application/json")
 		default:
+			w.Header().Set("X-Frame-Options", "DENY")
 			next.ServeHTTP(w, r)
 		}
 	})
 }
 
-func onLoopback(r *http.Request) bool {
-	local, ok := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
-	return ok && local.IP.IsLoopback()
+// sentByForm stops the changes that a browser sends without asking first, even if it names no origin.
+func sentByForm(r *http.Request) bool {
+	mediaType, _, _ := strings.Cut(r.Header.Get("Content-Type"), ";")
+	simple := []string{"application/x-www-form-urlencoded", "multipart/form-data", "text/plain"}
+	return r.Method == http.MethodPost && slices.Contains(simple, strings.ToLower(strings.TrimSpace(mediaType)))
 }
 
-// trustedHost stops DNS rebinding, in which a site points a name of its own at this machine.
+// trustedHost stops DNS rebinding, in which a site points a name of its own at this machine. It
+// holds on every address, because a port that Docker or ssh publishes on loopback arrives on another.
+// Under TLS the browser itself refuses a name that the certificate lacks.
 func trustedHost(host string, hosts []string) bool {
 	if name, _, err := net.SplitHostPort(host); err == nil {
 		host = name

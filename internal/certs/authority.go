@@ -40,12 +40,11 @@ type Request struct {
 	Hosts []string
 }
 
-// Issued describes a certificate, and the directory that its holder is to be given.
-type Issued struct {
+// Entry describes a certificate, and the directory that its holder is to be given.
+type Entry struct {
 	Subject
-	Dir     string    `json:"dir"`
-	Hosts   []string  `json:"hosts,omitempty"`
-	Expires time.Time `json:"expires"`
+	Dir   string   `json:"dir"`
+	Hosts []string `json:"hosts,omitempty"`
 }
 
 // Authority signs a cluster's certificates, and keeps them under one root:
@@ -53,14 +52,14 @@ type Issued struct {
 //	authority/           ca.crt and ca.key, which no node or user needs
 //	nodes/ID/            ca.crt, tls.crt and tls.key
 //	operators/NAME/      likewise
-//	users/TENANT/NAME/   likewise
+//	users/TENANT/NAME/   likewise; NAME~NAMESPACE for one that is bound to a namespace
 type Authority struct {
 	root string
 	pair *tls.Certificate
 }
 
 // Init makes a new authority under root, and its first certificates. It refuses a root that has one.
-func Init(root string, lifetime time.Duration, requests ...Request) ([]Issued, error) {
+func Init(root string, lifetime time.Duration, requests ...Request) ([]Entry, error) {
 	if exists(filepath.Join(root, authorityDir)) {
 		return nil, fmt.Errorf("%s already holds an authority: add to it with `terrace certs issue`, or choose another directory", root)
 	}
@@ -105,17 +104,17 @@ func OpenAuthority(root string) (*Authority, error) {
 }
 
 // Issue makes a directory with a new key for each request. If any is faulty or exists, it makes none.
-func (a *Authority) Issue(lifetime time.Duration, requests ...Request) ([]Issued, error) {
+func (a *Authority) Issue(lifetime time.Duration, requests ...Request) ([]Entry, error) {
 	if err := a.checkNew(lifetime, requests); err != nil {
 		return nil, err
 	}
-	var all []Issued
+	var all []Entry
 	for _, request := range requests {
 		key, keyText, err := newKey()
 		if err != nil {
 			return all, err
 		}
-		certificate, err := a.sign(request, key.Public(), lifetime)
+		certificate, err := a.sign(request, key.Public(), time.Now().Add(-backdating), lifetime)
 		if err == nil {
 			err = createDir(a.root, request.Subject.dir(), map[string][]byte{
 				authorityFile:               encodeCertificates(a.pair.Certificate...),
@@ -133,7 +132,7 @@ func (a *Authority) Issue(lifetime time.Duration, requests ...Request) ([]Issued
 
 // Renew replaces certificates, expired ones too. Each keeps its key, so that one file changes and
 // no reader sees half a pair. A node keeps its hosts unless its request names some.
-func (a *Authority) Renew(lifetime time.Duration, requests ...Request) ([]Issued, error) {
+func (a *Authority) Renew(lifetime time.Duration, requests ...Request) ([]Entry, error) {
 	if err := checkRequests(lifetime, requests); err != nil {
 		return nil, err
 	}
@@ -146,11 +145,15 @@ func (a *Authority) Renew(lifetime time.Duration, requests ...Request) ([]Issued
 		if len(request.Hosts) == 0 {
 			request.Hosts = hostsIn(old)
 		}
-		if renewed[i], err = a.sign(request, old.PublicKey, lifetime); err != nil {
+		from := old.NotBefore // It says when the holder got the key: see Subject.Issued.
+		if request.Subject.Kind == Node {
+			from = time.Now().Add(-backdating)
+		}
+		if renewed[i], err = a.sign(request, old.PublicKey, from, lifetime); err != nil {
 			return nil, err
 		}
 	}
-	var all []Issued
+	var all []Entry
 	for i, request := range requests {
 		if err := replaceFile(a.certificatePath(request.Subject), encodeCertificates(renewed[i].Raw), certificateMode); err != nil {
 			return all, err
@@ -161,8 +164,8 @@ func (a *Authority) Renew(lifetime time.Duration, requests ...Request) ([]Issued
 }
 
 // List describes the certificates under the root.
-func (a *Authority) List() ([]Issued, error) {
-	all := []Issued{}
+func (a *Authority) List() ([]Entry, error) {
+	all := []Entry{}
 	for _, kind := range []Kind{Node, Operator, User} {
 		pattern := "*/" + ownPair + certificateSuffix
 		if kind == User {
@@ -173,7 +176,11 @@ func (a *Authority) List() ([]Issued, error) {
 			return nil, err
 		}
 		for _, path := range paths {
-			subject, err := ParseSubject(kind, filepath.Dir(path))
+			name, namespace, bound := strings.Cut(filepath.Dir(path), "~")
+			if bound {
+				name = strings.Replace(name, "/", "/"+namespace+"/", 1)
+			}
+			subject, err := ParseSubject(kind, name)
 			if err != nil {
 				return nil, fmt.Errorf("%s holds a directory that is no holder's: %w", a.root, err)
 			}
@@ -202,7 +209,7 @@ func (a *Authority) certificateOf(s Subject) (*x509.Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	if holder, err := subjectIn(chain[0]); err != nil || holder != s || chain[0].CheckSignatureFrom(a.pair.Leaf) != nil {
+	if holder, err := subjectIn(chain[0]); err != nil || holder.dir() != s.dir() || chain[0].CheckSignatureFrom(a.pair.Leaf) != nil {
 		return nil, fmt.Errorf("%s is not one that this authority made for %s: move its directory away, and issue another", path, s)
 	}
 	return chain[0], nil
@@ -224,15 +231,15 @@ func checkRequests(lifetime time.Duration, requests []Request) error {
 	if lifetime <= 0 {
 		return errors.New("a certificate's lifetime must be above zero")
 	}
-	seen := map[Subject]bool{}
+	seen := map[string]bool{}
 	for _, request := range requests {
 		if err := request.Subject.check(); err != nil {
 			return fmt.Errorf("%s: %w", request.Subject, err)
 		}
-		if seen[request.Subject] {
+		if seen[request.Subject.dir()] {
 			return fmt.Errorf("%s is named twice", request.Subject)
 		}
-		seen[request.Subject] = true
+		seen[request.Subject.dir()] = true
 		for _, host := range request.Hosts {
 			if ip := net.ParseIP(host); ip.IsUnspecified() || ip == nil && !hostName.MatchString(strings.ToLower(host)) {
 				return fmt.Errorf("%s: %q is no host: give a name or IP address by which clients reach it, without a port", request.Subject, host)
@@ -242,10 +249,10 @@ func checkRequests(lifetime time.Duration, requests []Request) error {
 	return nil
 }
 
-func (a *Authority) sign(request Request, publicKey any, lifetime time.Duration) (*x509.Certificate, error) {
+func (a *Authority) sign(request Request, publicKey any, from time.Time, lifetime time.Duration) (*x509.Certificate, error) {
 	now := time.Now()
 	template := &x509.Certificate{
-		Subject: request.Subject.pkixName(), NotBefore: now.Add(-backdating), NotAfter: now.Add(min(lifetime, a.pair.Leaf.NotAfter.Sub(now))),
+		Subject: request.Subject.pkixName(), NotBefore: from, NotAfter: now.Add(min(lifetime, a.pair.Leaf.NotAfter.Sub(now))),
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}, BasicConstraintsValid: true,
 	}
 	if request.Subject.Kind == Node {
@@ -266,8 +273,9 @@ func (a *Authority) sign(request Request, publicKey any, lifetime time.Duration)
 	return x509.ParseCertificate(der)
 }
 
-func (a *Authority) describe(s Subject, certificate *x509.Certificate) Issued {
-	return Issued{Subject: s, Dir: filepath.Join(a.root, s.dir()), Hosts: hostsIn(certificate), Expires: certificate.NotAfter}
+func (a *Authority) describe(s Subject, certificate *x509.Certificate) Entry {
+	s.Issued, s.Expires = certificate.NotBefore.Add(backdating), certificate.NotAfter
+	return Entry{Subject: s, Dir: filepath.Join(a.root, s.dir()), Hosts: hostsIn(certificate)}
 }
 
 // hostsIn leaves out those that every node has.

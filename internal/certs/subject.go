@@ -12,9 +12,11 @@ import (
 	"crypto/x509/pkix"
 	"errors"
 	"fmt"
+	"path"
 	"path/filepath"
 	"regexp"
 	"strings"
+	"time"
 )
 
 // Kind is what a certificate's holder is to the cluster.
@@ -35,27 +37,36 @@ const NodeName = "node.terrace.invalid"
 //
 //	O   Terrace
 //	OU  node, operator or user
-//	CN  the node's ID, the operator's name, or tenant/user
+//	CN  the node's ID, the operator's name, tenant/user or tenant/namespace/user
 const organization = "Terrace"
 
 var (
 	nodeID     = regexp.MustCompile(`^(0|[1-9][0-9]{0,9})$`)
 	tenantName = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,62}$`)
-	holderName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9._@+-]{0,127}$`)
+	holderName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@+|:-]{0,127}$`)
 )
 
 // Subject is the holder of a certificate.
 type Subject struct {
-	Kind   Kind   `json:"kind"`
-	Tenant string `json:"tenant,omitempty"` // Of a user only.
-	Name   string `json:"name"`             // A node's is its ID.
+	Kind Kind `json:"kind"`
+	// Tenant is a user's. So is Namespace, if the certificate binds its connections to one.
+	Tenant    string `json:"tenant,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"` // A node's is its ID.
+	// Issued is rounded down to the second. A renewal keeps an operator's or a user's, so that it
+	// cannot bring back a certificate that the deletion of its holder has ended.
+	Issued  time.Time `json:"issued"`
+	Expires time.Time `json:"expires"`
 }
 
-// ParseSubject reads a node's ID, an operator's name, or tenant/user.
+// ParseSubject reads a node's ID, an operator's name, tenant/user or tenant/namespace/user.
 func ParseSubject(kind Kind, text string) (Subject, error) {
 	s := Subject{Kind: kind, Name: strings.TrimSpace(text)}
 	if tenant, name, found := strings.Cut(s.Name, "/"); found && kind == User {
 		s.Tenant, s.Name = strings.ToLower(tenant), name
+		if namespace, name, found := strings.Cut(name, "/"); found && namespace != "" {
+			s.Namespace, s.Name = strings.ToLower(namespace), name
+		}
 	}
 	if err := s.check(); err != nil {
 		return Subject{}, fmt.Errorf("%s %q: %w", kind, text, err)
@@ -69,25 +80,26 @@ func (s Subject) check() error {
 		return errors.New("the kinds are node, operator and user")
 	case s.Kind == Node && !nodeID.MatchString(s.Name):
 		return errors.New("a node is named by its --node-id, a number")
-	case s.Kind == User && !tenantName.MatchString(s.Tenant):
-		return errors.New("write tenant/user, such as acme/alice")
+	case s.Kind == User && (!tenantName.MatchString(s.Tenant) || s.Namespace != "" && !tenantName.MatchString(s.Namespace)):
+		return errors.New("write tenant/user or tenant/namespace/user, such as acme/alice")
 	case !holderName.MatchString(s.Name):
-		return errors.New("a name has up to 128 letters, digits and . _ @ + -, and begins with a letter or digit")
+		return errors.New("a name has up to 128 letters, digits and ._@+|:-, and begins with a letter or digit")
 	}
 	return nil
 }
 
 func (s Subject) String() string { return string(s.Kind) + " " + s.commonName() }
 
-func (s Subject) commonName() string {
-	if s.Kind == User {
-		return s.Tenant + "/" + s.Name
-	}
-	return s.Name
-}
+func (s Subject) commonName() string { return path.Join(s.Tenant, s.Namespace, s.Name) }
 
 // dir is the subject's place under an authority's root.
-func (s Subject) dir() string { return filepath.Join(string(s.Kind)+"s", s.Tenant, s.Name) }
+func (s Subject) dir() string {
+	name := s.Name
+	if s.Namespace != "" {
+		name += "~" + s.Namespace
+	}
+	return filepath.Join(string(s.Kind)+"s", s.Tenant, name)
+}
 
 func (s Subject) pkixName() pkix.Name {
 	return pkix.Name{Organization: []string{organization}, OrganizationalUnit: []string{string(s.Kind)}, CommonName: s.commonName()}
@@ -108,5 +120,7 @@ func subjectIn(certificate *x509.Certificate) (Subject, error) {
 	if len(name.Organization) != 1 || name.Organization[0] != organization || len(name.OrganizationalUnit) != 1 {
 		return Subject{}, fmt.Errorf("the certificate of %q names no node, operator or user: make one with `terrace certs issue`", name)
 	}
-	return ParseSubject(Kind(name.OrganizationalUnit[0]), name.CommonName)
+	s, err := ParseSubject(Kind(name.OrganizationalUnit[0]), name.CommonName)
+	s.Issued, s.Expires = certificate.NotBefore.Add(backdating), certificate.NotAfter
+	return s, err
 }

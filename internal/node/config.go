@@ -43,7 +43,15 @@ type Config struct {
 	RepairDelay          time.Duration
 	RepairBytesPerSecond int64
 
+	// CertsDir turns on TLS and logins: everywhere but on a Kafka listener that chooses for itself.
+	CertsDir                       string
 	AllowAnonymous, AllowPlaintext bool
+	// HTTPHosts are further names by which an API without TLS may be called.
+	HTTPHosts []string
+	// AuditLog is a file, or empty for the node's own log.
+	AuditLog string
+	// SessionLifetime is how long a Kafka login lasts. Zero means as long as its credential.
+	SessionLifetime time.Duration
 }
 
 // Listener is an address to listen on, and the one by which others reach it.
@@ -51,6 +59,9 @@ type Listener struct {
 	Name      string
 	Addr      string
 	Advertise string // Empty for the address itself.
+	// TLS, Auth and Plain, which stands for neither, are a Kafka listener's options. A listener
+	// with no option has what the node has: both with CertsDir, and otherwise neither.
+	TLS, Auth, Plain bool
 }
 
 func (l Listener) kafkaFlag() string {
@@ -82,7 +93,7 @@ func ParseRoles(names []string) (cluster.Roles, error) {
 
 // ParseListener reads one --listener.
 func ParseListener(text string) (Listener, error) {
-	const form = "write name=host:port[,advertise=host:port]"
+	const form = "write name=host:port[,advertise=host:port][,tls][,auth]"
 	parts := strings.Split(text, ",")
 	name, addr, found := strings.Cut(parts[0], "=")
 	l := Listener{Name: strings.ToLower(strings.TrimSpace(name)), Addr: strings.TrimSpace(addr)}
@@ -90,15 +101,21 @@ func ParseListener(text string) (Listener, error) {
 		return l, fmt.Errorf("--listener %q: %s, with a name of letters, digits and hyphens", text, form)
 	}
 	for _, option := range parts[1:] {
-		key, value, _ := strings.Cut(option, "=")
+		key, value, valued := strings.Cut(option, "=")
 		switch key = strings.ToLower(strings.TrimSpace(key)); key {
 		case "advertise":
 			l.Advertise = strings.TrimSpace(value)
-		case "tls", "auth":
-			return l, fmt.Errorf("--listener %q: this release has no %s", text, key)
+		case "tls", "auth", "plain":
+			if valued {
+				return l, fmt.Errorf("--listener %q: %s takes no value: name it, or leave it out", text, key)
+			}
+			l.TLS, l.Auth, l.Plain = l.TLS || key == "tls", l.Auth || key == "auth", l.Plain || key == "plain"
 		default:
 			return l, fmt.Errorf("--listener %q: unknown option %q: %s", text, option, form)
 		}
+	}
+	if l.Plain && (l.TLS || l.Auth) {
+		return l, fmt.Errorf("--listener %q: plain means neither tls nor auth", text)
 	}
 	return l, nil
 }
@@ -188,16 +205,7 @@ func (c *Config) checkListener(flag, advertiseFlag string, l Listener) error {
 			return fmt.Errorf("%s %q: others cannot connect to that: give a host name or address, and a port", advertiseFlag, l.Advertise)
 		}
 	}
-	return c.checkExposure(flag, l.Addr, host)
-}
-
-// checkExposure keeps a node that has neither TLS nor logins off the network, unless told otherwise.
-func (c *Config) checkExposure(flag, addr, host string) error {
-	if isLoopback(host) || c.AllowAnonymous && c.AllowPlaintext {
-		return nil
-	}
-	return fmt.Errorf("%s %q reaches beyond loopback, with no authentication and no encryption: "+
-		"on a network that you trust, add --allow-anonymous and --allow-plaintext", flag, addr)
+	return c.checkExposure(flag, host, l)
 }
 
 func splitAddr(flag, addr string) (host string, port uint64, err error) {

@@ -34,7 +34,7 @@ func (n *Node) askToJoin(ctx context.Context) (whereabouts, error) {
 			return whereabouts{}, err
 		}
 	}
-	caller := peer.NewCaller(peer.CallerOptions{})
+	caller := peer.NewCaller(peer.CallerOptions{Dial: n.dial})
 	defer caller.Close()
 	pauses := backoff.NewExponentialBackOff()
 	pauses.MaxInterval = maxJoinPause

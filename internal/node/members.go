@@ -25,6 +25,7 @@ const (
 )
 
 func (n *Node) serveMembership() {
+	n.vacancy.settle(n.identity.ClusterID)
 	peer.HandleOpen(n.peers, methodJoin, n.admit)
 	peer.Handle(n.peers, methodGreet, func(context.Context, struct{}) (struct{}, error) { return struct{}{}, nil })
 	peer.Handle(n.peers, methodEnrol, n.enrol)
@@ -123,6 +124,17 @@ func (m members) Remove(ctx context.Context, id int32) error {
 		return fmt.Errorf("node %d is no member of etcd: see `terrace meta list`", id)
 	}
 	return store.RemoveMember(ctx, listed[i].ID)
+}
+
+// holdsLocalStore reports whether the store called local is in that node's archive/.
+func (n *Node) holdsLocalStore(ctx context.Context, id int32) (bool, error) {
+	kv, err := n.metadata.store.Get(ctx, localStoreKey)
+	if err != nil || kv.Revision == 0 {
+		return false, err
+	}
+	var home localStoreRecord
+	err = meta.Decode(kv, localStoreVersion, &home)
+	return home.Node == id, err
 }
 
 func (m members) Backup(ctx context.Context, to io.Writer) error {

@@ -49,6 +49,9 @@ func (n *Node) openMetadata(ctx context.Context) (*metadata, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--meta-cluster: %w", err)
 	}
+	if err := n.awaitClaims(ctx); err != nil {
+		return nil, err
+	}
 	m := &metadata{founders: founders, embedded: true}
 	if c.Roles.Meta && (len(c.Join) == 0 || etcd.HasMember(c.metaDir())) {
 		if m.member, err = n.startMember(ctx, founders); err == nil {
@@ -74,21 +77,35 @@ func (n *Node) openMetadata(ctx context.Context) (*metadata, error) {
 		}
 	}
 	m.embedded, m.external = where.Embedded, where.Endpoints
-	m.store, err = etcd.Dial(ctx, etcd.DialOptions{Endpoints: where.Endpoints, Embedded: where.Embedded, Log: n.log, Metrics: n.metrics})
+	m.store, err = n.dialEtcd(ctx, where)
 	return m, err
 }
 
+func (n *Node) dialEtcd(ctx context.Context, where whereabouts) (*etcd.Store, error) {
+	options := etcd.DialOptions{Endpoints: where.Endpoints, Embedded: where.Embedded, Log: n.log, Metrics: n.metrics}
+	switch {
+	case n.keyring == nil:
+	case where.Embedded:
+		options.TLS = n.keyring.NodeClient
+	default:
+		if err := n.config.checkExternalEtcd(where.Endpoints); err != nil {
+			return nil, err
+		}
+		options.TLS = n.keyring.EtcdClient
+	}
+	return etcd.Dial(ctx, options)
+}
+
 func (n *Node) memberOptions() etcd.ServerOptions {
-	return etcd.ServerOptions{Dir: n.config.metaDir(), Node: n.self.ID, Bind: n.config.Meta.Addr, Log: n.log}
+	return etcd.ServerOptions{
+		Dir: n.config.metaDir(), Node: n.self.ID, Bind: n.config.Meta.Addr, Certs: n.keyring, Log: n.log,
+		// A member's address may come from its directory, and so from the flags of an earlier run.
+		MayListen: func(addr string) error { return n.config.checkListener("etcd's address", "", Listener{Addr: addr}) },
+	}
 }
 
 func (n *Node) startMember(ctx context.Context, founders etcd.Founders) (*etcd.Server, error) {
 	options := n.memberOptions()
-	if addr := cmp.Or(options.Bind, founders[n.self.ID]); addr != "" {
-		if err := n.config.checkListener("--meta-cluster", "", Listener{Addr: addr}); err != nil {
-			return nil, err
-		}
-	}
 	// Its metrics join the node's only if it starts: otherwise a client's take their names.
 	metrics := prometheus.NewRegistry()
 	options.Founders, options.Metrics = founders, metrics
@@ -109,18 +126,22 @@ func (n *Node) memberAddr() (string, error) {
 		return l.advertised(l.Addr)
 	}
 	host, _, err := net.SplitHostPort(n.self.PeerAddr)
-	addr := net.JoinHostPort(host, strconv.Itoa(metaBasePort+2*int(n.self.ID)))
-	return addr, errors.Join(err, n.config.checkListener("--meta-addr", "", Listener{Addr: addr}))
+	return net.JoinHostPort(host, strconv.Itoa(metaBasePort+2*int(n.self.ID))), err
 }
 
 // Restore fills an empty metadata store from a backup: the external etcd that the configuration
 // names, or else the single member in its data directory. No node may be running on it.
 func Restore(ctx context.Context, config Config, backup io.Reader, log zerolog.Logger) (meta.Identity, error) {
+	n := &Node{config: config, log: log, metrics: prometheus.NewRegistry(), self: cluster.Node{ID: config.NodeID}}
+	defer func() { _ = n.Stop() }() // It has no role that could fail.
+	err := n.openKeyring()
+	if err != nil {
+		return meta.Identity{}, err
+	}
 	m := &metadata{}
-	var err error
 	if len(config.Etcd) > 0 {
-		m.store, err = etcd.Dial(ctx, etcd.DialOptions{Endpoints: config.Etcd, Log: log})
-	} else if m.member, err = etcd.Start(ctx, etcd.ServerOptions{Dir: config.metaDir(), Node: config.NodeID, Log: log}); err == nil {
+		m.store, err = n.dialEtcd(ctx, whereabouts{Endpoints: config.Etcd})
+	} else if m.member, err = etcd.Start(ctx, n.memberOptions()); err == nil {
 		m.store = m.member.Store()
 	}
 	if err != nil {

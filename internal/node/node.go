@@ -4,6 +4,7 @@ package node
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -16,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/rs/zerolog"
 
+	"github.com/terrace/terrace/internal/certs"
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/internal/peer"
@@ -38,6 +40,9 @@ type Node struct {
 	memory  budget
 
 	self     cluster.Node
+	keyring  *certs.Keyring // Nil without --certs-dir.
+	dial     peer.DialFunc  // To other nodes, with TLS if there is a keyring.
+	vacancy  vacancy
 	sockets  sockets
 	peers    *peer.Server
 	caller   *peer.Caller
@@ -74,6 +79,7 @@ func Start(ctx context.Context, config Config, log zerolog.Logger) (*Node, error
 	if err := n.start(ctx); err != nil {
 		return nil, errors.Join(err, n.Stop())
 	}
+	n.runUntilStop(n.claimAbsentNodes)
 	n.started.Store(true)
 	log.Info().Int32("node", n.self.ID).Stringer("roles", n.self.Roles).Str("kafka", n.self.Listeners[cluster.DefaultListener]).
 		Str("http", n.self.HTTPAddr).Str("peer", n.self.PeerAddr).Str("data", config.DataDir).Msg("serving")
@@ -150,24 +156,35 @@ func (n *Node) ready() error {
 }
 
 func (n *Node) listen() (err error) {
-	if n.sockets.http, n.self.HTTPAddr, err = n.bind("--http-addr", n.config.HTTP); err != nil {
+	if err := n.openKeyring(); err != nil {
 		return err
 	}
-	if n.sockets.peer, n.self.PeerAddr, err = n.bind("--peer-addr", n.config.Peer); err != nil || !n.config.Roles.Broker {
+	if n.sockets.http, n.self.HTTPAddr, err = n.bind("--http-addr", n.config.HTTP, (*certs.Keyring).Server); err != nil {
 		return err
+	}
+	if n.sockets.peer, n.self.PeerAddr, err = n.bind("--peer-addr", n.config.Peer, (*certs.Keyring).NodeServer); err != nil {
+		return err
+	}
+	if !n.config.Roles.Broker {
+		return nil
 	}
 	n.sockets.kafka, n.self.Listeners = map[string]net.Listener{}, map[string]string{}
 	for _, l := range n.config.Kafka {
-		if n.sockets.kafka[l.Name], n.self.Listeners[l.Name], err = n.bind(l.kafkaFlag(), l); err != nil {
+		if n.sockets.kafka[l.Name], n.self.Listeners[l.Name], err = n.bind(l.kafkaFlag(), l, (*certs.Keyring).Server); err != nil {
 			return err
 		}
+		n.warnOfListener(l)
 	}
 	return nil
 }
 
-func (n *Node) bind(flag string, l Listener) (socket net.Listener, advertised string, err error) {
+// bind leaves a TLS handshake to the connection's first read, so a slow one delays no other.
+func (n *Node) bind(flag string, l Listener, settings func(*certs.Keyring) *tls.Config) (socket net.Listener, advertised string, err error) {
 	if socket, err = net.Listen("tcp", l.Addr); err != nil {
 		return nil, "", fmt.Errorf("%s: %w", flag, err)
+	}
+	if encrypted, _ := n.config.protection(l); encrypted {
+		socket = tls.NewListener(socket, settings(n.keyring))
 	}
 	n.onStop(func() { _ = socket.Close() }) // Its server has usually closed it.
 	advertised, err = l.advertised(socket.Addr().String())

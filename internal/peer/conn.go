@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/terrace/terrace/internal/certs"
 )
 
 const (
@@ -120,7 +122,7 @@ func (c *Conn) Write(parts [][]byte) error {
 	}
 	c.writes.Add(1)
 	c.unsent = parts
-	_, err := c.unsent.WriteTo(c.raw)
+	err := certs.WriteBuffers(c.raw, &c.unsent)
 	c.unsent = nil
 	c.writes.Add(1)
 	<-c.writing
@@ -138,7 +140,7 @@ func (c *Conn) Fail(reason error) error {
 	c.once.Do(func() {
 		c.err = reason
 		close(c.done)
-		_ = c.raw.Close()
+		_ = certs.Socket(c.raw).Close()
 	})
 	return c.err
 }

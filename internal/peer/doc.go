@@ -9,7 +9,8 @@
 //   - calls (Caller, Handle) are requests with a method name and JSON bodies.
 //
 // Nothing is durable, and nothing is sent twice: after an error other than a refusal, a request may
-// or may not have been served. Peers are not authenticated; the hello guards against mistakes only.
+// or may not have been served. The hello guards against mistakes only: peers are authenticated by
+// the listener and the DialFunc, where those are TLS.
 // Everything is safe for concurrent use, except that a Conn has one reader.
 package peer
 

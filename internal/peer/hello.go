@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"github.com/google/uuid"
+
+	"github.com/terrace/terrace/internal/certs"
 )
 
 // Each end first sends a greeting, the dialer before the listener. Integers are little-endian.
@@ -26,6 +28,9 @@ const (
 	greetingHeaderBytes = 7
 	maxGreetingBytes    = 1024
 	maxNameBytes        = 255
+
+	// A TLS connection begins with these two bytes.
+	tlsHandshake, tlsMajorVersion = 22, 3
 )
 
 // Hello is what a dialer asks for.
@@ -53,7 +58,7 @@ func Connect(ctx context.Context, dial DialFunc, addr string, hello Hello) (*Con
 		if err = greet(ctx, raw, hello); err == nil {
 			return newConn(raw), nil
 		}
-		_ = raw.Close()
+		_ = certs.Socket(raw).Close()
 	}
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED):
@@ -79,7 +84,7 @@ func greet(ctx context.Context, raw net.Conn, hello Hello) error {
 	if len(hello.Service) > maxNameBytes {
 		return fmt.Errorf("service name is longer than %d bytes", maxNameBytes)
 	}
-	stop := context.AfterFunc(ctx, func() { _ = raw.Close() })
+	stop := context.AfterFunc(ctx, func() { _ = certs.Socket(raw).Close() })
 	defer stop()
 	if _, err := raw.Write(encodeHello(hello)); err != nil {
 		return err
@@ -108,6 +113,8 @@ func readGreeting(r io.Reader) ([]byte, error) {
 	}
 	size := binary.LittleEndian.Uint16(header[5:])
 	switch {
+	case header[0] == tlsHandshake && header[1] == tlsMajorVersion:
+		return nil, errors.New("the other end speaks TLS, and this node has no --certs-dir")
 	case string(header[1:5]) != magic:
 		return nil, errors.New("the other end does not speak Terrace's peer protocol: check the address and port")
 	case header[0] != protocolVersion:

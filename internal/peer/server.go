@@ -2,6 +2,7 @@ package peer
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/rs/zerolog"
+
+	"github.com/terrace/terrace/internal/certs"
 )
 
 const (
@@ -80,7 +83,8 @@ func (s *Server) HandleStream(service string, accept func(parameters []byte) (St
 	}
 }
 
-// Serve accepts connections until Close, and then returns nil. It closes the listener.
+// Serve accepts connections until Close, and then returns nil. It closes the listener. The handshake
+// of a TLS listener runs with the hello: in the connection's goroutine, and under its deadline.
 func (s *Server) Serve(listener net.Listener) error {
 	defer func() { _ = listener.Close() }()
 	if !s.enter() {
@@ -131,13 +135,13 @@ func (s *Server) start(raw net.Conn) {
 		})
 	default:
 		s.refusals.Warn().Int("limit", maxConnections).Msg("too many peer connections")
-		_ = raw.Close()
+		_ = certs.Socket(raw).Close()
 	}
 }
 
 func (s *Server) serve(raw net.Conn) {
-	defer func() { _ = raw.Close() }()
-	defer context.AfterFunc(s.ctx, func() { _ = raw.Close() })()
+	defer func() { _ = certs.Socket(raw).Close() }()
+	defer context.AfterFunc(s.ctx, func() { _ = certs.Socket(raw).Close() })()
 	stream, err := s.welcome(raw)
 	if err != nil {
 		level := zerolog.WarnLevel
@@ -167,6 +171,8 @@ func (s *Server) welcome(raw net.Conn) (Stream, error) {
 	hello, refusal := readHello(raw)
 	if refusal == nil {
 		stream, refusal = s.admit(hello)
+	} else if plain, ok := errors.AsType[tls.RecordHeaderError](refusal); ok && plain.Conn != nil {
+		raw, refusal = plain.Conn, errors.New("the listener takes only TLS, and the dialer has no --certs-dir")
 	}
 	_, err := raw.Write(encodeGreeting(appendOutcome(nil, refusal)))
 	if refusal != nil {

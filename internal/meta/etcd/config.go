@@ -55,16 +55,23 @@ type bootstrap struct {
 
 func memberName(node int32) string { return memberNamePrefix + strconv.Itoa(int(node)) }
 
-func memberURLs(addr string) types.URLs {
-	return types.URLs{url.URL{Scheme: "http", Host: cmp.Or(addr, unlistedAddr)}}
+func (o ServerOptions) memberURLs(addr string) types.URLs {
+	scheme := "http"
+	if o.Certs != nil {
+		scheme = "https"
+	}
+	return types.URLs{url.URL{Scheme: scheme, Host: cmp.Or(addr, unlistedAddr)}}
 }
 
 // memberAddr is the inverse of memberURLs.
 func memberAddr(urls []string) string {
-	if len(urls) == 0 || urls[0] == memberURLs("")[0].String() {
+	if len(urls) == 0 {
 		return ""
 	}
-	return strings.TrimPrefix(urls[0], "http://")
+	if _, addr, _ := strings.Cut(urls[0], "://"); addr != unlistedAddr {
+		return addr
+	}
+	return ""
 }
 
 func serverConfig(options ServerOptions, addr string, boot bootstrap, log *zap.Logger) config.ServerConfig {
@@ -73,8 +80,8 @@ func serverConfig(options ServerOptions, addr string, boot bootstrap, log *zap.L
 	return config.ServerConfig{
 		Name:                name,
 		DataDir:             options.Dir,
-		PeerURLs:            memberURLs(addr),
-		ClientURLs:          memberURLs(clientAddr(addr)),
+		PeerURLs:            options.memberURLs(addr),
+		ClientURLs:          options.memberURLs(clientAddr(addr)),
 		InitialPeerURLsMap:  boot.members,
 		InitialClusterToken: boot.token,
 		NewCluster:          !boot.joining,

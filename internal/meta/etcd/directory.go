@@ -19,8 +19,10 @@ import (
 //	lock        held while the member runs
 //	membership  version (1), then a membership as JSON
 //	member/     etcd's own files
+//	tls/        while a member with TLS runs, a copy of the node's certificate and key
 const (
 	lockFile          = "lock"
+	keysDir           = "tls"
 	membershipFile    = "membership"
 	membershipVersion = 1
 )
@@ -37,6 +39,7 @@ type membership struct {
 	Addr     string `json:"addr,omitempty"`   // Empty for a single node that does not listen.
 	Joined   bool   `json:"joined,omitempty"` // It entered a cluster that was running.
 	Removed  bool   `json:"removed,omitempty"`
+	TLS      bool   `json:"tls,omitempty"` // It last ran with certificates.
 }
 
 // admits checks that the options describe the member that the directory holds.

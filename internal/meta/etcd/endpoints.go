@@ -43,13 +43,15 @@ type endpoint struct {
 	leaderChanged func() <-chan struct{}
 }
 
-func dialEndpoint(url string, tlsConfig *tls.Config) (*endpoint, error) {
+func dialEndpoint(url string, tlsConfig func() *tls.Config) (*endpoint, error) {
 	security := insecure.NewCredentials()
 	addr, secure := strings.CutPrefix(strings.TrimSuffix(url, "/"), "https://")
-	if secure {
-		security = credentials.NewTLS(tlsConfig)
+	addr, plain := strings.CutPrefix(addr, "http://")
+	if tlsConfig != nil && !plain {
+		security = freshCredentials{credentials.NewTLS(tlsConfig()), tlsConfig}
+	} else if secure {
+		security = credentials.NewTLS(nil)
 	}
-	addr = strings.TrimPrefix(addr, "http://")
 	if _, port, err := splitAddr(addr); err != nil || port == 0 {
 		return nil, fmt.Errorf("etcd endpoint %q is not host:port, http://host:port or https://host:port", url)
 	}
@@ -94,15 +96,15 @@ type turn struct {
 
 // endpoints is the members that a store may talk to.
 type endpoints struct {
-	tls *tls.Config
+	tls func() *tls.Config
 
 	mu      sync.Mutex
 	all     []*endpoint // Never empty, once it is set.
 	current *turn
 }
 
-func onlyEndpoint(member *endpoint) *endpoints {
-	e := &endpoints{all: []*endpoint{member}}
+func onlyEndpoint(member *endpoint, tlsConfig func() *tls.Config) *endpoints {
+	e := &endpoints{tls: tlsConfig, all: []*endpoint{member}}
 	e.turnTo(member)
 	return e
 }

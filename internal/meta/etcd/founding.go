@@ -3,9 +3,11 @@ package etcd
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"slices"
 	"sync"
@@ -38,7 +40,7 @@ const (
 // the others too, but starts if none answers.
 func (s *Server) awaitFounders(ctx context.Context) error {
 	founders := s.options.Founders
-	p, _, err := bindPorts(founders[s.options.Node], s.options.Bind)
+	p, _, err := s.options.bindPorts(founders[s.options.Node])
 	if err != nil {
 		return err
 	}
@@ -48,20 +50,21 @@ func (s *Server) awaitFounders(ctx context.Context) error {
 		ReadHeaderTimeout: peerHeaderTimeout, ErrorLog: log.New(io.Discard, "", 0),
 	}
 	var serving sync.WaitGroup
-	serving.Go(func() { _ = server.Serve(p.peers) }) // It ends at Close.
+	serving.Go(func() { _ = server.Serve(s.options.secured(p.peers)) }) // It ends at Close.
 	defer serving.Wait()
 	defer server.Close()
 
 	awaited := "waiting for a majority of the etcd members: " + founders.String()
 	for logged := time.Now(); ; {
-		switch s.askFounders(ctx) {
+		said, failures := s.askFounders(ctx)
+		switch said {
 		case hasRun:
 			return s.errWiped()
 		case neverRan:
 			return nil
 		}
 		if time.Since(logged) >= waitLogInterval {
-			s.options.Log.Warn().Msg(awaited)
+			s.options.Log.Warn().Err(failures).Msg(awaited)
 			logged = time.Now()
 		}
 		if !pause(ctx, askFounderPause) {
@@ -76,42 +79,57 @@ func (s *Server) errWiped() error {
 }
 
 // askFounders gives noAnswer if too few answered for a majority, and none of them knows this node.
-func (s *Server) askFounders(ctx context.Context) testimony {
+// The error says why they did not, which may be a certificate.
+func (s *Server) askFounders(ctx context.Context) (testimony, error) {
 	ctx, cancel := context.WithTimeout(ctx, askFounderTimeout)
 	defer cancel()
-	answers := make(chan testimony, len(s.options.Founders))
+	type answer struct {
+		said testimony
+		err  error
+	}
+	answers := make(chan answer, len(s.options.Founders))
 	for node, addr := range s.options.Founders {
 		if node == s.options.Node {
-			answers <- neverRan
+			answers <- answer{said: neverRan}
 		} else {
-			go func() { answers <- askFounder(ctx, addr, memberName(s.options.Node)) }()
+			go func() {
+				said, err := s.askFounder(ctx, addr)
+				answers <- answer{said, err}
+			}()
 		}
 	}
 	var counts [hasRun + 1]int
+	var failures error
 	for range s.options.Founders {
-		counts[<-answers]++
+		next := <-answers
+		counts[next.said]++
+		failures = errors.Join(failures, next.err)
 	}
 	switch {
 	case counts[hasRun] > 0:
-		return hasRun
+		return hasRun, nil
 	case counts[neverRan] > len(s.options.Founders)/2:
-		return neverRan
+		return neverRan, nil
 	}
-	return noAnswer
+	return noAnswer, failures
 }
 
-func askFounder(ctx context.Context, addr, name string) testimony {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+addr+membersPath, nil)
+func (s *Server) askFounder(ctx context.Context, addr string) (testimony, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.options.memberURLs(addr).String()+membersPath, nil)
 	if err != nil {
-		return noAnswer
+		return noAnswer, err
 	}
-	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	transport := &http.Transport{DisableKeepAlives: true}
+	if keyring := s.options.Certs; keyring != nil {
+		transport.DialTLSContext = func(ctx context.Context, _, addr string) (net.Conn, error) { return keyring.DialNode(ctx, addr) }
+	}
+	response, err := transport.RoundTrip(request)
 	if err != nil {
-		return noAnswer
+		return noAnswer, fmt.Errorf("%s: %w", addr, err)
 	}
 	defer response.Body.Close()
 	if response.StatusCode == statusEmpty {
-		return neverRan
+		return neverRan, nil
 	}
 	// A member publishes its client URLs when it first runs.
 	type member struct {
@@ -120,10 +138,11 @@ func askFounder(ctx context.Context, addr, name string) testimony {
 	}
 	var members []member
 	if response.StatusCode != http.StatusOK || json.NewDecoder(io.LimitReader(response.Body, maxMembersBytes)).Decode(&members) != nil {
-		return noAnswer
+		return noAnswer, fmt.Errorf("%s answers %s, and lists no members: either every node has --certs-dir, or none", addr, response.Status)
 	}
+	name := memberName(s.options.Node)
 	if slices.ContainsFunc(members, func(m member) bool { return m.Name == name && len(m.ClientURLs) > 0 }) {
-		return hasRun
+		return hasRun, nil
 	}
-	return neverRan
+	return neverRan, nil
 }

@@ -70,7 +70,7 @@ var (
 // freeAddr returns a member's address below the range from which the system picks ports.
 func freeAddr(t *testing.T) string {
 	for range 100 {
-		if p, addr, err := bindPorts(net.JoinHostPort("127.0.0.1", strconv.Itoa(firstPort+int(portsTaken.Add(2)))), ""); err == nil {
+		if p, addr, err := (ServerOptions{}).bindPorts(net.JoinHostPort("127.0.0.1", strconv.Itoa(firstPort+int(portsTaken.Add(2))))); err == nil {
 			p.close()
 			return addr
 		}

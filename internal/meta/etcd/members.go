@@ -121,14 +121,14 @@ func Join(ctx context.Context, cluster *Store, addr string, options ServerOption
 
 // enrol has the cluster admit this node as a learner, and prepares the directory for that.
 func (s *Server) enrol(ctx context.Context, cluster *Store, addr string) (_ bootstrap, err error) {
-	if s.ports, addr, err = bindPorts(addr, s.options.Bind); err != nil {
+	if s.ports, addr, err = s.options.bindPorts(addr); err != nil {
 		return bootstrap{}, err
 	}
 	if err := s.makeWay(ctx, cluster, addr); err != nil {
 		return bootstrap{}, err
 	}
 	err = cluster.retry(ctx, func(ctx context.Context, member *endpoint) error {
-		_, err := member.cluster.MemberAdd(ctx, &pb.MemberAddRequest{PeerURLs: memberURLs(addr).StringSlice(), IsLearner: true})
+		_, err := member.cluster.MemberAdd(ctx, &pb.MemberAddRequest{PeerURLs: s.options.memberURLs(addr).StringSlice(), IsLearner: true})
 		return err
 	})
 	// Either refusal means that an earlier attempt did it: a member's ID follows from its address and the second.
@@ -145,7 +145,7 @@ func (s *Server) enrol(ctx context.Context, cluster *Store, addr string) (_ boot
 		if m.Addr == addr {
 			name = memberName(s.options.Node)
 		}
-		boot.members[name] = memberURLs(m.Addr)
+		boot.members[name] = s.options.memberURLs(m.Addr)
 	}
 	return boot, s.initialise(addr, true)
 }

@@ -31,7 +31,7 @@ func TestJoinGoesOnWhenAnUnansweredAttemptWasApplied(t *testing.T) {
 			must(t, first.Listen(ctx, freeAddr(t)))
 			member := first.localEndpoint()
 			member.cluster = repeatedAdd{member.cluster, refusal}
-			store := newStore(onlyEndpoint(member), first.options.Log, nil)
+			store := newStore(onlyEndpoint(member, nil), first.options.Log, nil)
 			t.Cleanup(store.Close)
 
 			joined, err := Join(ctx, store, anyPort, optionsFor(t, 2))

@@ -9,6 +9,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -22,7 +23,8 @@ import (
 
 const (
 	// freePortTries bounds the search for two free ports side by side.
-	freePortTries     = 32
+	freePortTries = 32
+	// peerHeaderTimeout also bounds a handshake, on either port.
 	peerHeaderTimeout = 10 * time.Second
 )
 
@@ -60,7 +62,7 @@ func (s *Server) openPorts(addr string) (_ string, err error) {
 	}
 	addr = cmp.Or(s.membership.Addr, addr)
 	if s.ports == nil {
-		if s.ports, addr, err = bindPorts(addr, s.options.Bind); err != nil {
+		if s.ports, addr, err = s.options.bindPorts(addr); err != nil {
 			return "", err
 		}
 	}
@@ -80,14 +82,15 @@ func (s *Server) openPorts(addr string) (_ string, err error) {
 	return addr, nil
 }
 
-// announce tells etcd the member's address, if it has another on record.
+// announce tells etcd the member's address, if it has another, or another scheme, on record.
 func (s *Server) announce(ctx context.Context, addr string) error {
 	self := s.etcd.Cluster().Member(s.etcd.MemberID())
-	if self == nil || memberAddr(self.PeerURLs) == addr {
+	urls := s.options.memberURLs(addr).StringSlice()
+	if self == nil || slices.Equal(self.PeerURLs, urls) {
 		return nil
 	}
 	update := etcdmembership.Member{ID: self.ID}
-	update.PeerURLs = memberURLs(addr).StringSlice()
+	update.PeerURLs = urls
 	if _, err := s.etcd.UpdateMember(ctx, update); err != nil {
 		return fmt.Errorf("recording the etcd member's address %s: %w", addr, err)
 	}
@@ -95,7 +98,7 @@ func (s *Server) announce(ctx context.Context, addr string) error {
 }
 
 // bindPorts listens for the member at addr, and returns its address with the port filled in.
-func bindPorts(addr, bind string) (*ports, string, error) {
+func (o ServerOptions) bindPorts(addr string) (*ports, string, error) {
 	host, port, err := splitAddr(addr)
 	if err != nil {
 		return nil, "", fmt.Errorf("the etcd member's address: %w", err)
@@ -103,9 +106,15 @@ func bindPorts(addr, bind string) (*ports, string, error) {
 	if ip := net.ParseIP(host); ip != nil && ip.IsUnspecified() {
 		return nil, "", fmt.Errorf("the etcd member's address %s must be one that other nodes can reach", addr)
 	}
+	bind := cmp.Or(o.Bind, addr)
+	if o.MayListen != nil {
+		if err := o.MayListen(bind); err != nil {
+			return nil, "", err
+		}
+	}
 	for tries := 1; ; tries++ {
 		p := &ports{}
-		if p.peers, err = net.Listen("tcp", cmp.Or(bind, addr)); err != nil {
+		if p.peers, err = net.Listen("tcp", bind); err != nil {
 			return nil, "", fmt.Errorf("listening for etcd's members: %w", err)
 		}
 		bound := p.peers.Addr().(*net.TCPAddr)
@@ -125,14 +134,14 @@ func (s *Server) serve(p *ports) {
 		ReadHeaderTimeout: peerHeaderTimeout,
 		ErrorLog:          log.New(io.Discard, "", 0),
 	}
-	p.clientServer = v3rpc.Server(s.etcd, nil, nil,
+	p.clientServer = v3rpc.Server(s.etcd, nil, nil, grpc.Creds(s.options.serverCredentials()), grpc.ConnectionTimeout(peerHeaderTimeout),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: keepaliveInterval / 2}))
 	report := func(err error) {
 		if err != nil && !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, grpc.ErrServerStopped) {
 			s.options.Log.Error().Err(err).Msg("etcd has stopped accepting connections")
 		}
 	}
-	p.serving.Go(func() { report(p.peerServer.Serve(p.peers)) })
+	p.serving.Go(func() { report(p.peerServer.Serve(s.options.secured(p.peers))) })
 	p.serving.Go(func() { report(p.clientServer.Serve(p.clients)) })
 }
 

@@ -18,6 +18,8 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
 	"go.etcd.io/etcd/server/v3/proxy/grpcproxy/adapter"
 	"go.uber.org/zap"
+
+	"github.com/terrace/terrace/internal/certs"
 )
 
 // handoverTimeout bounds how long a leader that stops tries to pass its role on.
@@ -32,6 +34,10 @@ type ServerOptions struct {
 	Founders Founders
 	// Bind is the host:port to listen at, if that is not the member's address as others know it.
 	Bind string
+	// MayListen, if set, is asked before the member binds an address.
+	MayListen func(addr string) error
+	// Certs, if set, puts both ports and all calls to other members under mutual TLS, for nodes only.
+	Certs *certs.Keyring
 	// QuotaBytes is the size at which writes are refused. Zero means 2 GiB.
 	QuotaBytes int64
 	Log        zerolog.Logger
@@ -44,6 +50,7 @@ type Server struct {
 	log     *zap.Logger
 	quiet   func() // Silences etcd, which complains of its own shutdown.
 	lock    *fileutil.LockedFile
+	keys    *certs.Copy // Nil without TLS.
 	etcd    *etcdserver.EtcdServer
 	store   *Store
 
@@ -99,6 +106,7 @@ func (s *Server) Close() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.ports.close()
+		s.dropKeys()
 		_ = s.lock.Close() // Nothing was written to it.
 	})
 }
@@ -132,15 +140,15 @@ func (s *Server) prepare(ctx context.Context) (bootstrap, error) {
 			return bootstrap{}, err
 		}
 	}
-	boot := bootstrap{token: uuid.NewString(), members: types.URLsMap{memberName(s.options.Node): memberURLs("")}}
+	boot := bootstrap{token: uuid.NewString(), members: types.URLsMap{memberName(s.options.Node): s.options.memberURLs("")}}
 	for node, addr := range s.options.Founders {
-		boot.token, boot.members[memberName(node)] = foundersToken, memberURLs(addr)
+		boot.token, boot.members[memberName(node)] = foundersToken, s.options.memberURLs(addr)
 	}
 	return boot, s.initialise(s.options.Founders[s.options.Node], false)
 }
 
 func (s *Server) initialise(addr string, joined bool) error {
-	s.membership = membership{Node: s.options.Node, Founders: s.options.Founders.String(), Addr: addr, Joined: joined}
+	s.membership = membership{Node: s.options.Node, Founders: s.options.Founders.String(), Addr: addr, Joined: joined, TLS: s.options.Certs != nil}
 	if err := clearMember(s.options.Dir); err != nil {
 		return err
 	}
@@ -152,7 +160,10 @@ func (s *Server) run(ctx context.Context, boot bootstrap) error {
 	if err := s.startEtcd(boot); err != nil {
 		return err
 	}
-	s.store = newStore(onlyEndpoint(s.localEndpoint()), s.options.Log, s.options.Metrics)
+	if err := s.adoptTransport(); err != nil {
+		return err
+	}
+	s.store = newStore(onlyEndpoint(s.localEndpoint(), s.options.clientTLS()), s.options.Log, s.options.Metrics)
 	addr := s.membership.Addr
 	if addr != "" {
 		if _, err := s.openPorts(addr); err != nil {
@@ -187,7 +198,11 @@ func (s *Server) startEtcd(boot bootstrap) (err error) {
 			err = fmt.Errorf("etcd cannot start from %s, which may be damaged: %v", s.options.Dir, cause)
 		}
 	}()
-	server, err := etcdserver.NewServer(serverConfig(s.options, s.membership.Addr, boot, s.log))
+	config := serverConfig(s.options, s.membership.Addr, boot, s.log)
+	if config.PeerTLSInfo, err = s.raftTLS(); err != nil {
+		return err
+	}
+	server, err := etcdserver.NewServer(config)
 	if err != nil && strings.Contains(err.Error(), "has already been bootstrapped") {
 		return s.errWiped()
 	}

@@ -45,8 +45,9 @@ type DialOptions struct {
 	Endpoints []string
 	// Embedded says that the members are Terrace nodes. The store then follows them as they come and go.
 	Embedded bool
-	// TLS is for https endpoints. Nil means the system's roots.
-	TLS     *tls.Config
+	// TLS gives the settings for each new connection, to any endpoint but an http:// one. With nil,
+	// only https:// endpoints use TLS, and the system's roots.
+	TLS     func() *tls.Config
 	Log     zerolog.Logger
 	Metrics prometheus.Registerer
 }

@@ -40,7 +40,7 @@ func (m meddler) Txn(ctx context.Context, request *pb.TxnRequest, _ ...grpc.Call
 func meddledStore(t *testing.T, s *Server, onWrite func(*pb.TxnRequest, sendFunc) (*pb.TxnResponse, error)) *Store {
 	member := s.localEndpoint()
 	member.kv = meddler{member.kv, onWrite}
-	store := newStore(onlyEndpoint(member), zerolog.Nop(), nil)
+	store := newStore(onlyEndpoint(member, nil), zerolog.Nop(), nil)
 	t.Cleanup(store.Close)
 	return store
 }
@@ -77,7 +77,7 @@ func TestContractOverTheNetworkWithAnOldRelease(t *testing.T) {
 	member, err := dialEndpoint("http://"+clientAddr(server.Addr()), nil)
 	must(t, err)
 	member.maintenance = oldRelease{}
-	store := newStore(onlyEndpoint(member), zerolog.Nop(), nil)
+	store := newStore(onlyEndpoint(member, nil), zerolog.Nop(), nil)
 	defer store.Close()
 	metatest.RunContract(t, store, func() { compact(t, server) })
 }

@@ -1,0 +1,2 @@
+// Package security tests certificates, logins and permissions against the built binary, with real clients.
+package security
