@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 
@@ -82,7 +83,7 @@ func newStoreCommand() *cobra.Command {
 		},
 	}
 	return group("store", "Manage the object stores that sealed ledgers are offloaded to",
-		newStoreCreateCommand(), list, get, newStoreSetCommand(), newStoreDeleteCommand())
+		newStoreCreateCommand(), list, get, newStoreSetCommand(), newStoreSweepCommand(), newStoreDeleteCommand())
 }
 
 func newStoreCreateCommand() *cobra.Command {
@@ -132,6 +133,47 @@ func newStoreDeleteCommand() *cobra.Command {
 			return change(cmd, http.MethodDelete, storesPath+segment(args[0])+when(force, "?force=true"), nil)
 		},
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "do not look in the bucket, which may be gone; a store that a topic or a policy refers to is still refused")
+	cmd.Flags().BoolVar(&force, "force", false, "do not look in the bucket, which may be gone, and give up its dead and kept objects; a store that consumers or a policy need is still refused")
 	return cmd
+}
+
+func newStoreSweepCommand() *cobra.Command {
+	var request admin.SweepRequest
+	cmd := &cobra.Command{
+		Use: "sweep STORE", Short: "Remove what this cluster's abandoned uploads left in a store", Args: namedStore,
+		Long: `Remove what this cluster's abandoned uploads left in a store. The cluster also does this once a day.
+
+Another cluster's objects and your own are never touched. Nor is a whole segment that merely has no
+partition: that is listed, because after a restore of the metadata it may be the only copy of its records.`,
+		Example: "  terrace store sweep cold --dry-run\n  terrace store sweep cold --older-than 10m",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			swept, err := callAPI[offload.Swept](cmd, http.MethodPost, storesPath+segment(args[0])+"/sweep", request)
+			if err != nil {
+				return err
+			}
+			return show(cmd, swept, func(t *table) { drawSweep(t, swept) })
+		},
+	}
+	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "only list what would be removed")
+	cmd.Flags().StringVar(&request.OlderThan, "older-than", "1h", "spare the uploads that began more recently")
+	return cmd
+}
+
+func drawSweep(t *table, swept offload.Swept) {
+	verb := "removed"
+	if swept.DryRun {
+		verb = "would remove"
+	}
+	if len(swept.Findings) > 0 {
+		t.row("ACTION", "KIND", "KEY")
+		for _, finding := range swept.Findings {
+			action := verb
+			if finding.Kind == offload.FoundUnreferenced {
+				action = "left"
+			}
+			t.row(action, finding.Kind, finding.Key)
+		}
+		t.row()
+	}
+	t.row(fmt.Sprintf("%s: %d; whole segments that no partition has, and that are left: %d", verb, swept.Removed, swept.Unreferenced))
 }

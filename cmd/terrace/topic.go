@@ -50,7 +50,8 @@ func newTopicCommand() *cobra.Command {
   open  a ledger on the bookies that is still written to
   hot   a sealed ledger on the bookies
   both  offloaded, while the bookies' copy waits out offload.deletion-lag
-  cold  in the object store alone`,
+  cold  in the object store alone
+  kept  dropped by retention, and in the object store for offload.keep`,
 		Example: "  terrace topic describe acme/prod/orders",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			path, topic, err := splitTopic(args[0])
@@ -68,6 +69,9 @@ func drawTopic(t *table, topic admin.Topic) {
 	t.row("ID:", topic.ID)
 	t.row("Hot:", byteSize(topic.HotBytes))
 	t.row("Cold:", byteSize(topic.ColdBytes))
+	if topic.KeptBytes > 0 {
+		t.row("Kept:", byteSize(topic.KeptBytes))
+	}
 	for _, name := range slices.Sorted(maps.Keys(topic.Configs)) {
 		t.row("Config:", name+"="+topic.Configs[name])
 	}
@@ -76,13 +80,13 @@ func drawTopic(t *table, topic admin.Topic) {
 	for _, p := range topic.Details {
 		t.row(p.Index, p.Broker, p.Epoch, p.StartOffset, p.EndOffset, len(p.Segments))
 	}
-	if topic.Segments == 0 {
+	if topic.Segments == 0 && topic.KeptBytes == 0 {
 		return
 	}
 	t.row()
 	t.row("PARTITION", "OFFSETS", "SIZE", "NEWEST RECORD", "TIER", "STORE")
 	for _, p := range topic.Details {
-		for _, s := range p.Segments {
+		for _, s := range slices.Concat(p.Kept, p.Segments) {
 			newest := when(s.MaxTimeMs >= 0, time.UnixMilli(s.MaxTimeMs).UTC().Format(time.RFC3339))
 			t.row(p.Index, fmt.Sprintf("%d-%d", s.BaseOffset, s.EndOffset-1), byteSize(s.Bytes), newest, s.Tier, s.Store)
 		}

@@ -8,7 +8,9 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/offload"
+	"github.com/terrace/terrace/tenancy"
 )
 
 // Store is an object store's description, and the policies that name it.
@@ -28,7 +30,18 @@ type putStoreInput struct {
 
 type deleteStoreInput struct {
 	Store string `path:"store"`
-	Force bool   `query:"force" doc:"Do not look in the bucket. A store that a partition or a policy refers to is still refused"`
+	Force bool   `query:"force" doc:"Do not look in the bucket, and give up its dead and kept objects. A store that consumers or a policy need is still refused"`
+}
+
+// SweepRequest asks for a store to be swept now.
+type SweepRequest struct {
+	DryRun    bool   `json:"dry_run,omitempty" doc:"Only list what would be removed"`
+	OlderThan string `json:"older_than,omitempty" doc:"Spare the uploads that began more recently, such as 90s or 7d. By default 1h"`
+}
+
+type sweepInput struct {
+	Store string `path:"store"`
+	Body  SweepRequest
 }
 
 func (a *api) addStores() {
@@ -38,6 +51,7 @@ func (a *api) addStores() {
 	serve(a, operation{http.MethodGet, one, "Get an object store", requestTimeout}, a.getStore)
 	serveChange(a, operation{http.MethodPut, one, "Change anything of an object store but its location", slowTimeout}, a.putStore)
 	serveChange(a, operation{http.MethodDelete, one, "Forget an unused object store", slowTimeout}, a.deleteStore)
+	serve(a, operation{http.MethodPost, one + "/sweep", "Remove what this cluster's abandoned uploads left in an object store", noTimeout}, a.sweepStore)
 }
 
 func (a *api) describeStore(config offload.StoreConfig) Store {
@@ -94,12 +108,44 @@ func (a *api) deleteStore(ctx context.Context, in *deleteStoreInput) (Outcome, e
 	if len(store.UsedBy) > 0 {
 		return Outcome{}, huma.Error409Conflict(fmt.Sprintf("store %s is named by %s: change or unset that first", in.Store, strings.Join(store.UsedBy, ", ")))
 	}
-	switch used, err := a.Partitions.UsesStore(ctx, in.Store); {
+	needs := a.Partitions.UsesStore
+	if in.Force {
+		needs = func(ctx context.Context, name string) (bool, error) { return partition.ReadsStore(ctx, a.Store, name) }
+	}
+	switch used, err := needs(ctx, in.Store); {
 	case err != nil:
 		return Outcome{}, err
+	case used && !in.Force:
+		return Outcome{}, huma.Error409Conflict(fmt.Sprintf(
+			"store %s still holds segments of topics: wait until they have been deleted, or delete those topics; "+
+				"force gives up objects that are only kept or await deletion", in.Store))
 	case used:
 		return Outcome{}, huma.Error409Conflict(fmt.Sprintf(
 			"store %s still holds segments of topics: wait until retention has dropped them, or delete those topics", in.Store))
 	}
 	return done("deleted store %s", in.Store), a.Stores.DeleteStore(ctx, in.Store, in.Force)
+}
+
+func (a *api) sweepStore(ctx context.Context, in *sweepInput) (offload.Swept, error) {
+	olderThan := partition.SweepAge
+	if in.Body.OlderThan != "" {
+		var err error
+		if olderThan, err = tenancy.ParseTime(in.Body.OlderThan); err != nil {
+			return offload.Swept{}, huma.Error400BadRequest("older than: " + err.Error())
+		}
+	}
+	if err := a.Stores.Sync(ctx); err != nil {
+		return offload.Swept{}, err
+	}
+	if err := a.Stores.CheckStore(in.Store); err != nil {
+		return offload.Swept{}, err
+	}
+	swept, err := partition.Sweep(ctx, a.Store, a.Stores, in.Store, olderThan, in.Body.DryRun)
+	if !in.Body.DryRun && (err == nil || swept.Removed > 0) {
+		a.changed(ctx, fmt.Sprintf("swept store %s, and removed %d uploads", in.Store, swept.Removed))
+	}
+	if err != nil {
+		return swept, huma.Error503ServiceUnavailable(err.Error() + "; running the sweep again is safe")
+	}
+	return swept, nil
 }

@@ -33,6 +33,7 @@ type Topic struct {
 	Segments   int                     `json:"segment_count"`
 	HotBytes   int64                   `json:"hot_bytes" doc:"On bookies, before replication"`
 	ColdBytes  int64                   `json:"cold_bytes" doc:"In object stores"`
+	KeptBytes  int64                   `json:"kept_bytes,omitempty" doc:"In object stores by offload.keep, and no longer in the topic"`
 	Error      string                  `json:"error,omitempty" doc:"In a list, why the totals are unknown"`
 	Details    []partition.Description `json:"partitions,omitempty" doc:"Left out of lists"`
 }
@@ -64,9 +65,9 @@ type offloadInput struct {
 }
 
 func (a *api) addTopics() {
-	serve(a, operation{http.MethodGet, namespacePath + "/topics", "List topics with their sizes", slowTimeout}, a.listTopics)
-	serve(a, operation{http.MethodGet, namespacePath + "/topics/{topic}", "Get a topic's segments and their tiers", slowTimeout}, a.getTopic)
-	serve(a, operation{http.MethodPost, namespacePath + "/offload", "Seal and offload now, and wait", noTimeout}, a.offload)
+	serve(a, operation{http.MethodGet, namespacePath + "/topics", "List topics with their sizes", slowTimeout}, a.listTopics, namespaceAdmins)
+	serve(a, operation{http.MethodGet, namespacePath + "/topics/{topic}", "Get a topic's segments and their tiers", slowTimeout}, a.getTopic, namespaceAdmins)
+	serve(a, operation{http.MethodPost, namespacePath + "/offload", "Seal and offload now, and wait", noTimeout}, a.offload, namespaceAdmins)
 }
 
 func (a *api) userTopics(n *tenancy.Namespace) []*cluster.Topic {
@@ -110,6 +111,9 @@ func summariseTopic(topic *cluster.Topic, d description) Topic {
 	}
 	for _, p := range d.partitions {
 		summary.Segments += len(p.Segments)
+		for _, s := range p.Kept {
+			summary.KeptBytes += s.Bytes
+		}
 		for _, s := range p.Segments {
 			if s.Tier != partition.TierCold {
 				summary.HotBytes += s.Bytes
@@ -163,11 +167,11 @@ func (a *api) offload(ctx context.Context, in *offloadInput) ([]TopicOffloaded, 
 		return nil, err
 	}
 	results := make([]TopicOffloaded, len(topics))
-	group, ctx := errgroup.WithContext(ctx)
+	group, working := errgroup.WithContext(ctx)
 	group.SetLimit(offloadWorkers)
 	for i, topic := range topics {
 		group.Go(func() error {
-			work, err := a.Partitions.Offload(ctx, topic, in.Body.Free)
+			work, err := a.Partitions.Offload(working, topic, in.Body.Free)
 			results[i] = TopicOffloaded{topic.Name, work.Segments, work.Bytes, work.FreedBytes}
 			return err
 		})
@@ -176,12 +180,25 @@ func (a *api) offload(ctx context.Context, in *offloadInput) ([]TopicOffloaded, 
 	case errors.Is(err, partition.ErrNoStore):
 		return nil, noStore(n)
 	case err != nil:
-		return nil, huma.Error503ServiceUnavailable(err.Error() + "; nothing is lost, and running it again goes on from where it stopped")
+		return nil, offloadFailed(ctx, n, err)
 	}
+	a.changed(ctx, fmt.Sprintf("offloaded %d topics of %s", len(topics), n))
 	return results, nil
 }
 
+// offloadFailed gives the cause to the operator alone, since it names the store's bucket and address.
+func offloadFailed(ctx context.Context, n *tenancy.Namespace, cause error) error {
+	const remedy = "; nothing is lost, and running it again goes on from where it stopped"
+	if !callerOf(ctx).IsOperator() {
+		return huma.Error503ServiceUnavailable(fmt.Sprintf("namespace %s could not be offloaded, and the same command tells the operator why%s", n, remedy))
+	}
+	return huma.Error503ServiceUnavailable(cause.Error() + remedy)
+}
+
 func (a *api) topicsToOffload(n *tenancy.Namespace, name string) ([]*cluster.Topic, error) {
+	if n.Attachment.ReadOnly {
+		return nil, huma.Error409Conflict(fmt.Sprintf("namespace %s is an archive that is attached read-only, and has nothing to offload", n))
+	}
 	if n.Policy.OffloadStore == "" {
 		return nil, noStore(n)
 	}

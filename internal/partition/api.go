@@ -98,6 +98,7 @@ const (
 	TierHot  Tier = "hot"  // A sealed ledger.
 	TierBoth Tier = "both" // An object, and a ledger that awaits the deletion lag.
 	TierCold Tier = "cold" // An object alone.
+	TierKept Tier = "kept" // An object that retention has dropped, and offload.keep holds.
 )
 
 // Description is a partition as its owner sees it.
@@ -108,6 +109,10 @@ type Description struct {
 	StartOffset int64                `json:"start_offset"`
 	EndOffset   int64                `json:"end_offset"`
 	Segments    []SegmentDescription `json:"segments"`
+	// Kept are the objects that offload.keep holds below StartOffset. Readers of the bucket begin
+	// at ArchiveStart.
+	Kept         []SegmentDescription `json:"kept,omitempty"`
+	ArchiveStart int64                `json:"archive_start_offset"`
 }
 
 // SegmentDescription is the offsets in [BaseOffset, EndOffset) and where they are.
@@ -120,6 +125,7 @@ type SegmentDescription struct {
 	Ledger     uint64 `json:"ledger,omitempty,string"`
 	Store      string `json:"store,omitempty"`
 	Object     string `json:"object,omitempty"`
+	DroppedMs  int64  `json:"dropped_ms,omitempty"`
 }
 
 // Offloaded is the work that a requested offload did.

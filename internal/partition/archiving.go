@@ -10,6 +10,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/terrace/terrace/bookie"
+	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/ledgers"
 	"github.com/terrace/terrace/offload"
@@ -69,17 +70,25 @@ func (p *Partition) deleteDeadObjects(ctx context.Context) error {
 		return err
 	}
 	var failures error
-	failed := map[string]bool{}
+	failed, began := map[string]bool{}, time.Now()
 	for _, mark := range marks {
+		if time.Since(began) >= uploadTurn {
+			break
+		}
 		if failed[mark.Object.Store] {
 			continue
 		}
-		if err := p.deleteObject(ctx, mark.Object); err != nil {
+		err := p.deleteObject(ctx, mark.Object)
+		if err != nil && !outOfReach(mark.Object, err) {
 			failed[mark.Object.Store], failures = true, errors.Join(failures, err)
 			continue
 		}
-		err := p.update(ctx, func(ch *change) bool {
+		haunted := err == nil && !mark.Dropped && slices.Contains(p.inherited, mark)
+		err = p.update(ctx, func(ch *change) bool {
 			ch.unmark = []dead{mark}
+			if haunted { // The owner that began the upload may still finish it.
+				ch.also = []meta.Op{offload.Grave(mark.Object)}
+			}
 			return true
 		})
 		if err != nil {
@@ -87,6 +96,12 @@ func (p *Partition) deleteDeadObjects(ctx context.Context) error {
 		}
 	}
 	return failures
+}
+
+// outOfReach reports whether an object is no longer this cluster's to delete: its store was deleted
+// by force, or another cluster has taken its archive over.
+func outOfReach(object offload.Object, err error) bool {
+	return errors.Is(err, offload.ErrForeign) || errors.Is(err, offload.ErrUnknownStore) && object.Store != offload.LocalStore
 }
 
 func (p *Partition) deleteObject(ctx context.Context, object offload.Object) error {
@@ -120,7 +135,7 @@ func (p *Partition) upload(ctx context.Context, s segment) (adopted bool, err er
 		return false, err
 	}
 	name := p.segmentName(s.Base)
-	object := offload.NewObject(store, name)
+	object := m.offload.NewObject(store, name)
 	err = p.update(ctx, func(ch *change) bool {
 		ch.mark = []dead{{Object: object}}
 		return true
@@ -128,11 +143,8 @@ func (p *Partition) upload(ctx context.Context, s segment) (adopted bool, err er
 	if err != nil {
 		return false, err
 	}
-	info := offload.SegmentInfo{Name: name, EndOffset: piece.End}
-	for _, txn := range aborted {
-		info.Aborted = append(info.Aborted, offload.AbortedTxn(txn))
-	}
-	if _, err := m.offload.Upload(ctx, object, info, batchesOf(reader, piece)); err != nil {
+	info := offload.SegmentInfo{Name: name, EndOffset: piece.End, Aborted: archivedAborts(aborted)}
+	if _, err := m.offload.UploadOn(ctx, p.uploadTerms(), object, info, batchesOf(reader, piece)); err != nil {
 		p.failedUpload = object
 		return false, p.abandonUpload(object, fmt.Errorf("offload offsets %d to %d: %w", piece.Base, piece.End, err))
 	}
@@ -143,6 +155,13 @@ func (p *Partition) upload(ctx context.Context, s segment) (adopted bool, err er
 		return p.upload(ctx, s.after(piece))
 	}
 	return adopted, err
+}
+
+func archivedAborts(aborted []AbortedTxn) (archived []offload.AbortedTxn) {
+	for _, txn := range aborted {
+		archived = append(archived, offload.AbortedTxn(txn))
+	}
+	return archived
 }
 
 // abandonUpload is for an object that the chain certainly has not adopted. Once the partition has
@@ -184,15 +203,16 @@ func (s segment) after(piece segment) segment {
 	return s
 }
 
-// adopt gives the object to a piece of a segment. The ledger stays with the last piece alone.
 func (p *Partition) segmentName(base int64) offload.SegmentName {
 	settings := p.Settings()
+	tenant, namespace := settings.Namespace.ArchiveName()
 	return offload.SegmentName{
-		Tenant: settings.Namespace.Tenant, Namespace: settings.Namespace.Name,
+		Tenant: tenant, Namespace: namespace,
 		Topic: settings.Topic.Name, TopicID: p.id.Topic, Partition: p.id.Index, BaseOffset: base,
 	}
 }
 
+// adopt gives the object to a piece of a segment. The ledger stays with the last piece alone.
 func (p *Partition) adopt(ctx context.Context, s, piece segment, object offload.Object) (bool, error) {
 	var present bool
 	err := p.update(ctx, func(ch *change) bool {
@@ -251,13 +271,22 @@ func batchesOf(reader *ledgers.Reader, s segment) offload.Source {
 // offloadNow seals the open ledger and offloads every stable segment, whatever the policy's thresholds.
 func (p *Partition) offloadNow(ctx context.Context, free bool) (Offloaded, error) {
 	var done Offloaded
-	if p.Settings().offloadStore() == "" {
+	settings := p.Settings()
+	if settings.Topic.ReadOnly {
+		return done, cluster.ErrReadOnly
+	}
+	if settings.offloadStore() == "" {
 		return done, ErrNoStore
 	}
 	end, err := p.sealNow(ctx)
 	if err != nil {
 		return done, err
 	}
+	requested := p.manager.paceOf(settings.Namespace).requested
+	if err := requested.Acquire(ctx, 1); err != nil {
+		return done, err
+	}
+	defer requested.Release(1)
 	if err := p.archiveLock.lock(ctx); err != nil {
 		return done, err
 	}

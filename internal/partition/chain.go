@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"sort"
@@ -17,12 +18,14 @@ import (
 //	head                     written by every change, and so their compare-and-swap
 //	checkpoint               the logState at the end of the sealed segments
 //	segments/<base offset>   one for each sealed segment
+//	kept/<base offset>       one for each object that outlives its retention
 //	dead/<name>              a ledger or an object that is to be deleted
 const (
 	chainsPrefix  = "chains/"
 	headKey       = "head"
 	checkpointKey = "checkpoint"
 	segmentsKey   = "segments/"
+	keptKey       = "kept/"
 	deadKey       = "dead/"
 	chainVersion  = 1
 )
@@ -36,6 +39,9 @@ type head struct {
 	OpenedMs  int64      `json:"opened_ms,omitempty"`
 	// OpenFrom is the OpenFrom of the segment that begins at SealedEnd.
 	OpenFrom int64 `json:"open_from"`
+	// Purged is the offset below which records were deleted on request, so that none is kept.
+	Purged   int64    `json:"purged,omitempty"`
+	Exported Exported `json:"exported,omitzero"`
 }
 
 // checkpoint holds a snapshot or, when that is large, names a ledger whose one entry it is.
@@ -63,17 +69,29 @@ type segment struct {
 	Clean int64 `json:"clean,omitempty"`
 	// HorizonMs is when the first of its tombstones or markers may go, or zero.
 	HorizonMs int64 `json:"horizon_ms,omitempty"`
+	// Replicas is the ledger.replicas that its ledger was made with. Zero is auto.
+	Replicas int `json:"replicas,omitempty"`
+	// DroppedMs is when retention dropped a segment whose object is kept, or zero.
+	DroppedMs int64 `json:"dropped_ms,omitempty"`
 }
 
 func (s segment) hot() bool      { return s.Ledger != 0 }
 func (s segment) archived() bool { return s.Object != offload.Object{} }
-func (s segment) key() string    { return fmt.Sprintf("%s%020d", segmentsKey, s.Base) }
+
+func (s segment) key() string {
+	if s.isKept() {
+		return fmt.Sprintf("%s%020d", keptKey, s.Base)
+	}
+	return fmt.Sprintf("%s%020d", segmentsKey, s.Base)
+}
 
 // dead marks a ledger or an object for deletion. An upload or a checkpoint's ledger is marked
 // before it is written, and unmarked when the chain adopts it, so a crash leaks neither.
 type dead struct {
 	Ledger ledgers.ID     `json:"ledger,omitempty"`
 	Object offload.Object `json:"object,omitzero"`
+	// Dropped tells an object that the chain has had, and so is dead for good, from an upload.
+	Dropped bool `json:"dropped,omitempty"`
 }
 
 func (d dead) key() string {
@@ -95,12 +113,22 @@ func (s segment) holders() []dead {
 	return holders
 }
 
+// remains lists the marks for a segment that leaves the chain.
+func (s segment) remains() []dead {
+	marks := s.holders()
+	for i := range marks {
+		marks[i].Dropped = isObject(marks[i])
+	}
+	return marks
+}
+
 // chain is a partition's records in etcd, as its owner last wrote or read them.
 type chain struct {
 	head
 	revision         meta.Revision // Of the head. Zero until the first write.
 	checkpointLedger ledgers.ID
 	segments         []segment // By rising offset.
+	kept             []segment // Likewise. All lie below Start, and have only an object.
 	dead             []dead
 }
 
@@ -110,6 +138,7 @@ type change struct {
 	checkpoint   *checkpoint
 	put, drop    []segment
 	mark, unmark []dead
+	also         []meta.Op // On records outside the chain.
 }
 
 func chainPrefix(id cluster.PartitionID) string {
@@ -138,7 +167,7 @@ func (ch change) ops(prefix string) []meta.Op {
 	for _, d := range ch.unmark {
 		ops = append(ops, meta.Delete(prefix+d.key()))
 	}
-	return ops
+	return append(ops, ch.also...)
 }
 
 // apply follows a change that was committed at a revision.
@@ -148,18 +177,27 @@ func (c *chain) apply(ch change, revision meta.Revision) {
 		c.checkpointLedger = ch.checkpoint.Ledger
 	}
 	for _, s := range ch.drop {
-		if i, found := c.indexOf(s.Base); found {
-			c.segments = slices.Delete(c.segments, i, i+1)
+		if list, i, found := c.placeOf(s); found {
+			*list = slices.Delete(*list, i, i+1)
 		}
 	}
 	for _, s := range ch.put {
-		if i, found := c.indexOf(s.Base); found {
-			c.segments[i] = s
+		if list, i, found := c.placeOf(s); found {
+			(*list)[i] = s
 		} else {
-			c.segments = slices.Insert(c.segments, i, s)
+			*list = slices.Insert(*list, i, s)
 		}
 	}
 	c.dead = slices.DeleteFunc(append(c.dead, ch.mark...), func(d dead) bool { return slices.Contains(ch.unmark, d) })
+}
+
+// placeOf finds the list that a segment belongs in, and its base offset there or the place for it.
+func (c *chain) placeOf(s segment) (list *[]segment, i int, found bool) {
+	if list = &c.segments; s.isKept() {
+		list = &c.kept
+	}
+	i, found = slices.BinarySearchFunc(*list, s.Base, func(s segment, base int64) int { return cmp.Compare(s.Base, base) })
+	return list, i, found
 }
 
 // indexFrom finds the first segment that ends after an offset.
@@ -189,6 +227,9 @@ func parseChain(prefix string, records []meta.KV) (chain, checkpoint, error) {
 		case strings.HasPrefix(name, segmentsKey):
 			c.segments = append(c.segments, segment{})
 			into = &c.segments[len(c.segments)-1]
+		case strings.HasPrefix(name, keptKey):
+			c.kept = append(c.kept, segment{})
+			into = &c.kept[len(c.kept)-1]
 		case strings.HasPrefix(name, deadKey):
 			c.dead = append(c.dead, dead{})
 			into = &c.dead[len(c.dead)-1]

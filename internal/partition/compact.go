@@ -12,7 +12,6 @@ import (
 )
 
 const (
-	compactionWorkers = 2
 	// compactionBytesPerSecond bounds what a broker reads for compaction, and so what it writes.
 	compactionBytesPerSecond = 64 << 20
 	compactionBurstBytes     = 4 * scanBytes
@@ -36,15 +35,20 @@ type pass struct {
 	compactionPlan
 	rules   compactionRules
 	cleaner cleaner
+	merging bool // It only merges a group, and removes nothing.
 }
 
-// tendCompaction makes one pass. Each change that it makes wakes the chain's upkeep, which calls
+// tendCompaction makes one pass, or one merge. Each change that it makes wakes the chain's upkeep, which calls
 // for it again if more is left.
 func (p *Partition) tendCompaction(ctx context.Context) error {
 	if p.doomed || !p.isLoaded() {
 		return nil
 	}
-	ps := &pass{Partition: p, compactionPlan: p.plan().compaction, rules: p.Settings().compactionRules()}
+	pl := p.plan()
+	if pl.merge != nil {
+		return p.merge(ctx, pl.merge)
+	}
+	ps := &pass{Partition: p, compactionPlan: pl.compaction, rules: p.Settings().compactionRules()}
 	if !ps.due {
 		return nil
 	}
@@ -60,10 +64,17 @@ func (p *Partition) tendCompaction(ctx context.Context) error {
 	return err
 }
 
-func (ps *pass) run(ctx context.Context) error {
-	// Each attempt leaves a mark, so what is down must not be tried again and again.
+// checkLastRewrite keeps what is down from being tried again and again, since each attempt leaves a mark.
+func (ps *pass) checkLastRewrite() error {
 	if slices.ContainsFunc(ps.garbage(), func(d dead) bool { return slices.Contains(ps.failedRewrite, d) }) {
-		return errors.New("what the last failed compaction wrote has yet to be deleted")
+		return errors.New("what the last failed rewrite wrote has yet to be deleted")
+	}
+	return nil
+}
+
+func (ps *pass) run(ctx context.Context) error {
+	if err := ps.checkLastRewrite(); err != nil {
+		return err
 	}
 	offsets, err := ps.Offsets()
 	if err != nil {
@@ -106,7 +117,8 @@ func (ps *pass) walk(ctx context.Context, from int64, pick func([]segment) []seg
 func (p *Partition) holds(group []segment) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	from := p.chain.segments[p.chain.indexFrom(group[0].Base):]
+	list, i, _ := p.chain.placeOf(group[0])
+	from := (*list)[i:]
 	return slices.Equal(from[:min(len(from), len(group))], group)
 }
 
@@ -140,7 +152,7 @@ func (ps *pass) compact(ctx context.Context, group []segment) error {
 			}
 		}
 		if !out.changed {
-			out.Ledger, out.Object = s.Ledger, s.Object
+			out.Ledger, out.Replicas, out.Object = s.Ledger, s.Replicas, s.Object
 			return ps.adoptRewrite(ctx, out)
 		}
 		out = ps.newRewrite(group)
@@ -157,8 +169,11 @@ type segmentScan struct {
 	read    int64
 }
 
-func (p *Partition) scan(ctx context.Context, s segment, from int64) (*segmentScan, error) {
-	aborted, err := p.Aborted(ctx, s.Base, s.End)
+func (ps *pass) scan(ctx context.Context, s segment, from int64) (_ *segmentScan, err error) {
+	var aborted []AbortedTxn
+	if !ps.merging {
+		aborted, err = ps.Aborted(ctx, s.Base, s.End)
+	}
 	return &segmentScan{segment: s, aborted: newAbortIndex(aborted), next: from, whole: from == s.Base}, err
 }
 
@@ -190,6 +205,7 @@ type rewrite struct {
 	unread  []segment
 	in      *segmentScan // Of unread[0], once that is begun.
 	changed bool
+	aborted []AbortedTxn // Those that overlap it. Only a merge leaves any.
 }
 
 func (ps *pass) newRewrite(group []segment) *rewrite {
@@ -222,7 +238,9 @@ func (r *rewrite) next(ctx context.Context) (entries []offload.Entry, err error)
 	}
 	for _, batch := range batches {
 		var kept recordbatch.Batch
-		if !r.in.aborted.covers(batch) {
+		if r.pass.merging {
+			kept = batch
+		} else if !r.in.aborted.covers(batch) {
 			if kept, err = r.cleaner.clean(batch, r.in.segment, r.nowMs, r.nowMs+r.pass.rules.DeleteRetention.Milliseconds()); err != nil {
 				return nil, fmt.Errorf("the batch at offset %d: %w", batch.BaseOffset(), err)
 			}

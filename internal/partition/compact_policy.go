@@ -92,11 +92,7 @@ func (r compactionRules) decide(pl *plan, c *chain, open segment, lastStable, no
 
 // tooYoung goes by the records' timestamps, as Kafka does.
 func (r compactionRules) tooYoung(pl *plan, s segment, nowMs int64) bool {
-	newestMs := s.MaxTimeMs
-	if newestMs < 0 {
-		newestMs = s.SealedMs
-	}
-	return r.MinLag > 0 && !pl.due(newestMs, r.MinLag, nowMs)
+	return r.MinLag > 0 && !pl.due(s.newestMs(), r.MinLag, nowMs)
 }
 
 func (r compactionRules) dirtyEnough(cleanBytes, dirtyBytes int64) bool {
@@ -143,6 +139,6 @@ func (ch *change) replace(group []segment, with segment) {
 	}
 	ch.unmark = with.holders()
 	for _, s := range group {
-		ch.mark = append(ch.mark, s.holders()...)
+		ch.mark = append(ch.mark, s.remains()...)
 	}
 }

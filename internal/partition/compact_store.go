@@ -58,11 +58,11 @@ func (ps *pass) store(ctx context.Context, out *rewrite) (err error) {
 
 // writeObject keeps to the group's store, so that the archive there gets no gap.
 func (ps *pass) writeObject(ctx context.Context, out *rewrite, batches offload.Source) error {
-	info := offload.SegmentInfo{Name: ps.segmentName(out.Base), EndOffset: out.End}
+	info := offload.SegmentInfo{Name: ps.segmentName(out.Base), EndOffset: out.End, Aborted: archivedAborts(out.aborted)}
 	for _, s := range out.group {
 		info.Replaces = append(info.Replaces, s.Object.Stem)
 	}
-	out.Object = offload.NewObject(out.group[0].Object.Store, info.Name)
+	out.Object = ps.manager.offload.NewObject(out.group[0].Object.Store, info.Name)
 	ps.setRewriting(out.holders())
 	marking, cancel := context.WithTimeout(ctx, upkeepTimeout)
 	defer cancel()
@@ -71,7 +71,11 @@ func (ps *pass) writeObject(ctx context.Context, out *rewrite, batches offload.S
 		return true
 	})
 	if err == nil {
-		_, err = ps.manager.offload.Upload(ctx, out.Object, info, batches)
+		terms := ps.uploadTerms()
+		if out.Object.Store != ps.Settings().offloadStore() {
+			terms.StorageClass = "" // An earlier store may not have the class.
+		}
+		_, err = ps.manager.offload.UploadOn(ctx, terms, out.Object, info, batches)
 	}
 	return err
 }
@@ -84,6 +88,10 @@ func (ps *pass) writeLedger(ctx context.Context, out *rewrite) (*ledgers.Reader,
 		return nil, err
 	}
 	defer writer.Abandon()
+	class := bookie.ClassNormal
+	if ps.Settings().Topic.Internal {
+		class = bookie.ClassDrain // A coordinator's log must shrink on full disks too.
+	}
 	for sent := int64(0); ; {
 		entries, err := out.source(ctx)
 		if err != nil {
@@ -95,8 +103,12 @@ func (ps *pass) writeLedger(ctx context.Context, out *rewrite) (*ledgers.Reader,
 			if len(batch) > bookie.MaxPayloadBytes {
 				return nil, fmt.Errorf("the batch at offset %d has grown to %d bytes", batch.BaseOffset(), len(batch))
 			}
-			writer.Append(ledgers.Record{Kind: kindBatch, Position: batch.LastOffset(), Time: batch.MaxTimestamp(), Payload: batch})
+			writer.Append(ledgers.Record{Kind: kindBatch, Position: batch.LastOffset(), Time: batch.MaxTimestamp(), Class: class, Payload: batch})
 			sent++
+		}
+		if len(entries) == 0 && out.Aborts > 0 {
+			writer.Append(ledgers.Record{Kind: kindSnapshot, Position: out.End - 1, Time: noTime, Class: class, Payload: out.abortsSnapshot()})
+			earlier++
 		}
 		if err := progress.await(ctx, earlier); err != nil {
 			return nil, ps.reloadIfOvertaken(fmt.Errorf("write ledger %d: %w", writer.ID(), err))
@@ -119,14 +131,15 @@ func (ps *pass) createLedger(ctx context.Context, out *rewrite, observer ledgers
 	}
 	defer ps.chainLock.unlock()
 	ch := change{head: ps.chain.head}
-	writer, err := ps.manager.ledgers.Create(ctx, ps.ledgerSpec(), observer, func(id ledgers.ID) meta.Txn {
+	spec := ps.ledgerSpec()
+	writer, err := ps.manager.ledgers.Create(ctx, spec, observer, func(id ledgers.ID) meta.Txn {
 		ch.mark = []dead{{Ledger: id}}
 		return ps.txn(ch)
 	})
 	if err != nil {
 		return nil, ps.reloadIfOvertaken(err)
 	}
-	out.Ledger = writer.ID()
+	out.Ledger, out.Replicas = writer.ID(), spec.Replicas
 	ps.setRewriting(out.holders())
 	return writer, ps.committed(ch, writer.Revision(), nil)
 }
@@ -149,7 +162,7 @@ func (ps *pass) adoptRewrite(ctx context.Context, out *rewrite) error {
 	current := false
 	err := ps.update(ctx, func(ch *change) bool {
 		ch.replace(out.group, out.segment)
-		current = ps.holds(out.group) && ps.Settings().Compact
+		current = ps.holds(out.group) && (ps.merging || ps.Settings().Compact)
 		return current
 	})
 	if err != nil {

@@ -48,7 +48,7 @@ func (p *Partition) load() error {
 		return err
 	}
 	p.mu.Lock()
-	p.chain = loaded
+	p.chain, p.inherited = loaded, slices.Clone(loaded.dead)
 	p.mu.Unlock()
 
 	// A deleted topic's ledgers need no reading, and may be damaged.

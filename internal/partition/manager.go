@@ -65,6 +65,7 @@ type Manager struct {
 	tails           tailCache
 	readers         *otter.Cache[ledgers.ID, *ledgers.Reader]
 	aborts          *otter.Cache[ledgers.ID, []AbortedTxn] // Of sealed ledgers.
+	paces           *otter.Cache[tenancy.NamespaceID, *pace]
 	volumes         volumes
 	pendingBytes    atomic.Int64
 	maxPendingBytes int64
@@ -93,7 +94,8 @@ func NewManager(options Options) *Manager {
 		maxPendingBytes: orDefault(options.PendingBytes),
 		troubleLog:      rate.NewLimiter(rate.Every(troubleLogEvery), troubleLogBurst),
 		compactionRate:  rate.NewLimiter(compactionBytesPerSecond, compactionBurstBytes),
-		keyMapBytes:     orDefault(options.CompactionBytes) / compactionWorkers,
+		keyMapBytes:     orDefault(options.CompactionBytes) / int64(compactionCrew.total),
+		paces:           newPaces(),
 		topics:          make(map[cluster.TopicID]*topicSettings),
 
 		pendingByNamespace: make(map[tenancy.NamespaceID]*atomic.Int64),
@@ -107,10 +109,11 @@ func NewManager(options Options) *Manager {
 	}
 	m.goroutines.Go(func() { m.tails.run(m.ctx) })
 	m.goroutines.Go(func() { m.runChores("chain", chainWorkers, chainChore, (*Partition).tendChain) })
-	m.goroutines.Go(func() { m.runChores("archive", archiveWorkers, archiveChore, (*Partition).tendArchive) })
-	m.goroutines.Go(func() { m.runChores("compaction", compactionWorkers, compactionChore, (*Partition).tendCompaction) })
+	m.goroutines.Go(func() { m.runFairly("archive", archiveCrew, archiveChore, (*Partition).tendArchive) })
+	m.goroutines.Go(func() { m.runFairly("compaction", compactionCrew, compactionChore, (*Partition).tendCompaction) })
 	m.goroutines.Go(func() { m.every(patrolEvery, m.patrol) })
 	m.goroutines.Go(func() { m.every(volumesEvery, m.weighNamespaces) })
+	m.goroutines.Go(m.sweepStores)
 	return m
 }
 
@@ -149,6 +152,7 @@ func (m *Manager) Close() {
 	m.goroutines.Wait()
 	m.readers.StopAllGoroutines()
 	m.aborts.StopAllGoroutines()
+	m.paces.StopAllGoroutines()
 }
 
 func (m *Manager) owned(id cluster.PartitionID, ownership cluster.Ownership) {

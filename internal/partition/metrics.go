@@ -10,6 +10,7 @@ type metrics struct {
 	sealed, recovered              prometheus.Counter
 	offloadedBytes, compactedBytes prometheus.Counter
 	hotReadBytes, coldReadBytes    prometheus.Counter
+	merged                         prometheus.Counter
 	failures                       *prometheus.CounterVec
 }
 
@@ -32,10 +33,11 @@ func newMetrics(registerer prometheus.Registerer, m *Manager) metrics {
 		recovered:      counter("terrace_partition_recovered_ledgers_total", "Ledgers that an earlier owner left open."),
 		offloadedBytes: counter("terrace_partition_offloaded_bytes_total", "Bytes of segments that were offloaded."),
 		compactedBytes: counter("terrace_partition_compacted_bytes_total", "Bytes that compaction removed."),
+		merged:         counter("terrace_partition_merged_segments_total", "Small segments that were merged into larger ones."),
 		hotReadBytes:   readBytes.WithLabelValues(string(TierHot)),
 		coldReadBytes:  readBytes.WithLabelValues(string(TierCold)),
 		failures: with.NewCounterVec(prometheus.CounterOpts{
-			Name: "terrace_partition_upkeep_failures_total", Help: "Failed rounds of upkeep, on a chain, the archive or compaction.",
+			Name: "terrace_partition_upkeep_failures_total", Help: "Failed rounds of upkeep, on a chain, the archive, compaction or a sweep.",
 		}, []string{"work"}),
 	}
 }

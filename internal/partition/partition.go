@@ -54,15 +54,19 @@ type Partition struct {
 
 	pendingBytes atomic.Int64 // Its part of the manager's.
 	traffic      traffic
+	// objectMissing says that a read-only partition has failed to read an object, which the cluster
+	// that writes the archive may have replaced.
+	objectMissing atomic.Bool
 
 	upkeep        upkeep
 	failedUpload  offload.Object // The last one. Guarded by archiveLock.
 	unreadableEnd int64          // Of the last segment that an upload could not read. Likewise.
+	inherited     []dead         // The marks that the chain was loaded with. Never changed after that.
 	doubts        int            // Patrols in a row that could not vouch for the partition. Only they use it.
 
-	rewriting     []dead // What compaction is writing, whose marks are not to be acted on.
-	failedRewrite []dead // What it last wrote in vain. Only it uses this and the next.
-	restUntilMs   int64
+	rewriting                     []dead // What compaction is writing, whose marks are not to be acted on.
+	failedRewrite                 []dead // What it last wrote in vain. Only it uses this and the rests.
+	restUntilMs, mergeRestUntilMs int64
 }
 
 func (m *Manager) newPartition(id cluster.PartitionID, ownership cluster.Ownership, topic *topicSettings) *Partition {
@@ -72,6 +76,9 @@ func (m *Manager) newPartition(id cluster.PartitionID, ownership cluster.Ownersh
 		archiveLock:        newContextLock(), chainLock: newContextLock(),
 	}
 	p.ctx, p.cancel = context.WithCancel(m.ctx)
+	// The chain's upkeep calls for these when there is work.
+	p.upkeep.archive.dueMs.Store(never)
+	p.upkeep.compaction.dueMs.Store(never)
 	return p
 }
 

@@ -31,18 +31,26 @@ type rules struct {
 	// unstable is how many of the newest offsets await the end of a transaction. An object lists
 	// its aborted transactions, so none of those is offloaded.
 	unstable int64
+	// keep is how long objects outlive their retention, but none outlives maxTime.
+	keep, maxTime time.Duration
 }
 
 // plan is what a partition's segments need now. It is decided without I/O.
 type plan struct {
 	seal   bool      // Seal the open ledger.
 	expire []segment // Drop these, the oldest.
+	retire []segment // Drop these likewise, but keep their objects.
+	forget []segment // Delete these kept objects.
+	merge  []segment // Make one of these.
 	free   []segment // Delete the ledgers of these.
 	upload []segment // Offload these.
 	nextMs int64     // When time alone next changes the plan.
 
 	compaction compactionPlan
 }
+
+// changes counts the segments that the plan changes in the chain.
+func (pl *plan) changes() int { return len(pl.expire) + len(pl.retire) + len(pl.forget) + len(pl.free) }
 
 // due reports whether a span has passed since a time, and otherwise notes when it will have.
 func (pl *plan) due(sinceMs int64, span time.Duration, nowMs int64) bool {
@@ -67,30 +75,36 @@ func (r rules) decide(c *chain, open segment, nowMs int64) plan {
 	// As in Kafka, only whole segments go, only from the front, and by size only while at least
 	// the limit remains.
 	expired := func(s segment) bool {
-		newestMs := s.MaxTimeMs
-		if newestMs < 0 {
-			newestMs = s.SealedMs
-		}
 		return s.End <= c.Start || totalBytes-s.Bytes >= r.retentionBytes ||
-			pl.due(newestMs, r.retentionTime, nowMs) && pl.due(s.SealedMs, min(r.retentionTime, retentionGrace), nowMs)
+			pl.due(s.newestMs(), r.retentionTime, nowMs) && pl.due(s.SealedMs, min(r.retentionTime, retentionGrace), nowMs)
 	}
-	kept := c.segments
-	for len(kept) > 0 && expired(kept[0]) {
-		if len(pl.expire) < segmentsPerChange {
-			pl.expire = append(pl.expire, kept[0])
+	// The rest begins before the live segments where one that is to be kept awaits its offload.
+	live, rest := c.segments, c.segments
+	for ; len(live) > 0 && expired(live[0]); live = live[1:] {
+		s := live[0]
+		totalBytes -= s.Bytes
+		keep := r.keeps(&pl, c, s, nowMs)
+		if len(rest) > len(live) || keep && !s.archived() {
+			continue
 		}
-		totalBytes -= kept[0].Bytes
-		kept = kept[1:]
+		switch rest = rest[1:]; {
+		case pl.changes() == segmentsPerChange:
+		case keep:
+			pl.retire = append(pl.retire, s)
+		default:
+			pl.expire = append(pl.expire, s)
+		}
 	}
+	r.forgetKept(&pl, c, nowMs)
 
-	for _, s := range kept {
+	for i, s := range rest {
 		switch {
 		case s.hot() && s.archived():
-			if pl.due(s.OffloadedMs, r.deletionLag, nowMs) && len(pl.expire)+len(pl.free) < segmentsPerChange {
+			if pl.due(s.OffloadedMs, r.deletionLag, nowMs) && pl.changes() < segmentsPerChange {
 				pl.free = append(pl.free, s)
 			}
 		case s.hot() && r.offloads && (r.unstable == 0 || s.End <= open.End-r.unstable):
-			if s.SealedMs <= r.offloadThroughMs || pl.due(s.SealedMs, r.offloadAfterAge, nowMs) {
+			if i < len(rest)-len(live) || s.SealedMs <= r.offloadThroughMs || pl.due(s.SealedMs, r.offloadAfterAge, nowMs) {
 				pl.upload = append(pl.upload, s)
 			}
 		}
@@ -98,7 +112,7 @@ func (r rules) decide(c *chain, open segment, nowMs int64) plan {
 
 	if open.hot() {
 		open.SealedMs = c.OpenedMs
-		pl.seal = pl.due(c.OpenedMs, r.ledgerMaxAge, nowMs) || len(kept) == 0 && open.End > open.Base && expired(open)
+		pl.seal = pl.due(c.OpenedMs, r.ledgerMaxAge, nowMs) || len(live) == 0 && open.End > open.Base && expired(open)
 		// The open ledger's growth can push the oldest segment past the size limit.
 		if r.retentionBytes != never {
 			pl.nextMs = min(pl.nextMs, nowMs+sizeCheckMs)

@@ -10,6 +10,7 @@ import (
 	"github.com/terrace/terrace/bookie"
 	"github.com/terrace/terrace/internal/recordbatch"
 	"github.com/terrace/terrace/ledgers"
+	"github.com/terrace/terrace/offload"
 )
 
 // maxStoredReadBytes bounds one read from bookies or an object, whatever a client asks for.
@@ -153,12 +154,12 @@ func (p *Partition) moved(from source) bool {
 // readSource returns at least one batch, or an error.
 func (p *Partition) readSource(ctx context.Context, from source, offset int64, maxBytes int) ([]recordbatch.Batch, error) {
 	m := p.manager
-	batches, err := eitherTier(ctx, from, func() ([]recordbatch.Batch, error) {
+	batches, err := eitherTier(ctx, p, from, func() ([]recordbatch.Batch, error) {
 		batches, err := p.seekLedger(ctx, from, bookie.Seek{ByPosition: true, Position: offset}, maxBytes)
 		m.metrics.hotReadBytes.Add(sizeOf(batches))
 		return batches, err
 	}, func() ([]recordbatch.Batch, error) {
-		batches, err := m.offload.Read(ctx, from.Object, offset, maxBytes)
+		batches, err := m.offload.Read(ctx, from.Object, offset, maxBytes, p.coldAfter(from.End)...)
 		m.metrics.coldReadBytes.Add(sizeOf(batches))
 		return batches, err
 	})
@@ -168,15 +169,32 @@ func (p *Partition) readSource(ctx context.Context, from source, offset int64, m
 	return batches, err
 }
 
+// coldAfter returns the objects that a reader will need next, as long as the bookies have no copy.
+func (p *Partition) coldAfter(offset int64) (objects []offload.Object) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, s := range p.chain.segments[p.chain.indexFrom(offset):] {
+		if s.hot() || len(objects) == offload.FollowingObjects {
+			break
+		}
+		objects = append(objects, s.Object)
+	}
+	return objects
+}
+
 // eitherTier prefers the bookies, and turns to the object if they fail or have no copy.
-func eitherTier[T any](ctx context.Context, from source, hot, cold func() (T, error)) (T, error) {
+func eitherTier[T any](ctx context.Context, p *Partition, from source, hot, cold func() (T, error)) (T, error) {
 	if from.hot() {
 		result, err := hot()
 		if err == nil || !from.archived() || ctx.Err() != nil {
 			return result, err
 		}
 	}
-	return cold()
+	result, err := cold()
+	if errors.Is(err, offload.ErrDamaged) && p.Settings().Topic.ReadOnly {
+		p.objectMissing.Store(true)
+	}
+	return result, err
 }
 
 func (p *Partition) seekLedger(ctx context.Context, from source, seek bookie.Seek, maxBytes int) ([]recordbatch.Batch, error) {

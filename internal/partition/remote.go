@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -146,15 +147,24 @@ func (r *Remote) Offload(ctx context.Context, topic *cluster.Topic, free bool) (
 	return total, err
 }
 
-// UsesStore reports whether any partition has an object in a store, live or awaiting deletion.
+// UsesStore reports whether any partition has an object in a store, live, kept or awaiting deletion.
 // It reads every chain.
 func (r *Remote) UsesStore(ctx context.Context, store string) (bool, error) {
-	records, _, err := r.store.List(ctx, chainsPrefix)
+	return namesStore(ctx, r.store, store, segmentsKey, keptKey, deadKey)
+}
+
+// ReadsStore is UsesStore for the objects that consumers can read.
+func ReadsStore(ctx context.Context, metadata meta.Store, store string) (bool, error) {
+	return namesStore(ctx, metadata, store, segmentsKey)
+}
+
+func namesStore(ctx context.Context, metadata meta.Store, store string, kinds ...string) (bool, error) {
+	records, _, err := metadata.List(ctx, chainsPrefix)
 	if err != nil {
 		return false, err
 	}
 	for _, kv := range records {
-		if !strings.Contains(kv.Key, "/"+segmentsKey) && !strings.Contains(kv.Key, "/"+deadKey) {
+		if !slices.ContainsFunc(kinds, func(kind string) bool { return strings.Contains(kv.Key, "/"+kind) }) {
 			continue
 		}
 		var holder dead // A segment names its object as a mark does.
@@ -186,6 +196,10 @@ func (m *Manager) describe(ctx context.Context, request ownerRequest) (ownerRepl
 		d := Description{Index: p.id.Index, Broker: p.ownership.Broker, Epoch: p.ownership.Epoch, Segments: []SegmentDescription{}}
 		err := p.whenLoaded(ctx, func() {
 			d.StartOffset, d.EndOffset = p.chain.Start, p.end
+			d.ArchiveStart = p.chain.archiveStart()
+			for _, s := range p.chain.kept {
+				d.Kept = append(d.Kept, s.describe(TierKept))
+			}
 			for _, s := range p.chain.segments {
 				d.Segments = append(d.Segments, s.describe(s.tier()))
 			}
@@ -210,6 +224,6 @@ func (s segment) tier() Tier {
 func (s segment) describe(tier Tier) SegmentDescription {
 	return SegmentDescription{
 		BaseOffset: s.Base, EndOffset: s.End, Bytes: s.Bytes, MaxTimeMs: s.MaxTimeMs, Tier: tier,
-		Ledger: uint64(s.Ledger), Store: s.Object.Store, Object: s.Object.Stem,
+		Ledger: uint64(s.Ledger), Store: s.Object.Store, Object: s.Object.Stem, DroppedMs: s.DroppedMs,
 	}
 }

@@ -57,34 +57,40 @@ func compactionChore(p *Partition) *chore { return &p.upkeep.compaction }
 // runChores does one kind of chore for every partition, until the manager closes.
 func (m *Manager) runChores(name string, workers int, choreOf func(*Partition) *chore, do func(*Partition, context.Context) error) {
 	working := make(chan struct{}, workers)
-	failures := m.metrics.failures.WithLabelValues(name)
+	m.metrics.failures.WithLabelValues(name)
 	m.every(scheduleEvery, func() {
-		now := nowMs()
-		due := m.partitions.where(func(p *Partition) bool {
-			c := choreOf(p)
-			return c.dueMs.Load() <= now && c.blockedMs.Load() <= now
-		})
-		for _, p := range due {
+		for _, p := range m.dueFor(choreOf) {
 			select {
 			case working <- struct{}{}:
 			case <-m.ctx.Done():
 				return
 			}
-			c := choreOf(p)
-			c.blockedMs.Store(never)
-			c.dueMs.Store(never)
-			m.goroutines.Go(func() {
-				defer func() { <-working }()
-				var blockedMs int64
-				if err := do(p, p.ctx); err != nil && p.ctx.Err() == nil {
-					failures.Inc()
-					m.troubled(p).Err(err).Msgf("%s upkeep failed, and will be retried", name)
-					blockedMs = nowMs() + choreRetry.Milliseconds()
-					c.wake()
-				}
-				c.blockedMs.Store(blockedMs)
-			})
+			m.startChore(name, p, choreOf(p), do, func(bool) { <-working })
 		}
+	})
+}
+
+func (m *Manager) dueFor(choreOf func(*Partition) *chore) []*Partition {
+	now := nowMs()
+	return m.partitions.where(func(p *Partition) bool {
+		c := choreOf(p)
+		return c.dueMs.Load() <= now && c.blockedMs.Load() <= now
+	})
+}
+
+func (m *Manager) startChore(name string, p *Partition, c *chore, do func(*Partition, context.Context) error, done func(failed bool)) {
+	c.blockedMs.Store(never)
+	c.dueMs.Store(never)
+	m.goroutines.Go(func() {
+		var blockedMs int64
+		if err := do(p, p.ctx); err != nil && p.ctx.Err() == nil {
+			m.metrics.failures.WithLabelValues(name).Inc()
+			m.troubled(p).Err(err).Msgf("%s upkeep failed, and will be retried", name)
+			blockedMs = nowMs() + choreRetry.Milliseconds()
+			c.wake()
+		}
+		c.blockedMs.Store(blockedMs)
+		done(blockedMs != 0)
 	})
 }
 

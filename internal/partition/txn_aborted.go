@@ -61,7 +61,7 @@ func (p *Partition) abortSources(from, to int64) (open []AbortedTxn, segments []
 // abortsOf lists at least the transactions whose abort markers are in a segment.
 func (p *Partition) abortsOf(ctx context.Context, s segment) ([]AbortedTxn, error) {
 	m := p.manager
-	return eitherTier(ctx, source{segment: s}, func() ([]AbortedTxn, error) {
+	return eitherTier(ctx, p, source{segment: s}, func() ([]AbortedTxn, error) {
 		if aborted, cached := m.aborts.GetIfPresent(s.Ledger); cached {
 			return aborted, nil
 		}

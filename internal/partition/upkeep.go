@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/ledgers"
 )
@@ -16,14 +17,22 @@ const upkeepTimeout = 10 * time.Second
 
 func (p *Partition) plan() plan {
 	settings := p.Settings()
-	r := settings.rules(p.manager.volumes.offloadThroughMs(settings.Topic.Namespace))
+	if settings.Topic.ReadOnly {
+		return plan{nextMs: never}
+	}
+	r := settings.keepRules(settings.rules(p.manager.volumes.offloadThroughMs(settings.Topic.Namespace)))
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	r.unstable = p.end - p.lastStable()
-	pl := r.decide(&p.chain, p.openSegment(), nowMs())
+	stable, now := p.lastStable(), nowMs()
+	r.unstable = p.end - stable
+	pl := r.decide(&p.chain, p.openSegment(), now)
 	if settings.Compact {
-		settings.compactionRules().decide(&pl, &p.chain, p.openSegment(), p.lastStable(), nowMs())
+		if r.offloads && settings.Namespace.Policy.OffloadParquet {
+			stable = min(stable, p.chain.Exported.Done) // Parquet gets every record, not only the survivors.
+		}
+		settings.compactionRules().decide(&pl, &p.chain, p.openSegment(), stable, now)
 	}
+	p.planMerge(&pl, settings, r, now)
 	return pl
 }
 
@@ -42,8 +51,10 @@ func (p *Partition) tendChain(ctx context.Context) error {
 		err := p.update(ctx, func(ch *change) bool {
 			pl = p.plan()
 			ch.expire(pl.expire)
+			ch.retire(pl.retire, nowMs())
+			ch.expire(pl.forget)
 			ch.free(pl.free)
-			more = len(pl.expire)+len(pl.free) > 0
+			more = pl.changes() > 0
 			return more
 		})
 		if err != nil {
@@ -66,7 +77,7 @@ func (p *Partition) follow(pl plan) {
 	if len(pl.upload) > 0 || slices.ContainsFunc(p.chain.dead, isObject) {
 		p.upkeep.archive.wake()
 	}
-	if pl.compaction.due {
+	if pl.compaction.due || pl.merge != nil {
 		p.upkeep.compaction.wake()
 	}
 }
@@ -77,7 +88,7 @@ func isObject(d dead) bool { return d.Ledger == 0 }
 func (ch *change) expire(segments []segment) {
 	for _, s := range segments {
 		ch.drop = append(ch.drop, s)
-		ch.mark = append(ch.mark, s.holders()...)
+		ch.mark = append(ch.mark, s.remains()...)
 		ch.head.Start = max(ch.head.Start, s.End)
 	}
 }
@@ -91,8 +102,12 @@ func (ch *change) free(segments []segment) {
 	}
 }
 
-// Trim durably raises the start offset. The segments before it are deleted soon after.
+// Trim durably raises the start offset. The segments before it are deleted soon after, and so are
+// the objects that offload.keep holds there.
 func (p *Partition) Trim(ctx context.Context, offset int64) error {
+	if p.Settings().Topic.ReadOnly {
+		return cluster.ErrReadOnly
+	}
 	var end int64
 	if err := p.whenLoaded(ctx, func() { end = p.end }); err != nil {
 		return err
@@ -101,8 +116,8 @@ func (p *Partition) Trim(ctx context.Context, offset int64) error {
 		return fmt.Errorf("%w: cannot trim to %d, the end is %d", ErrOffsetOutOfRange, offset, end)
 	}
 	return p.update(ctx, func(ch *change) bool {
-		ch.head.Start = offset
-		return offset > p.chain.Start
+		ch.head.Start, ch.head.Purged = max(offset, p.chain.Start), offset
+		return offset > p.chain.archiveStart()
 	})
 }
 
@@ -146,14 +161,21 @@ func (p *Partition) deleteDeadLedger(ctx context.Context) (bool, error) {
 func (p *Partition) purgeChain(ctx context.Context) error {
 	for more := true; more; {
 		err := p.update(ctx, func(ch *change) bool {
-			ch.expire(p.chain.segments[:min(len(p.chain.segments), segmentsPerChange)])
+			oldest := p.chain.kept
+			if len(oldest) == 0 {
+				oldest = p.chain.segments
+			}
+			ch.expire(oldest[:min(len(oldest), segmentsPerChange)])
+			if p.Settings().Topic.ReadOnly {
+				ch.mark = slices.DeleteFunc(ch.mark, isObject) // They are another cluster's.
+			}
 			for _, id := range []ledgers.ID{p.chain.Open, p.chain.checkpointLedger} {
 				if id != 0 {
 					ch.mark = append(ch.mark, dead{Ledger: id})
 				}
 			}
 			ch.head.Open, ch.checkpoint = 0, &checkpoint{}
-			more = len(ch.mark) > 0
+			more = len(ch.mark)+len(ch.drop) > 0
 			return more
 		})
 		if err != nil {

@@ -85,7 +85,7 @@ func (c *Cluster) AddBroker(self cluster.Node) *Broker {
 		store = c.WrapStore(store)
 	}
 	var err error
-	b.Ledgers, err = ledgers.Open(ctx, ledgers.Options{Store: store, Identity: c.Identity, Connect: c.connect(c.Wrap)})
+	b.Ledgers, err = ledgers.Open(ctx, ledgers.Options{Store: store, Identity: c.Identity, Connect: c.connect(c.Wrap), Pools: b.Tenancy})
 	c.check(err)
 	for i, stored := range c.Bookies {
 		c.check(b.Ledgers.Register(ctx, ledgers.BookieInfo{ID: stored.ID(), Node: int32(101 + i), Addr: stored.ID().String()}))
