@@ -61,6 +61,7 @@ type conn struct {
 	readDeadline time.Time
 	login        login
 	binding      binding
+	pacer        pacer
 	pipeline     *pipeline // Nil until the first Produce.
 	fetcher      *fetcher  // Nil until the first Fetch.
 
@@ -73,6 +74,7 @@ func newConn(s *Server, listener string, socket net.Conn) *conn {
 	c := &conn{
 		server: s, listener: listener, socket: socket,
 		aborted: make(chan struct{}),
+		pacer:   pacer{quotas: s.opts.Quotas},
 		in:      bufio.NewReaderSize(socket, readBufferBytes),
 	}
 	if c.login.required = s.opts.LoginRequired[listener]; c.login.required {
@@ -109,6 +111,7 @@ func (c *conn) run() {
 	// Requests that were read before the end still get their replies.
 	c.pipeline.drain()
 	c.abort(err)
+	c.pacer.close()
 	c.fetcher.close()
 	c.helpers.Wait()
 }
@@ -126,6 +129,9 @@ func (s *Server) guarded(work func() error) (err error) {
 }
 
 func (c *conn) serveNext() error {
+	if c.pacer.surplus {
+		return errOverQuota
+	}
 	var r request
 	defer r.memory.release()
 	if err := c.read(&r); err != nil {

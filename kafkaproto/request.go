@@ -82,6 +82,9 @@ func (c *conn) read(r *request) error {
 			return err
 		}
 	}
+	if err := c.pacer.admit(c, r, headerBytes); err != nil {
+		return err
+	}
 	frame, err := c.readFrame(r)
 	if err != nil {
 		return err

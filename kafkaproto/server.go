@@ -27,9 +27,11 @@ import (
 	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/txn"
+	"github.com/terrace/terrace/internal/usage"
 	"github.com/terrace/terrace/tenancy"
 	"github.com/terrace/terrace/tenancy/access"
 	"github.com/terrace/terrace/tenancy/acl"
+	"github.com/terrace/terrace/tenancy/quota"
 )
 
 // acceptPause is the wait after a failed accept, as when no descriptor is left.
@@ -42,8 +44,10 @@ type Options struct {
 	Partitions   *partition.Manager
 	Groups       *groups.Service
 	Transactions *txn.Service
-	ACLs         *acl.Registry // Nil has none.
-	Audit        *access.Audit // Nil keeps no audit log.
+	ACLs         *acl.Registry  // Nil has none.
+	Quotas       *quota.Service // Nil sets no rate or count quota.
+	Storage      *usage.Guard   // Nil sets no storage quota.
+	Audit        *access.Audit  // Nil keeps no audit log.
 	// Access has the users. It may be nil if no listener requires a login.
 	Access        *access.Registry
 	LoginRequired map[string]bool // By the listener's name.
