@@ -64,8 +64,12 @@ func (c *conn) fetch(r *request) error {
 		c.fetcher = newFetcher(c)
 	}
 	f := c.fetcher
+	if c.pacer.missedTurn && (req.SessionEpoch == initialEpoch || req.SessionEpoch == finalEpoch) {
+		return c.reply(r, &kmsg.FetchResponse{}) // With a throttle time, clients take this for "ask again".
+	}
 	session, full, err := f.sessionFor(r.scope, req)
 	if err != nil {
+		c.pacer.fetched(0, 0)
 		return c.reply(r, &kmsg.FetchResponse{ErrorCode: errorCode(err)})
 	}
 	if session.id == noSession {
@@ -73,9 +77,15 @@ func (c *conn) fetch(r *request) error {
 	}
 
 	p := newPoll(f, r, session)
-	p.run(c.ctx)
-	reply := p.reply(full)
 	defer p.finish()
+	if c.pacer.missedTurn {
+		session.postpone()
+	} else {
+		p.run(c.ctx)
+	}
+	reply := p.reply(full)
+	c.pacer.fetched(p.bytes, p.records())
+	reply.throttleMillis = throttleMillis(c.pacer.throttle(kmsg.Fetch))
 	c.server.metrics.fetchedBytes.Add(float64(p.bytes))
 
 	buffers := f.encoder.encode(c.out[:0], r.correlationID, reply)
@@ -83,7 +93,7 @@ func (c *conn) fetch(r *request) error {
 		c.out = f.encoder.reset()
 		c.resetOut()
 	}()
-	return c.writeCounted(buffers, r.account())
+	return c.writeHeld(buffers, r.account(), &p.memory)
 }
 
 // refuseFetch has no field for the reason.

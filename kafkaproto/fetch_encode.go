@@ -26,11 +26,12 @@ var unknownOffsets = partition.Offsets{Start: -1, LastStable: -1, End: -1}
 
 // A fetchReply is a successful Fetch response.
 type fetchReply struct {
-	version   int16
-	sessionID int32
-	committed bool
-	results   []*fetchResult // Neighbours of one topic share its entry in the response.
-	brokers   []endpoint
+	version        int16
+	throttleMillis int32
+	sessionID      int32
+	committed      bool
+	results        []*fetchResult // Neighbours of one topic share its entry in the response.
+	brokers        []endpoint
 }
 
 // A fetchResult is one partition of a reply.
@@ -69,7 +70,7 @@ type splice struct {
 func (e *fetchEncoder) encode(scratch []byte, correlationID int32, reply *fetchReply) net.Buffers {
 	e.flexible = reply.version >= firstFlexibleFetch
 	e.out = appendReplyHeader(scratch, correlationID, e.flexible)
-	e.out = kbin.AppendInt32(e.out, 0) // Throttle time.
+	e.out = kbin.AppendInt32(e.out, reply.throttleMillis)
 	if reply.version >= 7 {
 		e.out = kbin.AppendInt16(e.out, 0)
 		e.out = kbin.AppendInt32(e.out, reply.sessionID)

@@ -45,8 +45,9 @@ type poll struct {
 	started time.Time
 
 	maxBytes int
-	bytes    int // Gathered so far.
-	reserved int // For the reads that this fetch has started and not collected.
+	bytes    int   // Gathered so far.
+	reserved int   // For the reads that this fetch has started and not collected.
+	memory   grant // Of the reads that it has collected, until its reply has left.
 
 	counts    [entryStates]int // Of fetcher.touched.
 	blocked   []*fetchEntry
@@ -58,7 +59,7 @@ func newPoll(f *fetcher, r *request, session *fetchSession) *poll {
 	room := max(r.scope.server.memory.replies.free(r.scope.namespace.ID)/2, minFetchBytes)
 	return &poll{
 		fetcher: f, scope: r.scope, session: session, req: req, started: r.received,
-		maxBytes: min(max(int(req.MaxBytes), 0), maxFetchBytes, room),
+		maxBytes: f.conn.pacer.client.FetchRoom(min(max(int(req.MaxBytes), 0), maxFetchBytes, room)),
 	}
 }
 
@@ -164,6 +165,9 @@ func (p *poll) examine(ctx context.Context, e *fetchEntry) (entryState, error) {
 		limit.Aborted = &e.aborted
 	}
 	batches, offsets, err := e.source.ReadTail(e.batches, e.next(), limit)
+	if err == nil {
+		err = p.scope.server.translate(e.source, batches[had:])
+	}
 	switch {
 	case err == nil:
 		e.batches, e.offsets = batches, offsets
@@ -186,6 +190,10 @@ func (p *poll) examine(ctx context.Context, e *fetchEntry) (entryState, error) {
 // attach finds an entry's partition, and watches it before anything is read.
 func (p *poll) attach(ctx context.Context, e *fetchEntry) (err error) {
 	if e.source != nil {
+		if err := p.scope.recheck(e.topic); err != nil { // A session outlives the rights that opened it.
+			e.detach()
+			return err
+		}
 		select {
 		case <-e.source.Done():
 			e.detach()
@@ -196,6 +204,9 @@ func (p *poll) attach(ctx context.Context, e *fetchEntry) (err error) {
 		if e.source, e.id, err = p.scope.partition(ctx, e.topic, e.index, noEpoch); err != nil {
 			return err
 		}
+	}
+	if err := p.fetcher.conn.pacer.client.AdmitConsumer(e.id.Topic); err != nil {
+		return topicRefusal(err.Error()) // Consumers know no better code.
 	}
 	if p.session.watching && !e.watched {
 		e.watched = true
@@ -250,6 +261,16 @@ func (p *poll) count(e *fetchEntry, gathered []recordbatch.Batch) {
 	}
 }
 
+// records counts those of the reply.
+func (p *poll) records() (n int) {
+	for _, e := range p.fetcher.touched {
+		for _, batch := range e.batches {
+			n += int(batch.RecordCount())
+		}
+	}
+	return n
+}
+
 // fail drops what an entry has gathered, since an error comes with no records.
 func (p *poll) fail(e *fetchEntry, err error) entryState {
 	p.bytes -= e.bytes
@@ -301,6 +322,7 @@ func (p *poll) reply(full bool) *fetchReply {
 // got nothing go first, so that a busy partition cannot keep the whole reply to itself.
 func (p *poll) finish() {
 	f, s := p.fetcher, p.session
+	p.memory.release()
 	for _, e := range f.touched {
 		if e.bytes == 0 && e.state != entryCaughtUp {
 			s.carried = append(s.carried, e)

@@ -1,6 +1,7 @@
 package kafkaproto
 
 import (
+	"maps"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 const (
@@ -111,6 +113,13 @@ func (s *fetchSession) takeChanged(dst []*fetchEntry) []*fetchEntry {
 	return dst
 }
 
+// postpone leaves a request's changes to the next fetch, and keeps the list of them bounded.
+func (s *fetchSession) postpone() {
+	if len(s.carried) > 2*len(s.entries) {
+		s.carried = slices.AppendSeq(emptied(s.carried), maps.Values(s.entries))
+	}
+}
+
 func emptied[T any](list []T) []T {
 	clear(list)
 	return list[:0]
@@ -122,7 +131,7 @@ func (s *fetchSession) update(req *kmsg.FetchRequest) bool {
 		topic := &req.Topics[i]
 		for j := range topic.Partitions {
 			wanted := &topic.Partitions[j]
-			e := s.entry(fetchKey{topicRef{name: topic.Topic, id: topic.TopicID, byID: s.byID}, wanted.Partition})
+			e := s.entry(s.key(topic.Topic, topic.TopicID, wanted.Partition))
 			e.offset, e.maxBytes = wanted.FetchOffset, max(int(wanted.PartitionMaxBytes), 0)
 			e.epoch, e.lastFetchedEpoch = wanted.CurrentLeaderEpoch, wanted.LastFetchedEpoch
 			s.carried = append(s.carried, e)
@@ -130,7 +139,7 @@ func (s *fetchSession) update(req *kmsg.FetchRequest) bool {
 	}
 	for _, topic := range req.ForgottenTopics {
 		for _, index := range topic.Partitions {
-			key := fetchKey{topicRef{name: topic.Topic, id: topic.TopicID, byID: s.byID}, index}
+			key := s.key(topic.Topic, topic.TopicID, index)
 			if e := s.entries[key]; e != nil {
 				e.detach()
 				e.removed = true
@@ -140,6 +149,10 @@ func (s *fetchSession) update(req *kmsg.FetchRequest) bool {
 		}
 	}
 	return req.SessionEpoch != finalEpoch && s.memory.tryResize(s.bytes)
+}
+
+func (s *fetchSession) key(name string, id cluster.TopicID, index int32) fetchKey {
+	return fetchKey{topicRef{name: name, id: id, byID: s.byID, need: acl.Read}, index}
 }
 
 func (s *fetchSession) entry(key fetchKey) *fetchEntry {

@@ -51,6 +51,8 @@ type readOutcome struct {
 	aborted []partition.AbortedTxn
 	offsets partition.Offsets
 	err     error
+	memory  grant
+	taken   atomic.Bool
 }
 
 // begin forgets the reads that have ended, and takes the rest for an earlier fetch's.
@@ -78,27 +80,17 @@ func (rs *storedReads) start(e *fetchEntry, account tenancy.NamespaceID, bytes i
 	return r
 }
 
-// run reads, and holds the memory until the outcome is collected or has grown old.
+// run reads, and holds the memory until a fetch takes it over or the outcome has grown old.
 func (rs *storedReads) run(ctx context.Context, r *storedRead, account tenancy.NamespaceID, bytes int) {
-	reading, cancel := context.WithTimeout(ctx, storedReadTimeout)
-	defer cancel()
-	var outcome readOutcome
-	memory, err := rs.fetcher.conn.server.memory.replies.acquire(reading, account, bytes)
-	defer memory.release()
-	if outcome.err = err; err == nil {
-		limit := partition.Limit{Bytes: bytes, AtLeastOne: true, Committed: r.committed}
-		if r.committed {
-			limit.Aborted = &outcome.aborted
-		}
-		outcome.batches, outcome.offsets, outcome.err = r.source.Read(reading, r.offset, limit)
-	}
-	size := 0
-	for _, batch := range outcome.batches {
-		size += len(batch)
-	}
-	memory.resize(size)
-
-	r.outcome.Store(&outcome)
+	outcome := &readOutcome{}
+	defer func() {
+		r.ended.Store(true)
+		r.outcome.Store(nil)
+		memory := outcome.takeMemory()
+		memory.release()
+	}()
+	outcome.err = outcome.read(ctx, rs.fetcher.conn.server, r, account, bytes)
+	r.outcome.Store(outcome)
 	rs.running.Add(-1)
 	r.waiter.Load().Changed()
 	rs.fetcher.signal() // A blocked entry can start its read.
@@ -107,8 +99,40 @@ func (rs *storedReads) run(ctx context.Context, r *storedRead, account tenancy.N
 	case <-ctx.Done():
 	case <-time.After(storedReadLifetime):
 	}
-	r.ended.Store(true)
-	r.outcome.Store(nil)
+}
+
+// read first waits for room for the partition's largest batch, since the first passes any limit.
+func (o *readOutcome) read(ctx context.Context, s *Server, r *storedRead, account tenancy.NamespaceID, bytes int) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, storedReadTimeout)
+	defer cancel()
+	worstBytes := bytes
+	if r.inRange {
+		worstBytes = max(bytes, r.source.LargestBatch())
+	}
+	if o.memory, err = s.memory.replies.acquire(ctx, account, worstBytes); err != nil {
+		return err
+	}
+	limit := partition.Limit{Bytes: bytes, AtLeastOne: true, Committed: r.committed}
+	if r.committed {
+		limit.Aborted = &o.aborted
+	}
+	if o.batches, o.offsets, err = r.source.Read(ctx, r.offset, limit); err == nil {
+		err = s.translate(r.source, o.batches)
+	}
+	size := 0
+	for _, batch := range o.batches {
+		size += len(batch)
+	}
+	o.memory.resize(size)
+	return err
+}
+
+// takeMemory returns the outcome's memory to the first who asks.
+func (o *readOutcome) takeMemory() grant {
+	if o.taken.Swap(true) {
+		return grant{}
+	}
+	return o.memory
 }
 
 func (p *poll) discard(id cluster.PartitionID, r *storedRead) {
@@ -171,6 +195,7 @@ func (p *poll) collect(e *fetchEntry, r *storedRead, outcome *readOutcome) (entr
 	if len(e.batches) == 0 && len(outcome.batches) > 0 {
 		return entryCut, nil
 	}
+	p.memory.absorb(outcome.takeMemory())
 	p.discard(e.id, r)
 	p.count(e, e.batches)
 	e.aborted = outcome.aborted

@@ -34,9 +34,10 @@ func newMemory(totalBytes int64) *memory {
 	return m
 }
 
-// A pool hands out bytes. One namespace may hold three quarters of them, and of
-// the namespaces that wait, the one that holds least goes first. A demand for
-// more than that share is counted as the share, so it is served, but alone.
+// A pool hands out bytes. A namespace may add to what it holds up to three quarters of what
+// the others leave, so that some are free for a newcomer however many flood. Of the namespaces
+// that wait, the one that holds least goes first. A demand for more than the share of a lone
+// namespace is counted as that share, so it is served, but alone.
 type pool struct {
 	limit int64
 
@@ -111,7 +112,16 @@ func (p *pool) usedBytes() int64 {
 }
 
 func (p *pool) freeLocked(account tenancy.NamespaceID) int64 {
-	return min(p.limit-p.used, p.share()-p.held[account])
+	return min(p.limit-p.used, p.entitledLocked(account))
+}
+
+// entitledLocked returns how many more bytes an account may take, once they are free.
+func (p *pool) entitledLocked(account tenancy.NamespaceID) int64 {
+	held := p.held[account]
+	if held == 0 {
+		return p.share()
+	}
+	return (p.limit-p.used+held)/4*3 - held
 }
 
 func (p *pool) addLocked(account tenancy.NamespaceID, bytes int64) {
@@ -142,7 +152,7 @@ func (p *pool) admitLocked() {
 			return
 		}
 		w := p.waiters[best]
-		if p.held[w.grant.account]+w.grant.bytes > p.share() {
+		if w.grant.bytes > p.entitledLocked(w.grant.account) {
 			blocked = append(blocked, w.grant.account)
 			continue
 		}
@@ -187,6 +197,13 @@ func (g *grant) tryResize(bytes int) bool {
 	g.bytes += change
 	p.addLocked(g.account, change)
 	return true
+}
+
+// absorb takes over another grant of the same pool and account.
+func (g *grant) absorb(other grant) {
+	if other.pool != nil {
+		g.pool, g.account, g.bytes = other.pool, other.account, g.bytes+other.bytes
+	}
 }
 
 func (g *grant) release() { g.resize(0) }

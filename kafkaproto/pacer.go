@@ -211,6 +211,13 @@ func (c *conn) patience(r *request, headerBytes int) time.Duration {
 	return min(max(timeout/5*4, fetchPatience), maxPatience)
 }
 
+// fetched pays for a Fetch reply. One that missed its turn has nothing, and keeps its place.
+func (p *pacer) fetched(bytes, records int) {
+	if !p.missedTurn {
+		p.client.Fetched(bytes, records)
+	}
+}
+
 // throttle mutes the connection if the request left it over a quota, and returns for how long.
 func (p *pacer) throttle(key kmsg.Key) time.Duration {
 	if urgent(key) {

@@ -12,10 +12,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/terrace/terrace/bookie"
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 const (
@@ -58,6 +58,10 @@ type produceCall struct {
 	// grownBytes is what recompression has added to the batches.
 	grownBytes int
 	explained  int // Failures that have been given a message.
+	// refusal is a quota's, for every batch.
+	refusal error
+	// throttledFor is how long after it was received the client may send again.
+	throttledFor atomic.Int64
 	// unsettled counts the appends with no outcome, and one more until all have begun.
 	unsettled atomic.Int32
 }
@@ -87,7 +91,9 @@ func (c *conn) produce(r *request) error {
 	}
 	req := r.body.(*kmsg.ProduceRequest)
 	call := newProduceCall(c.pipeline, r, req)
+	call.refusal = c.pacer.produceRefusal()
 	acceptedBytes := call.admit(c.ctx, req, &r.memory)
+	throttle := call.pay(&c.pacer)
 	call.enlist(c.ctx, req.TransactionID)
 	call.request.memory = r.memory
 	if !c.pipeline.add(call) {
@@ -95,21 +101,7 @@ func (c *conn) produce(r *request) error {
 	}
 	r.memory = lease{} // The call has it.
 
-	for i := range call.appends {
-		a := &call.appends[i]
-		if a.target == nil {
-			continue
-		}
-		batch := a.batch
-		if a.batch = nil; pinsTooMuch(len(batch), acceptedBytes, r.frameBytes) {
-			batch = slices.Clone(batch)
-		}
-		if batch.IsTransactional() {
-			a.target.AppendTxn(batch, bookie.ClassNormal, a.guard, a)
-		} else {
-			a.target.Append(batch, bookie.ClassNormal, a)
-		}
-	}
+	call.handOver(c, acceptedBytes, throttle)
 	call.settleOne()
 	return nil
 }
@@ -147,7 +139,7 @@ func (call *produceCall) admit(ctx context.Context, req *kmsg.ProduceRequest, me
 	next := 0
 	for i := range req.Topics {
 		topic := &req.Topics[i]
-		ref := topicRef{name: topic.Topic, id: topic.TopicID, byID: req.Version >= 13}
+		ref := topicRef{name: topic.Topic, id: topic.TopicID, byID: req.Version >= 13, need: acl.Write}
 		call.response.Topics[i] = kmsg.ProduceResponseTopic{
 			Topic: topic.Topic, TopicID: topic.TopicID, Partitions: replies[next : next+len(topic.Partitions)],
 		}
@@ -160,7 +152,7 @@ func (call *produceCall) admit(ctx context.Context, req *kmsg.ProduceRequest, me
 
 			records := topic.Partitions[j].Records
 			a.records = claimedRecords(records)
-			if err := a.admit(ctx, ref, records, memory); err != nil {
+			if err := a.admit(ctx, ref, req.TransactionID, records, memory); err != nil {
 				a.Appended(partition.Appended{}, err)
 			}
 			acceptedBytes += a.bytes
@@ -177,7 +169,7 @@ func claimedRecords(data []byte) int {
 	return max(int(recordbatch.Batch(data).RecordCount()), 0)
 }
 
-func (a *produceAppend) admit(ctx context.Context, ref topicRef, records []byte, memory *lease) error {
+func (a *produceAppend) admit(ctx context.Context, ref topicRef, transactionalID *string, records []byte, memory *lease) error {
 	r := &a.call.request
 	if r.scope == nil {
 		return topicRefusal(r.refusal)
@@ -189,6 +181,17 @@ func (a *produceAppend) admit(ctx context.Context, ref topicRef, records []byte,
 	if a.id = id; err != nil {
 		return err
 	}
+	settings := p.Settings()
+	if settings.Topic.ReadOnly {
+		return cluster.ErrReadOnly
+	}
+	client := a.call.pipeline.conn.pacer.client
+	if err := client.AdmitProducer(id.Topic); err != nil {
+		return err
+	}
+	if a.call.refusal != nil {
+		return a.decline(p, records, transactionalID)
+	}
 	if len(records) >= recordbatch.HeaderBytes {
 		switch codec := recordbatch.Batch(records).Codec(); {
 		case codec == recordbatch.Zstd && r.version < firstZstdProduce:
@@ -197,16 +200,20 @@ func (a *produceAppend) admit(ctx context.Context, ref topicRef, records []byte,
 			return errNotChecked // One frame can hold an hour of decompression.
 		}
 	}
-	settings := p.Settings()
-	batch, err := recordbatch.Validate(records, recordbatch.Rules{
-		MaxBytes:      max(settings.MaxMessageBytes, 1), // Zero would mean no bound.
-		RequireKeys:   settings.Compact,
-		LogAppendTime: settings.LogAppendTime,
-		NowMs:         r.received.UnixMilli(),
-		MaxBeforeMs:   settings.TimestampBeforeMaxMs,
-		MaxAfterMs:    settings.TimestampAfterMaxMs,
-		Codec:         recordbatch.CodecFor(settings.Compression),
+	batch, err := validateInShift(ctx, client, records, recordbatch.Rules{
+		MaxBytes:       max(settings.MaxMessageBytes, 1), // Zero would mean no bound.
+		RequireKeys:    settings.Compact,
+		LogAppendTime:  settings.LogAppendTime,
+		NowMs:          r.received.UnixMilli(),
+		MaxBeforeMs:    settings.TimestampBeforeMaxMs,
+		MaxAfterMs:     settings.TimestampAfterMaxMs,
+		Codec:          recordbatch.CodecFor(settings.Compression),
+		Level:          settings.CompressionLevel,
+		MaxRecordBytes: settings.MaxDecompressedBytes,
 	})
+	if err == nil {
+		err = r.scope.mayUseProducer(batch, transactionalID)
+	}
 	switch {
 	case err != nil:
 		return err
@@ -293,6 +300,7 @@ func (call *produceCall) finish(out []byte) ([]byte, error) {
 
 	switch {
 	case call.acks != 0:
+		call.response.ThrottleMillis = throttleMillis(time.Duration(call.throttledFor.Load()) - time.Since(call.request.received))
 		return appendReply(out, &call.request, &call.response), nil
 	case failure != nil:
 		// Closing is the only way to make such a client look at its metadata again.

@@ -45,7 +45,7 @@ func (call *produceCall) enlist(ctx context.Context, transactionalID *string) {
 			a.refuse(errNoTransactionalID)
 		case a.producer() != producer:
 			a.refuse(errSecondProducer)
-		case a.takeGuard(ctx):
+		case a.takeGuard(ctx) || a.target != nil && !r.scope.isVouched(e.TransactionalID, producer.ID):
 			firsts, e.Participants = append(firsts, a), append(e.Participants, txn.Participant{Partition: a.id})
 		}
 	}
@@ -53,6 +53,9 @@ func (call *produceCall) enlist(ctx context.Context, transactionalID *string) {
 		return
 	}
 	_, err := r.scope.server.opts.Transactions.EnlistAnywhere(ctx, r.scope.namespace.ID, e)
+	if err == nil {
+		r.scope.vouch(e.TransactionalID, producer.ID)
+	}
 	for _, a := range firsts {
 		if err != nil {
 			a.refuse(enlistError(err, kerr.NotEnoughReplicas, r.version >= firstAbortableProduce))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/terrace/terrace/internal/certs"
 	"github.com/terrace/terrace/tenancy"
 )
 
@@ -16,7 +17,11 @@ const keptBufferBytes = 16 << 10
 
 // reply writes one response.
 func (c *conn) reply(r *request, response kmsg.Response) error {
+	if throttled, ok := response.(kmsg.SetThrottleResponse); ok {
+		throttled.SetThrottle(throttleMillis(c.pacer.throttle(r.api.key)))
+	}
 	c.out = appendReply(c.out[:0], r, response)
+	c.pacer.rest()
 	defer c.resetOut()
 	if len(c.out) <= freeReplyBytes {
 		return c.writeCounted(net.Buffers{c.out}, r.account())
@@ -77,19 +82,27 @@ func appendReplyHeader(dst []byte, correlationID int32, tags bool) []byte {
 
 // writeCounted sends a reply that, if it is large, counts against shared memory until it has left.
 func (c *conn) writeCounted(buffers net.Buffers, account tenancy.NamespaceID) error {
+	return c.writeHeld(buffers, account, &grant{})
+}
+
+// writeHeld is writeCounted for a reply that holds some memory already, which it takes over.
+func (c *conn) writeHeld(buffers net.Buffers, account tenancy.NamespaceID, held *grant) error {
 	bytes := 0
 	for _, buffer := range buffers {
 		bytes += len(buffer)
 	}
 	c.extendWriteDeadline()
+	memory := grant{pool: &c.server.memory.replies, account: account}
+	memory.absorb(*held)
+	*held = grant{}
 	if bytes > allowanceBytes {
-		memory := grant{pool: &c.server.memory.replies, account: account}
 		memory.resize(bytes)
 		defer memory.release()
 		defer c.watchWrite(account)()
+	} else {
+		memory.release()
 	}
-	_, err := buffers.WriteTo(c.socket)
-	return writeError(err)
+	return writeError(certs.WriteBuffers(c.socket, &buffers))
 }
 
 // watchWrite closes the connection if its reply keeps memory from others for long.

@@ -44,3 +44,6 @@ func (c *chain) metadataBytes() int {
 	}
 	return bytes
 }
+
+// LargestBatch returns the size that a batch read from the partition may have.
+func (p *Partition) LargestBatch() int { return p.Settings().MaxMessageBytes }

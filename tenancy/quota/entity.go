@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -63,6 +64,14 @@ type Setting struct {
 	Key    string
 	Value  float64
 	Remove bool
+}
+
+// String describes the setting in the audit log.
+func (s Setting) String() string {
+	if s.Remove {
+		return "-" + s.Key
+	}
+	return s.Key + "=" + strconv.FormatFloat(s.Value, 'f', -1, 64)
 }
 
 func invalid(format string, args ...any) error {

@@ -101,13 +101,14 @@ func (r *rules) apply(sets map[tenancy.NamespaceID]*ruleSet, events []meta.Event
 	return nil
 }
 
-// Sync returns once this node shows every change of a client quota that was made before the call.
-func (s *Service) Sync(ctx context.Context) error { return s.follower.Sync(ctx) }
-
-// Rules returns a namespace's client quotas, in a fixed order.
-func (s *Service) Rules(namespace tenancy.NamespaceID) []Rule {
+// Rules returns a namespace's client quotas, in a fixed order. They show every change that was made
+// before the call, unless etcd does not answer before the context ends.
+func (s *Service) Rules(ctx context.Context, namespace tenancy.NamespaceID) []Rule {
 	if s == nil {
 		return nil
+	}
+	if s.options.Store.Available() {
+		_ = s.follower.Sync(ctx) // The cache is then the best that there is.
 	}
 	stored := slices.SortedFunc(maps.Values(s.rules.of(namespace).all()), func(a, b storedRule) int { return strings.Compare(a.key, b.key) })
 	all := make([]Rule, len(stored))
@@ -126,7 +127,7 @@ func (s *Service) Alter(ctx context.Context, namespace tenancy.NamespaceID, enti
 		return err
 	}
 	for {
-		if err := s.Sync(ctx); err != nil {
+		if err := s.follower.Sync(ctx); err != nil {
 			return err
 		}
 		txn, err := s.planAlter(namespace, entity, settings)
