@@ -136,7 +136,7 @@ func (c *conn) exchangeBareTokens() error {
 			return errLoginFailed
 		}
 		if err == nil {
-			err = c.writeCounted(net.Buffers{append(binary.BigEndian.AppendUint32(nil, uint32(len(reply))), reply...)}, 0)
+			err = c.writeCounted(net.Buffers{append(binary.BigEndian.AppendUint32(nil, uint32(len(reply))), reply...)}, 0, nil)
 		}
 		if err != nil {
 			return err

@@ -137,7 +137,7 @@ func clientFor(p *Provider) (*http.Client, error) {
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}
 	if p.CA != "" {
 		transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
-		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM([]byte(p.CA)) {
+		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM([]byte(strings.TrimPrefix(p.CA, "\ufeff"))) {
 			return nil, errors.New("the CA holds no PEM certificate")
 		}
 	}

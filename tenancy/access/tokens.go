@@ -43,8 +43,8 @@ type Token struct {
 
 func hashToken(text string) []byte { return digest(sha256.New, []byte(text)) }
 
-// tokenID reads the ID out of an API token.
-func tokenID(text string) (string, error) {
+// TokenID reads the ID out of an API token.
+func TokenID(text string) (string, error) {
 	parts := strings.Split(text, "_")
 	switch {
 	case len(parts) != 3:
@@ -150,9 +150,6 @@ func (r *Registry) Tokens(tenant string) []Token {
 
 // RevokeToken removes a token. One of a tenant that the caller does not administer is not found.
 func (r *Registry) RevokeToken(ctx context.Context, caller *Identity, id string) (Token, error) {
-	if strings.HasPrefix(id, tokenScheme) && strings.Contains(id, "_") {
-		return Token{}, failf(tenancy.ErrInvalid, "that is a token: name it by its ID, which stands between its underscores")
-	}
 	if err := r.Sync(ctx); err != nil {
 		return Token{}, err
 	}
@@ -169,7 +166,7 @@ func (r *Registry) RevokeToken(ctx context.Context, caller *Identity, id string)
 
 // checkAPIToken returns the claim that a token makes good, or why it does not.
 func (r *Registry) checkAPIToken(text string) (*Identity, error) {
-	id, err := tokenID(text)
+	id, err := TokenID(text)
 	if err != nil {
 		return nil, err
 	}

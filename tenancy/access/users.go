@@ -189,7 +189,7 @@ func (r *Registry) copyOf(old *userRecord) *userRecord {
 	user.Roles, user.Verifiers = map[tenancy.NamespaceID]Role{}, map[Method]Verifier{}
 	maps.Copy(user.Verifiers, old.Verifiers)
 	for id, role := range old.Roles {
-		if n, found := r.options.Tenancy.Namespace(id); !found || !n.Deleted {
+		if !r.options.Tenancy.Gone(id) {
 			user.Roles[id] = role
 		}
 	}
