@@ -81,26 +81,6 @@ func (q *addList) answer(err error) {
 	}
 }
 
-// ledgerQueue is first in, first out. A ledger is in each queue at most once.
-type ledgerQueue struct {
-	items []*ledger
-	head  int
-}
-
-func (q *ledgerQueue) empty() bool { return q.head == len(q.items) }
-
-func (q *ledgerQueue) push(l *ledger) { q.items = append(q.items, l) }
-
-func (q *ledgerQueue) pop() *ledger {
-	l := q.items[q.head]
-	if q.head++; q.head*2 >= len(q.items) {
-		rest := copy(q.items, q.items[q.head:])
-		clear(q.items[rest:])
-		q.items, q.head = q.items[:rest], 0
-	}
-	return l
-}
-
 // Add implements Service.
 func (b *Bookie) Add(request AddRequest, done AddObserver) {
 	add := pendingAdds.Get().(*pendingAdd)
@@ -111,7 +91,10 @@ func (b *Bookie) Add(request AddRequest, done AddObserver) {
 		err = b.accept(add)
 	}
 	if err != nil {
-		b.refuse(refusal{done, request.Entry.ID, err})
+		if errors.Is(err, errQueueFull) {
+			b.metrics.overloads.Inc()
+		}
+		b.refusals.push(refusal{done, request.Entry.ID, err}, &b.running, b.closed)
 		*add = pendingAdd{}
 		pendingAdds.Put(add)
 	}
@@ -145,7 +128,7 @@ func (b *Bookie) accept(add *pendingAdd) error {
 		return errBeingDeleted
 	case b.stopped() != nil:
 		return b.stopped()
-	case b.queuedBytes > 0 && b.queuedBytes+cost > b.limits.queueBytes:
+	case b.queueIsFull(add.Account, cost):
 		return errQueueFull
 	}
 	var dir *ledgerDir
@@ -161,7 +144,7 @@ func (b *Bookie) accept(add *pendingAdd) error {
 		l = newLedger(id, add.Account, dir)
 		b.ledgers[id] = l
 	}
-	b.queuedBytes += cost
+	b.countQueued(l.account, cost)
 	l.accepted++
 	l.waiting.push(add)
 	b.schedule(l)
@@ -211,42 +194,4 @@ func (b *Bookie) bufferIsFull(l *ledger) bool {
 	const scatter = 0x9e3779b97f4a7c15
 	share := int64(uint64(l.id) * scatter >> 56)
 	return l.counted.bufferedBytes >= b.limits.flushBytes+b.limits.flushBytes*share/256
-}
-
-type refusal struct {
-	done AddObserver
-	id   EntryID
-	err  error
-}
-
-// refuse answers from a goroutine of its own, which no stalled disk holds up. The caller holds b.mu.
-func (b *Bookie) refuse(r refusal) {
-	b.refusals = append(b.refusals, r)
-	if errors.Is(r.err, errQueueFull) {
-		b.metrics.overloads.Inc()
-	}
-	if b.refusing {
-		return
-	}
-	b.refusing = true
-	if b.closed {
-		go b.deliverRefusals() // Close may have returned, and the answer is still owed.
-	} else {
-		b.running.Go(b.deliverRefusals)
-	}
-}
-
-func (b *Bookie) deliverRefusals() {
-	for {
-		b.mu.Lock()
-		refusals := b.refusals
-		b.refusals, b.refusing = nil, len(refusals) > 0
-		b.mu.Unlock()
-		if len(refusals) == 0 {
-			return
-		}
-		for _, r := range refusals {
-			r.done.Added(r.id, r.err)
-		}
-	}
 }

@@ -81,12 +81,12 @@ type Bookie struct {
 
 	queuedBytes  int64 // Of entries that are accepted and not answered.
 	bufferBytes  int64 // Of all write buffers.
-	journalQueue ledgerQueue
-	fileQueue    ledgerQueue
+	shares       shares
+	journalQueue fairQueue
+	fileQueue    fairQueue
 	journalWake  sync.Cond
 	fileWake     sync.Cond
-	refusals     []refusal
-	refusing     bool // A goroutine is delivering the refusals.
+	refusals     refusalQueue
 
 	// applied is where the journal ends: all before it is in write buffers or ledger files.
 	applied journalPosition
@@ -119,7 +119,7 @@ func openBookie(options Options, adjust func(*limits)) (*Bookie, error) {
 		readSlots: make(chan struct{}, maxConcurrentReads), deleteSlot: make(chan struct{}, 1),
 		checkpointWanted: make(chan struct{}, 1), suspects: make(chan LedgerID, maxListedDamaged),
 		ledgers: map[LedgerID]*ledger{}, fences: map[LedgerID]bool{}, damaged: map[LedgerID]struct{}{},
-		warm: map[*ledger]struct{}{}, metrics: newStorageMetrics(),
+		warm: map[*ledger]struct{}{}, metrics: newStorageMetrics(), shares: shares{queuedBytes: map[Account]int64{}},
 	}
 	b.journalWake.L, b.fileWake.L = &b.mu, &b.mu
 	if err := b.load(options, adjust); err != nil {

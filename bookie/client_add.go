@@ -40,9 +40,8 @@ type addClient struct {
 	slots []addSlot
 	free  []uint32
 	bytes int64 // Of the payloads in slots.
-	// refused waits for a goroutine to tell its observers, which runs while telling is set.
-	refused []addSlot
-	telling bool
+
+	refusals refusalQueue
 }
 
 type addSlot struct {
@@ -61,8 +60,8 @@ func newAddClient(connect func(context.Context) (*peer.Conn, error), maxBytes in
 func (c *addClient) add(request *AddRequest, done AddObserver) {
 	slot := addSlot{done: done, entry: request.Entry.ID, bytes: int64(len(request.Entry.Payload))}
 	c.mu.Lock()
-	if slot.err = c.refusal(slot.bytes); slot.err != nil {
-		c.refuse(slot)
+	if err := c.refusal(slot.bytes); err != nil {
+		c.refusals.push(refusal{done, slot.entry, err}, &c.running, c.closed)
 		c.mu.Unlock()
 		return
 	}
@@ -102,33 +101,6 @@ func (c *addClient) occupy(slot addSlot) (tag uint32) {
 	}
 	c.slots = append(c.slots, slot)
 	return uint32(len(c.slots) - 1)
-}
-
-// refuse has the observer told by a goroutine that waits for no socket.
-func (c *addClient) refuse(slot addSlot) {
-	c.refused = append(c.refused, slot)
-	if c.telling {
-		return
-	}
-	c.telling = true
-	if c.closed {
-		go c.tellRefused() // Nobody is left to wait for it, and the observer must still be told.
-	} else {
-		c.running.Go(c.tellRefused)
-	}
-}
-
-func (c *addClient) tellRefused() {
-	for {
-		c.mu.Lock()
-		refused := c.refused
-		c.refused, c.telling = nil, len(refused) > 0
-		c.mu.Unlock()
-		if len(refused) == 0 {
-			return
-		}
-		tellAddSlots(refused)
-	}
 }
 
 func tellAddSlots(slots []addSlot) {

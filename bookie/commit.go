@@ -53,15 +53,7 @@ func (b *Bookie) takeJournalWork(commits []commit) ([]commit, error) {
 			b.journalWake.Wait()
 			continue
 		}
-		for room := min(commitBytes, b.limits.journalFileBytes); room > 0 && !b.journalQueue.empty(); {
-			l := b.journalQueue.pop()
-			l.inJournalQueue = false
-			if b.needsJournal(l) {
-				l.committing = true
-				commits = append(commits, commit{l, l.waiting.take(room)})
-				room -= commits[len(commits)-1].adds.bytes
-			}
-		}
+		commits = b.shareJournal(commits, time.Now())
 	}
 	return commits, b.stopped()
 }
@@ -88,7 +80,7 @@ func (b *Bookie) writeJournal(commits []commit) (int64, error) {
 
 // committed does the accounts of a commit that has ended, well or not. The caller holds b.mu.
 func (b *Bookie) committed(c commit) {
-	b.queuedBytes -= c.adds.cost()
+	b.countQueued(c.ledger.account, -c.adds.cost())
 	b.markDirty(c.ledger)
 	b.recount(c.ledger)
 }

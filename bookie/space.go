@@ -189,6 +189,8 @@ func (b *Bookie) measureSpace() {
 	}
 	wasFull, full := b.space.wasFull, b.freeBytes() == 0
 	b.space.wasFull = full
+	b.journalQueue.forgetIdle()
+	b.fileQueue.forgetIdle()
 	b.mu.Unlock()
 	if full && !wasFull {
 		b.log.Warn().Msg("bookie is read-only: its disk is full or at its limit")
