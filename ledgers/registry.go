@@ -172,7 +172,7 @@ func (r *registry) candidates() []candidate {
 		info := m.info.Load()
 		all[i] = candidate{
 			id: m.id, rack: info.Rack, pool: info.Pool, condition: m.condition(),
-			freeBytes: m.health.Load().status.FreeBytes, luck: r.luck(),
+			freeBytes: placementWeight(m.health.Load().status), luck: r.luck(),
 		}
 		if l.replaced(m) {
 			all[i].condition = forgotten

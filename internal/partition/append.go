@@ -32,6 +32,8 @@ var (
 type openLedger struct {
 	writer       *ledgers.Writer
 	nextSnapshot int64 // In logState.openBytes.
+	quotaBytes   int64 // The size at which the namespace's quotas roll it.
+	replicas     int   // As the policy had it.
 }
 
 // pendingAppend is an append that has not been answered.
@@ -189,7 +191,7 @@ func (p *Partition) write(a *pendingAppend) bool {
 	a.result = Appended{header.baseOffset, header.maxTimeMs, p.chain.Start}
 	p.inflight = append(p.inflight, *a)
 
-	if p.state.openBytes >= p.Settings().LedgerMaxBytes || len(p.state.aborted) >= maxLedgerAborts {
+	if p.state.openBytes >= min(p.Settings().LedgerMaxBytes, open.quotaBytes) || len(p.state.aborted) >= maxLedgerAborts {
 		p.requestSeal(sealAndOpen)
 	}
 	return true

@@ -160,7 +160,10 @@ func (p *Partition) switchLedger(ch change, revision meta.Revision, writer *ledg
 	p.confirmedMaxTimeMs = noTime
 	p.open, p.sealing, p.inflight = nil, sealNone, nil
 	if writer != nil {
-		p.open = &openLedger{writer: writer, nextSnapshot: snapshotEveryBytes}
+		p.open = &openLedger{
+			writer: writer, nextSnapshot: snapshotEveryBytes,
+			quotaBytes: p.quotaLedgerBytes(), replicas: p.Settings().Namespace.Policy.LedgerReplicas,
+		}
 		if len(p.state.unstable) > 0 {
 			p.open.nextSnapshot = 0 // So that the ledger alone tells where its aborted transactions began.
 		}
@@ -252,6 +255,10 @@ func (p *Partition) planSeal() (change, error) {
 		Base: p.chain.SealedEnd, End: p.state.next, Ledger: p.chain.Open,
 		Bytes: p.state.openBytes, MaxTimeMs: p.state.openMaxTimeMs, SealedMs: nowMs(),
 		Aborts: len(p.state.aborted), OpenFrom: p.chain.OpenFrom, OpenedMs: p.chain.OpenedMs,
+		Replicas: p.Settings().Namespace.Policy.LedgerReplicas,
+	}
+	if p.open != nil {
+		sealed.Replicas = p.open.replicas
 	}
 	openFrom := p.state.lastStable(sealed.End)
 	if sealed.Aborts > 0 {

@@ -17,13 +17,18 @@ const (
 	maxReportedSegments = 256
 )
 
-// volumes carries out offload.after-size, which holds for a namespace across all brokers.
+// volumes carries out what holds for a namespace across all brokers: offload.after-size, and the
+// orders that follow from its storage quotas.
 type volumes struct {
+	relief    atomic.Pointer[map[tenancy.NamespaceID]Relief]
 	throughMs atomic.Pointer[map[tenancy.NamespaceID]int64]
 }
 
 // offloadThroughMs is the sealing time up to which a namespace's segments must go for its size.
 func (v *volumes) offloadThroughMs(namespace tenancy.NamespaceID) int64 {
+	if v.reliefOf(namespace).Offload {
+		return never
+	}
 	if through := v.throughMs.Load(); through != nil {
 		return (*through)[namespace]
 	}
