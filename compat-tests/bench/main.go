@@ -96,6 +96,9 @@ func parseOptions(args []string) (options, error) {
 		return o, err
 	}
 	o.workloads = slices.DeleteFunc(slices.Clone(workloads), func(w workload) bool { return !slices.Contains(names, w.name) })
+	if !slices.ContainsFunc(o.workloads, func(w workload) bool { return w.own == nil }) {
+		o.systems = []string{terrace}
+	}
 	return o, nil
 }
 

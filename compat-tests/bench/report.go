@@ -68,18 +68,23 @@ func number(value float64) string {
 	}
 }
 
-// target is what is asked of Terrace, as a multiple of default Kafka's figure.
+// target is what is asked of Terrace, as a multiple of default Kafka's figure. With no ratio it is a plain bound.
 type target struct {
 	ratio       float64
 	atMost      bool    // The figure is a cost.
 	orDiskShare float64 // If set, this share of the disk limit is enough too.
 	ceiling     float64 // If set, the figure must not pass this either.
+	floor       float64 // With no ratio, the figure must reach this.
 }
 
 func (t *target) String() string {
 	switch {
 	case t == nil:
 		return ""
+	case t.ratio == 0 && t.atMost:
+		return fmt.Sprintf("≤ %g", t.ceiling)
+	case t.ratio == 0:
+		return fmt.Sprintf("≥ %g", t.floor)
 	case t.orDiskShare > 0:
 		return fmt.Sprintf("≥ %g x Kafka or %g x the disk limit", t.ratio, t.orDiskShare)
 	case t.ceiling > 0:
@@ -97,6 +102,9 @@ func (t *target) verdict(ours, kafkas, diskLimit float64) string {
 		return ""
 	}
 	bound := t.ratio * kafkas
+	if t.ratio == 0 {
+		bound = max(t.ceiling, t.floor)
+	}
 	if t.orDiskShare > 0 {
 		bound = min(bound, t.orDiskShare*diskLimit)
 	}
@@ -143,7 +151,7 @@ func table(o options, r results, diskLimit float64) [][]string {
 	if slices.Contains(o.systems, terrace) {
 		rivals = o.kafkaModes()
 	}
-	judged := slices.Contains(rivals, kafka)
+	judged := slices.Contains(rivals, kafka) || slices.ContainsFunc(o.workloads, func(w workload) bool { return w.own != nil })
 
 	header := []string{"Workload", "Figure"}
 	for _, system := range o.systems {

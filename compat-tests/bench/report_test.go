@@ -48,3 +48,15 @@ func TestOptions(t *testing.T) {
 		t.Errorf("an unknown workload: got %v", err)
 	}
 }
+
+func TestNeighbourIsJudgedWithoutKafka(t *testing.T) {
+	o, err := parseOptions([]string{"-workloads", "neighbour"})
+	if err != nil || !slices.Equal(o.systems, []string{terrace}) {
+		t.Fatalf("got the systems %v, %v", o.systems, err)
+	}
+	for ratio, want := range map[float64]string{1.5: "| 1.50 | ≤ 2 | met |", 2.5: "| 2.50 | ≤ 2 | missed: needs 2.00 |"} {
+		if text := report(o, "a machine", results{{"neighbour", terrace, tailRatio}: {ratio}}); !strings.Contains(text, want) {
+			t.Errorf("the report lacks\n%s\nin\n%s", want, text)
+		}
+	}
+}

@@ -43,24 +43,29 @@ type bench struct {
 
 func (b *bench) run(t harness.T) {
 	// Footprint goes first, while the machine is empty, and failover last, since a restarted JVM is cold.
-	var steady, last []workload
+	var steady, own, last []workload
 	for _, w := range b.workloads {
-		switch w.name {
-		case footprint:
+		switch {
+		case w.own != nil:
+			own = append(own, w)
+		case w.name == footprint:
 			b.alternate(t, w, func(t harness.T, system string, _ int) figures { return b.footprint(t, system) })
-		case failover:
+		case w.name == failover:
 			last = append(last, w)
 		default:
 			steady = append(steady, w)
 		}
 	}
-	if len(steady)+len(last) == 0 {
+	if len(steady)+len(own)+len(last) == 0 {
 		return
 	}
 	b.startClusters(t)
 	b.warmUpKafka(t, steady)
 	for _, w := range steady {
 		b.alternate(t, w, func(t harness.T, system string, _ int) figures { return b.steady(t, w, system, b.round) })
+	}
+	for _, w := range own {
+		b.alternate(t, w, func(t harness.T, _ string, _ int) figures { return w.own(b, t, w) })
 	}
 	for _, w := range last {
 		b.alternate(t, w, func(t harness.T, system string, round int) figures { return b.failover(t, w, system, round) })
@@ -75,6 +80,9 @@ func (b *bench) alternate(t harness.T, w workload, measure func(t harness.T, sys
 			b.results.add(diskRow, diskRow, figures{megabytes: measureDiskLimit(t) / 1e6})
 		}
 		for _, system := range b.systems {
+			if w.own != nil && system != terrace {
+				continue
+			}
 			if system == durableKafka && w.steady == nil {
 				continue // Flushing has no part in starting, or in noticing a dead node.
 			}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/terrace/terrace/compat-tests/bench/load"
+	"github.com/terrace/terrace/compat-tests/harness"
 )
 
 // The figures that a round can yield.
@@ -14,6 +15,8 @@ const (
 	commits      = "commits/s"
 	median       = "p50, ms"
 	tail         = "p99, ms"
+	tailAlone    = "p99 alone, ms"
+	tailRatio    = "p99, x alone"
 	cpuPerGB     = "CPU seconds a GB"
 	cpuSeconds   = "CPU seconds"
 	resident     = "resident MiB"
@@ -29,9 +32,11 @@ type figures map[string]float64
 type workload struct {
 	name       string
 	partitions int
-	// steady is nil for footprint and failover, which start and kill servers.
+	// steady is nil for footprint and failover, which start and kill servers, and where own is set.
 	steady func(context.Context, load.Target, load.Timing) (figures, error)
-	rows   []row
+	// own runs a round of a workload that compares Terrace with itself, and leaves Kafka out.
+	own  func(*bench, harness.T, workload) figures
+	rows []row
 }
 
 // row is a figure to report, and what is asked of it.
@@ -58,6 +63,9 @@ var workloads = []workload{
 	{name: "latency-10000", partitions: usualPartitions, steady: latency(10_000), rows: latencyRows},
 	{name: "transactions", partitions: usualPartitions, steady: transactions, rows: []row{
 		{commits, &target{ratio: 1}}, {cpuSeconds, nil}, {resident, nil},
+	}},
+	{name: "neighbour", partitions: usualPartitions, own: (*bench).neighbour, rows: []row{
+		{tailAlone, nil}, {tail, nil}, {tailRatio, &target{atMost: true, ceiling: 2}}, {floodMegabytes, nil},
 	}},
 	{name: footprint, rows: []row{
 		{startSeconds, &target{ratio: 0.1, atMost: true}}, {idleResident, &target{ratio: 0.2, atMost: true}},

@@ -9,6 +9,7 @@
 package load
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -22,7 +23,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// ClientID is that of every client here.
+// ClientID is that of every client here, unless its Target has another.
 const ClientID = "bench"
 
 const (
@@ -36,6 +37,7 @@ type Target struct {
 	Seeds      []string
 	Topic      string
 	Partitions int
+	ClientID   string
 }
 
 // Timing says how long a workload runs.
@@ -127,7 +129,7 @@ func (r *run) close() {
 
 func (r *run) client(options ...kgo.Opt) (*kgo.Client, error) {
 	client, err := kgo.NewClient(append(options,
-		kgo.SeedBrokers(r.Seeds...), kgo.ClientID(ClientID), kgo.DisableClientMetrics(),
+		kgo.SeedBrokers(r.Seeds...), kgo.ClientID(cmp.Or(r.ClientID, ClientID)), kgo.DisableClientMetrics(),
 		// franz-go's own pauses would otherwise be most of a failover.
 		kgo.MetadataMinAge(50*time.Millisecond), kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }),
 	)...)
