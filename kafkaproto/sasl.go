@@ -111,6 +111,9 @@ func (c *conn) saslStep(message []byte) ([]byte, error) {
 	if lifetime := c.server.opts.SessionLifetime; lifetime > 0 && (expires.IsZero() || lifetime < time.Until(expires)) {
 		expires = time.Now().Add(lifetime)
 	}
+	if l.mechanism != "" {
+		c.server.renewals.Inc()
+	}
 	l.exchange, l.mechanism = nil, l.exchange.Mechanism()
 	return reply, c.loggedIn(identity, expires)
 }
@@ -136,7 +139,7 @@ func (c *conn) exchangeBareTokens() error {
 			return errLoginFailed
 		}
 		if err == nil {
-			err = c.writeCounted(net.Buffers{append(binary.BigEndian.AppendUint32(nil, uint32(len(reply))), reply...)}, 0, nil)
+			err = c.writeCounted(net.Buffers{append(binary.BigEndian.AppendUint32(nil, uint32(len(reply))), reply...)}, 0)
 		}
 		if err != nil {
 			return err

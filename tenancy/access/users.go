@@ -15,8 +15,8 @@ import (
 
 // Every node keeps all users in memory, and no tenant may fill the metadata store.
 const (
-	maxUsersPerTenant = 1000
-	maxRolesPerUser   = 256
+	MaxUsersPerTenant = 1000
+	MaxRolesPerUser   = 256
 	maxRetiredNames   = 256
 )
 
@@ -174,8 +174,8 @@ func (r *Registry) newUserLocked(name Name, head *headRecord) (*userRecord, erro
 			count++
 		}
 	}
-	if count >= maxUsersPerTenant {
-		return nil, failf(tenancy.ErrConflict, "tenant %s has its limit of %d users: delete one first", name.Tenant, maxUsersPerTenant)
+	if count >= MaxUsersPerTenant {
+		return nil, failf(tenancy.ErrConflict, "tenant %s has its limit of %d users: delete one first", name.Tenant, MaxUsersPerTenant)
 	}
 	return &userRecord{
 		Tenant: name.Tenant, TenantID: head.TenantID, Name: name.User, ID: rand.Text(), Created: time.Now().UTC(),
@@ -208,8 +208,8 @@ func (r *Registry) grant(user *userRecord, change UserChange) error {
 			delete(user.Roles, n.ID)
 		}
 	}
-	if len(user.Roles) > maxRolesPerUser {
-		return failf(tenancy.ErrConflict, "a user may have roles in %d namespaces: remove some, or make it a tenant admin", maxRolesPerUser)
+	if len(user.Roles) > MaxRolesPerUser {
+		return failf(tenancy.ErrConflict, "a user may have roles in %d namespaces: remove some, or make it a tenant admin", MaxRolesPerUser)
 	}
 	if change.TenantAdmin != nil {
 		user.TenantAdmin = *change.TenantAdmin
