@@ -20,24 +20,32 @@ type toolbox struct {
 	url, bound string
 }
 
-func TestTools(t *testing.T) {
-	t.Parallel()
-	classPath := compileJava(t, "java/tools", "kafka")
-	s, bound := startWithListener(t)
+func startToolbox(t *testing.T, classPath string, s server, bound string) toolbox {
+	t.Helper()
 	addr := harness.FreeAddr(t)
 	_, port, err := net.SplitHostPort(addr)
 	harness.Check(t, "taking a port", err)
 	b := toolbox{server: s, url: "http://" + addr, bound: bound}
 	harness.NewProcess(t, "tools", harness.Java(t, classPath, "ToolServer", port), b.url+"/ready").Start(t)
+	return b
+}
+
+func TestTools(t *testing.T) {
+	t.Parallel()
+	classPath := compileJava(t, "java/tools", "kafka")
+	s, bound := startWithListener(t)
+	b := startToolbox(t, classPath, s, bound)
 
 	t.Run("topics", b.topics)
 	t.Run("configs", b.configs)
+	t.Run("offsets-topic", b.offsetsTopic)
 	t.Run("groups", b.groups)
 	t.Run("offsets", b.offsets)
 	t.Run("log-dirs", b.logDirs)
 	t.Run("transactions", b.transactions)
 	t.Run("perf", b.perf)
 	t.Run("cluster", b.cluster)
+	t.Run("client-quotas", b.clientQuotas)
 	s.expectInNamespace(t)
 }
 
