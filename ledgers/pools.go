@@ -129,3 +129,9 @@ func (c *Client) Undeleted(ctx context.Context) (map[bookie.Account]map[bookie.I
 	}
 	return counts, nil
 }
+
+// Shape says what a Spec's Replicas and AckQuorum come to today, or zeroes if they cannot be had.
+func (c *Client) Shape(replicas, ackQuorum int) (int, int) {
+	replicas, ackQuorum, _ = Spec{Replicas: replicas, AckQuorum: ackQuorum}.shape(c.bookies.load().replicated)
+	return replicas, ackQuorum
+}

@@ -19,6 +19,7 @@ import (
 	"github.com/terrace/terrace/internal/cluster/clustertest"
 	"github.com/terrace/terrace/internal/partition/partitiontest"
 	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/tenancy/access"
 )
 
 // operator types commands at real brokers, on an in-memory network and a fake clock.
@@ -51,10 +52,13 @@ func operate(t *testing.T, brokers, bookies int, test func(*operator)) {
 
 func (o *operator) addBroker(id int32) {
 	b := o.cluster.AddBroker(clustertest.Broker(id))
+	users, err := access.Open(o.Context(), access.Options{Store: b.Store, Tenancy: b.Tenancy})
+	o.check(err)
+	o.Cleanup(users.Close)
 	handler := admin.New(admin.Options{})
 	handler.Attach(admin.Backend{
 		Identity: o.cluster.Identity, Store: b.Store, Tenancy: b.Tenancy, Cluster: b.Cluster, Partitions: b.Partitions.Remote(),
-		Stores: b.Offload, Ledgers: b.Ledgers, Meta: o.meta, PeerServer: b.Node.Server, Peers: b.Node.Caller,
+		Stores: b.Offload, Ledgers: b.Ledgers, Meta: o.meta, PeerServer: b.Node.Server, Peers: b.Node.Caller, Access: users,
 	})
 	o.serve(fmt.Sprintf("127.0.0.%d:9680", id), handler)
 	o.brokers = append(o.brokers, b)

@@ -1,11 +1,13 @@
 package main
 
 import (
+	"net/http"
 	"net/url"
 
 	"github.com/spf13/cobra"
 
 	"github.com/terrace/terrace/internal/admin"
+	"github.com/terrace/terrace/internal/usage"
 	"github.com/terrace/terrace/tenancy"
 )
 
@@ -27,9 +29,9 @@ func newNamespaceCommand() *cobra.Command {
 				path += "?tenant=" + url.QueryEscape(args[0])
 			}
 			return query(cmd, path, func(t *table, namespaces []admin.Namespace) {
-				t.row("NAMESPACE", "TOPICS", "PARTITIONS", "KAFKA CLUSTER ID", "DEFAULT")
+				t.row("NAMESPACE", "TOPICS", "PARTITIONS", "KAFKA CLUSTER ID", "DEFAULT", "PAUSED")
 				for _, n := range namespaces {
-					t.row(n.Name, n.Topics, n.Partitions, n.ClusterID, when(n.Default, "yes"))
+					t.row(n.Name, n.Topics, n.Partitions, n.ClusterID, when(n.Default, "yes"), when(n.Paused, "yes"))
 				}
 			})
 		},
@@ -38,12 +40,45 @@ func newNamespaceCommand() *cobra.Command {
 		t.row("Namespace:", n.Name+when(n.Default, " (the default)"))
 		t.row("Kafka cluster ID:", n.ClusterID)
 		t.row("Topics:", n.Topics)
-		t.row()
+		if n.Paused {
+			t.row("Writes:", "paused")
+		}
+		if from := n.RestoredFrom; from != nil {
+			t.row("Restored from:", from.Tenant+"/"+from.Namespace+" in store "+from.Store+when(from.ReadOnly, ", read-only"))
+		}
+		drawUsage(t, n.Usage, n.Warnings)
 		return n.Policies
 	})
 	return group("namespace", "Manage namespaces, each a Kafka cluster of its own to its clients",
 		level.createCommand(namespacesPath, "retention.time=30d"), list, get,
 		level.setCommand("retention.time=7d offload.store=cold"), level.unsetCommand(),
 		level.deleteCommand("Delete a namespace and all its data, in every tier"),
+		newPauseCommand("pause", "Stop a namespace's writes at once; its consumers go on"),
+		newPauseCommand("resume", "Let a paused namespace's producers go on"),
 	)
+}
+
+func newPauseCommand(verb, short string) *cobra.Command {
+	return &cobra.Command{
+		Use: verb + " TENANT/NAMESPACE", Short: short, Args: arguments(1, 1), Example: "  terrace namespace " + verb + " acme/prod",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			path, err := namespacePath(args[0])
+			if err != nil {
+				return err
+			}
+			return change(cmd, http.MethodPost, path+"/"+verb, nil)
+		},
+	}
+}
+
+// drawUsage ends the head of a tenant or a namespace, before its policies.
+func drawUsage(t *table, used *usage.Usage, warnings []string) {
+	for _, warning := range warnings {
+		t.row("Warning:", warning)
+	}
+	t.row()
+	if used != nil {
+		// PENDING1
+		t.row()
+	}
 }

@@ -110,23 +110,6 @@ func (l policyLevel) createCommand(collection, example string) *cobra.Command {
 	}
 }
 
-func (l policyLevel) deleteCommand(short string) *cobra.Command {
-	return confirming(&cobra.Command{
-		Use: "delete " + l.argument, Short: short, Args: arguments(1, 1),
-		Long:    short + ".\nIt says how much that is, and asks first. Its clients are refused from then on.",
-		Example: "  " + words("terrace", l.noun, "delete", l.sample),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			path, err := l.path(args[0])
-			if err != nil {
-				return err
-			}
-			return askFirst(cmd, func(confirm bool) error {
-				return change(cmd, http.MethodDelete, path+when(confirm, "?confirm=true"), nil)
-			})
-		},
-	})
-}
-
 // getCommand shows one of a level. The reply's policies follow whatever draw puts first.
 func getCommand[Reply any](l policyLevel, draw func(*table, Reply) []admin.Setting) *cobra.Command {
 	var all bool

@@ -178,13 +178,13 @@ func newRouteSeenCommand() *cobra.Command {
 			defer warn(cmd, seen.Warnings)
 			seen.Clients = slices.DeleteFunc(seen.Clients, func(s admin.Sighting) bool { return refused && s.Refusal == "" })
 			return show(cmd, seen, func(t *table) {
-				t.row("CLIENT ID", "LISTENER", "BROKERS", "COUNT", "LAST", "NAMESPACE")
+				t.row("CLIENT ID", "USER", "LISTENER", "BROKERS", "COUNT", "LAST", "NAMESPACE")
 				for _, s := range seen.Clients {
 					outcome := s.Namespace + ", by " + s.By
 					if s.Refusal != "" {
 						outcome = "refused: " + s.Refusal
 					}
-					t.row(s.ClientID, s.Listener, strings.Trim(fmt.Sprint(s.Brokers), "[]"), s.Count, humanize.Time(s.Last), outcome)
+					t.row(s.ClientID, s.User, s.Listener, strings.Trim(fmt.Sprint(s.Brokers), "[]"), s.Count, humanize.Time(s.Last), outcome)
 				}
 			})
 		},

@@ -95,7 +95,7 @@ func TestRoutes(t *testing.T) {
 			o.check(err)
 		}
 		_, refusal := o.brokers[1].Tenancy.Route("default", "acme/prod-admin")
-		o.ok("route seen", "billing-7 default 1 2 2 now acme/prod", "acme/prod-admin default 2 1 now refused: "+refusal.Error())
+		o.ok("route seen", "billing-7 - default 1 2 2 now acme/prod", "acme/prod-admin - default 2 1 now refused: "+refusal.Error())
 		if seen := decoded[admin.Seen](o, "route seen --refused"); len(seen.Clients) != 1 {
 			o.Errorf("got %+v", seen)
 		}

@@ -31,7 +31,7 @@ func newTenantCommand() *cobra.Command {
 		t.row("Namespaces:", strings.Join(tenant.Namespaces, ", "))
 		t.row("Topics:", tenant.Topics)
 		t.row("Partitions:", tenant.Partitions)
-		t.row()
+		drawUsage(t, tenant.Usage, tenant.Warnings)
 		return tenant.Policies
 	})
 	return group("tenant", "Manage tenants, whose namespaces inherit their policies",

@@ -5,20 +5,28 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/terrace/terrace/internal/usage"
 	"github.com/terrace/terrace/tenancy"
 )
 
-const namespacePath = "/v1/namespaces/{tenant}/{namespace}"
+const (
+	namespacePath = "/v1/namespaces/{tenant}/{namespace}"
+	pausedKey     = "writes.paused"
+)
 
 // Namespace is a namespace with its totals, which leave out internal topics.
 type Namespace struct {
-	Name       string    `json:"name" doc:"tenant/namespace"`
-	ID         uint64    `json:"id"`
-	ClusterID  string    `json:"cluster_id" doc:"What its Kafka clients see as the cluster's ID"`
-	Default    bool      `json:"default" doc:"Clients that nothing else places come here"`
-	Topics     int       `json:"topics"`
-	Partitions int64     `json:"partitions"`
-	Policies   []Setting `json:"policies,omitempty" doc:"Left out of lists"`
+	Name         string              `json:"name" doc:"tenant/namespace"`
+	ID           uint64              `json:"id"`
+	ClusterID    string              `json:"cluster_id" doc:"What its Kafka clients see as the cluster's ID"`
+	Default      bool                `json:"default" doc:"Clients that nothing else places come here"`
+	Topics       int                 `json:"topics"`
+	Partitions   int64               `json:"partitions"`
+	Paused       bool                `json:"paused" doc:"Its producers are held back"`
+	RestoredFrom *tenancy.Attachment `json:"restored_from,omitempty"`
+	Policies     []Setting           `json:"policies,omitempty" doc:"Left out of lists"`
+	Usage        *usage.Usage        `json:"usage,omitempty" doc:"Against each quota. Left out of lists"`
+	Warnings     []string            `json:"warnings,omitempty"`
 }
 
 type listNamespacesInput struct {
@@ -38,17 +46,20 @@ type deleteNamespaceInput struct {
 
 func (a *api) addNamespaces() {
 	const all = "/v1/namespaces"
-	serve(a, operation{http.MethodGet, all, "List namespaces", requestTimeout}, a.listNamespaces)
-	serveChange(a, operation{http.MethodPost, all, "Create a namespace", requestTimeout}, a.createNamespace)
-	serve(a, operation{http.MethodGet, namespacePath, "Get a namespace and its policies", requestTimeout}, a.getNamespace)
-	serveChange(a, operation{http.MethodDelete, namespacePath, "Delete a namespace and its data", slowTimeout}, a.deleteNamespace)
+	serve(a, operation{http.MethodGet, all, "List namespaces", requestTimeout}, a.listNamespaces, tenantAdmins)
+	serveChange(a, operation{http.MethodPost, all, "Create a namespace", requestTimeout}, a.createNamespace, tenantAdmins)
+	serve(a, operation{http.MethodGet, namespacePath, "Get a namespace and its policies", requestTimeout}, a.getNamespace, namespaceAdmins)
+	serveChange(a, operation{http.MethodDelete, namespacePath, "Delete a namespace and its data", slowTimeout}, a.deleteNamespace, tenantAdmins)
+	serveChange(a, operation{http.MethodPost, namespacePath + "/pause", "Hold back a namespace's producers", requestTimeout}, a.pauseNamespace)
+	serveChange(a, operation{http.MethodPost, namespacePath + "/resume", "Let a namespace's producers go on", requestTimeout}, a.resumeNamespace)
 }
 
 // namespacesOf returns the live namespaces of a tenant or, for "", of all.
 func (a *api) namespacesOf(tenant string) []*tenancy.Namespace {
-	return slices.DeleteFunc(a.Tenancy.Namespaces(), func(n *tenancy.Namespace) bool {
-		return n.Deleted || tenant != "" && n.Tenant != tenant
-	})
+	if tenant != "" {
+		return a.Tenancy.NamespacesOf(tenant)
+	}
+	return slices.DeleteFunc(a.Tenancy.Namespaces(), func(n *tenancy.Namespace) bool { return n.Deleted })
 }
 
 func (a *api) namespace(tenant, name string) (*tenancy.Namespace, error) {
@@ -61,6 +72,9 @@ func scopeOf(n *tenancy.Namespace) tenancy.Scope {
 
 func (a *api) summariseNamespace(n *tenancy.Namespace) Namespace {
 	summary := Namespace{Name: n.String(), ID: uint64(n.ID), ClusterID: n.ClusterID, Default: n.String() == a.Tenancy.Default()}
+	if summary.Paused = n.Policy.Paused; n.Attachment.Store != "" {
+		summary.RestoredFrom = &n.Attachment
+	}
 	for _, topic := range a.userTopics(n) {
 		summary.Topics++
 		summary.Partitions += int64(topic.Partitions)
@@ -68,16 +82,27 @@ func (a *api) summariseNamespace(n *tenancy.Namespace) Namespace {
 	return summary
 }
 
-func (a *api) listNamespaces(_ context.Context, in *listNamespacesInput) ([]Namespace, error) {
-	var scope tenancy.Scope
-	if in.Tenant != "" {
-		var err error
-		if scope, err = tenancy.ParseTenant(in.Tenant); err != nil {
-			return nil, err
+// within returns what a request covers: the tenant that it names, else all that its caller runs.
+func within(ctx context.Context, tenant string) (tenancy.Scope, error) {
+	if tenant == "" {
+		if who := callerOf(ctx); !who.IsOperator() {
+			return tenancy.Scope{Tenant: who.Tenant}, nil
 		}
-		if _, err := a.Tenancy.Settings(scope); err != nil { // A mistyped tenant is not an empty one.
-			return nil, err
-		}
+		return tenancy.Scope{}, nil
+	}
+	if err := mayAdminister(ctx, tenant); err != nil {
+		return tenancy.Scope{}, err
+	}
+	return tenancy.ParseTenant(tenant)
+}
+
+func (a *api) listNamespaces(ctx context.Context, in *listNamespacesInput) ([]Namespace, error) {
+	scope, err := within(ctx, in.Tenant)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := a.Tenancy.Settings(scope); err != nil { // A mistyped tenant is not an empty one.
+		return nil, err
 	}
 	namespaces := []Namespace{}
 	for _, n := range a.namespacesOf(scope.Tenant) {
@@ -86,27 +111,73 @@ func (a *api) listNamespaces(_ context.Context, in *listNamespacesInput) ([]Name
 	return namespaces, nil
 }
 
-func (a *api) getNamespace(_ context.Context, in *namespaceInput) (Namespace, error) {
+func (a *api) getNamespace(ctx context.Context, in *namespaceInput) (Namespace, error) {
 	n, err := a.namespace(in.Tenant, in.Namespace)
 	if err != nil {
 		return Namespace{}, err
 	}
 	summary := a.summariseNamespace(n)
+	summary.Usage, summary.Warnings = a.usageOrWarning(ctx, scopeOf(n))
+	summary.Warnings = append(summary.Warnings, a.poolWarnings([]*tenancy.Namespace{n})...)
 	summary.Policies, err = a.settings(scopeOf(n), summary.Partitions)
 	return summary, err
 }
 
+// usageOrWarning lets the policies be shown while usage cannot.
+func (a *api) usageOrWarning(ctx context.Context, scope tenancy.Scope) (*usage.Usage, []string) {
+	used, err := (*usage.Usage)(nil), ctx.Err() // PENDING2
+	if err != nil {
+		return nil, []string{"usage is not known: " + err.Error()}
+	}
+	return used, nil
+}
+
+func (a *api) pauseNamespace(ctx context.Context, in *namespaceInput) (Outcome, error) {
+	n, err := a.namespace(in.Tenant, in.Namespace)
+	if err != nil {
+		return Outcome{}, err
+	}
+	outcome := done("paused %s: its producers are held back until `terrace namespace resume %s`", n, n)
+	return outcome, a.Tenancy.SetPolicies(ctx, scopeOf(n), tenancy.Change{Set: map[string]string{pausedKey: "on"}})
+}
+
+func (a *api) resumeNamespace(ctx context.Context, in *namespaceInput) (Outcome, error) {
+	n, err := a.namespace(in.Tenant, in.Namespace)
+	if err != nil {
+		return Outcome{}, err
+	}
+	if err := a.Tenancy.SetPolicies(ctx, scopeOf(n), tenancy.Change{Unset: []string{pausedKey}}); err != nil {
+		return Outcome{}, err
+	}
+	if after, found := a.Tenancy.Namespace(n.ID); found && after.Policy.Paused {
+		return done("%s has no pause of its own, but stays paused with its tenant or the cluster: unset %s there", n, pausedKey), nil
+	}
+	return done("resumed %s", n), nil
+}
+
 func (a *api) createNamespace(ctx context.Context, in *struct{ Body Creation }) (Outcome, error) {
+	scope, err := tenancy.ParseNamespace(in.Body.Name)
+	if err != nil {
+		return Outcome{}, err
+	}
+	if err := a.mayCreate(ctx, scope, in.Body.Policies); err != nil {
+		return Outcome{}, err
+	}
 	n, err := a.Tenancy.CreateNamespace(ctx, in.Body.Name, in.Body.Policies)
 	if err != nil {
 		return Outcome{}, err
 	}
-	return done("created namespace %s; clients reach it with client.id=%s/ANYTHING", n, n), nil
+	outcome := done("created namespace %s; clients reach it with client.id=%s/ANYTHING", n, n)
+	outcome.Warnings = a.poolWarnings([]*tenancy.Namespace{n})
+	return outcome, nil
 }
 
 func (a *api) deleteNamespace(ctx context.Context, in *deleteNamespaceInput) (Outcome, error) {
 	n, err := a.namespace(in.Tenant, in.Namespace)
 	if err != nil {
+		return Outcome{}, err
+	}
+	if err := a.mayDelete(ctx, n); err != nil {
 		return Outcome{}, err
 	}
 	if err := a.Tenancy.CheckDelete(scopeOf(n)); err != nil {

@@ -3,17 +3,21 @@ package admin
 import (
 	"context"
 	"net/http"
+	"strings"
 
+	"github.com/terrace/terrace/internal/usage"
 	"github.com/terrace/terrace/tenancy"
 )
 
 // Tenant is a tenant with its totals.
 type Tenant struct {
-	Name       string    `json:"name"`
-	Namespaces []string  `json:"namespaces"`
-	Topics     int       `json:"topics"`
-	Partitions int64     `json:"partitions"`
-	Policies   []Setting `json:"policies,omitempty" doc:"Left out of lists"`
+	Name       string       `json:"name"`
+	Namespaces []string     `json:"namespaces"`
+	Topics     int          `json:"topics"`
+	Partitions int64        `json:"partitions"`
+	Policies   []Setting    `json:"policies,omitempty" doc:"Left out of lists"`
+	Usage      *usage.Usage `json:"usage,omitempty" doc:"Against each quota. Left out of lists"`
+	Warnings   []string     `json:"warnings,omitempty"`
 }
 
 // Creation names a new tenant or namespace, and gives its first policies.
@@ -33,20 +37,18 @@ type deleteTenantInput struct {
 
 func (a *api) addTenants() {
 	const all, one = "/v1/tenants", "/v1/tenants/{tenant}"
-	serve(a, operation{http.MethodGet, all, "List tenants", requestTimeout}, a.listTenants)
+	serve(a, operation{http.MethodGet, all, "List tenants", requestTimeout}, a.listTenants, tenantAdmins)
 	serveChange(a, operation{http.MethodPost, all, "Create a tenant", requestTimeout}, a.createTenant)
-	serve(a, operation{http.MethodGet, one, "Get a tenant and its policies", requestTimeout}, a.getTenant)
+	serve(a, operation{http.MethodGet, one, "Get a tenant and its policies", requestTimeout}, a.getTenant, tenantAdmins)
 	serveChange(a, operation{http.MethodDelete, one, "Delete a tenant, its namespaces and their data", slowTimeout}, a.deleteTenant)
 }
 
-func (a *api) listTenants(context.Context, *nothing) ([]Tenant, error) {
-	byTenant := map[string][]*tenancy.Namespace{}
-	for _, n := range a.namespacesOf("") {
-		byTenant[n.Tenant] = append(byTenant[n.Tenant], n)
-	}
+func (a *api) listTenants(ctx context.Context, _ *nothing) ([]Tenant, error) {
 	tenants := []Tenant{}
 	for _, name := range a.Tenancy.Tenants() {
-		tenants = append(tenants, a.summariseTenant(name, byTenant[name]))
+		if callerOf(ctx).Administers(name) {
+			tenants = append(tenants, a.summariseTenant(name, a.namespacesOf(name)))
+		}
 	}
 	return tenants, nil
 }
@@ -62,14 +64,19 @@ func (a *api) summariseTenant(name string, namespaces []*tenancy.Namespace) Tena
 	return tenant
 }
 
-func (a *api) getTenant(_ context.Context, in *tenantInput) (Tenant, error) {
+func (a *api) getTenant(ctx context.Context, in *tenantInput) (Tenant, error) {
 	scope, err := tenancy.ParseTenant(in.Tenant)
 	if err != nil {
 		return Tenant{}, err
 	}
-	tenant := a.summariseTenant(scope.Tenant, a.namespacesOf(scope.Tenant))
-	tenant.Policies, err = a.settings(scope, tenant.Partitions)
-	return tenant, err
+	namespaces := a.namespacesOf(scope.Tenant)
+	tenant := a.summariseTenant(scope.Tenant, namespaces)
+	if tenant.Policies, err = a.settings(scope, tenant.Partitions); err != nil {
+		return Tenant{}, err
+	}
+	tenant.Usage, tenant.Warnings = a.usageOrWarning(ctx, scope)
+	tenant.Warnings = append(tenant.Warnings, a.poolWarnings(namespaces)...)
+	return tenant, nil
 }
 
 func (a *api) createTenant(ctx context.Context, in *struct{ Body Creation }) (Outcome, error) {
@@ -107,8 +114,29 @@ func (a *api) deleteTenant(ctx context.Context, in *deleteTenantInput) (Outcome,
 	if err := a.Tenancy.CheckDelete(scope); err != nil {
 		return Outcome{}, err
 	}
-	if !in.Confirm && len(namespaces) > 0 {
-		return Outcome{}, unconfirmed("deleting tenant %s deletes %s, %s", scope, count(len(namespaces), "namespace"), a.lossOfAll(ctx, namespaces))
+	var lost []string
+	if users := len(a.exportUsers(scope.Tenant)); users > 0 && !in.Confirm {
+		lost = append(lost, count(users, "user"))
 	}
-	return done("deleted tenant %s", scope), a.Tenancy.DeleteTenant(ctx, scope.Tenant)
+	if len(namespaces) > 0 && !in.Confirm {
+		lost = append(lost, count(len(namespaces), "namespace"), a.lossOfAll(ctx, namespaces))
+	}
+	if len(lost) > 0 {
+		return Outcome{}, unconfirmed("deleting tenant %s deletes %s", scope, strings.Join(lost, ", "))
+	}
+	if err := a.Tenancy.DeleteTenant(ctx, scope.Tenant); err != nil {
+		return Outcome{}, err
+	}
+	a.sweepUsers(ctx)
+	return done("deleted tenant %s", scope), nil
+}
+
+// sweepUsers is best effort: a deleted tenant's users are refused anyway, and a timer removes them too.
+func (a *api) sweepUsers(ctx context.Context) {
+	if a.Access == nil {
+		return
+	}
+	if err := a.Access.Sweep(ctx); err != nil {
+		a.log.Warn().Err(err).Msg("cannot remove a deleted tenant's users yet")
+	}
 }

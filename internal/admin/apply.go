@@ -1,0 +1,337 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/terrace/terrace/tenancy"
+)
+
+const (
+	// MaxLayoutBytes bounds a Layout, as a file and as a request.
+	MaxLayoutBytes = 4 << 20
+	// applyTimeout leaves time for a transaction for each of some thousands of users.
+	applyTimeout = 5 * time.Minute
+	// maxNamed bounds the removals that a question or a warning names.
+	maxNamed = 20
+)
+
+// The actions of a Difference.
+const (
+	ActionCreate = "create"
+	ActionChange = "change"
+	ActionDelete = "delete"
+)
+
+// ApplyRequest asks that what exists be made to match a layout.
+type ApplyRequest struct {
+	Layout  Layout `json:"layout"`
+	Tenant  string `json:"tenant,omitempty" doc:"Apply only this tenant's part"`
+	DryRun  bool   `json:"dry_run,omitempty"`
+	Prune   bool   `json:"prune,omitempty" doc:"Also remove what the layout's sections do not list"`
+	Confirm bool   `json:"confirm,omitempty" doc:"Go ahead even if something is removed"`
+}
+
+// Applied is what was changed or, in a dry run, would be.
+type Applied struct {
+	Outcome
+	Differences []Difference `json:"differences"`
+	Loss        string       `json:"loss,omitempty" doc:"The data that a dry run would delete"`
+}
+
+// Difference is one thing that is not as the layout has it.
+type Difference struct {
+	Action string  `json:"action" enum:"create,change,delete"`
+	Kind   string  `json:"kind" enum:"cluster,tenant,namespace,user,route"`
+	Name   string  `json:"name,omitempty"`
+	Fields []Field `json:"fields,omitempty"`
+}
+
+// Field is a value that differs. It has no before if it is added, and no after if it is removed.
+type Field struct {
+	Key    string `json:"key"`
+	Before string `json:"before,omitempty"`
+	After  string `json:"after,omitempty"`
+}
+
+func (d Difference) String() string { return strings.TrimSpace(d.Kind + " " + d.Name) }
+
+// applying is the way from what exists to a layout.
+type applying struct {
+	plan        *tenancy.Plan
+	users       []userStep
+	differences []Difference
+}
+
+func (a *api) addApply() {
+	const path = "/v1/layout"
+	serve(a, operation{http.MethodGet, path, "Export tenants, namespaces, policies, routes and roles", requestTimeout}, a.export, tenantAdmins)
+	serve(a, operation{http.MethodPost, path, "Make tenants, namespaces, policies, routes and roles match a layout", applyTimeout},
+		a.apply, tenantAdmins, bodyBytes(MaxLayoutBytes))
+}
+
+func (a *api) apply(ctx context.Context, in *struct{ Body ApplyRequest }) (Applied, error) {
+	request := &in.Body
+	r, err := readLayout(ctx, request)
+	if err != nil {
+		return Applied{}, err
+	}
+	syncCtx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if _, err := a.syncCaches(syncCtx, nothing{}); err != nil {
+		return Applied{}, err
+	}
+	work := a.planLayout(r, request.Prune)
+	if err := a.mayApply(ctx, work.plan); err != nil {
+		return Applied{}, err
+	}
+	for _, p := range work.plan.Problems {
+		r.fault(r.placeOf(p), "%v", p.Err)
+	}
+	if err := r.err(); err != nil {
+		return Applied{}, err
+	}
+
+	applied := Applied{Differences: work.differences}
+	applied.Warnings = a.layoutWarnings(r, work)
+	if request.DryRun || !request.Confirm {
+		applied.Loss = a.lossByLayout(ctx, work.plan)
+	}
+	switch removed := removals(work.differences); {
+	case len(work.differences) == 0:
+		applied.Message = "nothing to change"
+		return applied, nil
+	case request.DryRun:
+		applied.Message = "a dry run, which would have " + tally(work.differences)
+		return applied, nil
+	case !request.Confirm && len(removed) > 0:
+		return Applied{}, unconfirmed("pruning removes %s; %s", named(removed), cmp.Or(applied.Loss, "no records are deleted"))
+	case applied.Loss != "":
+		return Applied{}, unconfirmed("%s", applied.Loss)
+	}
+	applied.Message = tally(work.differences)
+	warnings, err := a.carryOut(ctx, work)
+	applied.Warnings = append(applied.Warnings, warnings...)
+	return applied, err
+}
+
+func (a *api) planLayout(r *reading, prune bool) applying {
+	var pruning tenancy.Pruning
+	if prune {
+		pruning = r.pruning
+	}
+	work := applying{plan: a.Tenancy.Plan(r.layout, pruning)}
+	work.users = a.planUsers(r, work.plan, prune)
+	work.differences = differences(work.plan)
+	for _, step := range work.users {
+		work.differences = append(work.differences, step.difference)
+	}
+	return work
+}
+
+// mayApply holds a plan to the rules of the single routes. It comes before the plan's own problems,
+// which could tell a tenant which stores exist.
+func (a *api) mayApply(ctx context.Context, plan *tenancy.Plan) error {
+	if callerOf(ctx).IsOperator() {
+		return nil
+	}
+	for _, c := range plan.Scopes {
+		check := func() error { return a.mayAsk(ctx, c.Scope, c.Change()) }
+		if c.Created {
+			check = func() error { return a.mayCreate(ctx, c.Scope, c.After) }
+		}
+		if err := check(); err != nil {
+			return err
+		}
+	}
+	for _, n := range a.doomedBy(plan) {
+		if err := a.mayDelete(ctx, n); err != nil {
+			return err
+		}
+	}
+	return a.mayInherit(ctx, plan.Effects)
+}
+
+func (a *api) doomedBy(plan *tenancy.Plan) (doomed []*tenancy.Namespace) {
+	for _, scope := range plan.Deleted {
+		if n, err := a.Tenancy.Lookup(scope.String()); err == nil {
+			doomed = append(doomed, n)
+		}
+	}
+	return doomed
+}
+
+func (a *api) lossByLayout(ctx context.Context, plan *tenancy.Plan) string {
+	ctx, cancel := context.WithTimeout(ctx, slowTimeout)
+	defer cancel()
+	var parts []string
+	if doomed := a.doomedBy(plan); len(doomed) > 0 {
+		parts = append(parts, fmt.Sprintf("deleting %s deletes %s", count(len(doomed), "namespace"), a.lossOfAll(ctx, doomed)))
+	}
+	if lost := a.lossByRetention(ctx, plan.Effects); lost != "" {
+		parts = append(parts, "the shorter retention deletes: "+lost)
+	}
+	return strings.Join(parts, "; ")
+}
+
+// carryOut audits each difference, and a failure too, since that may come part of the way.
+func (a *api) carryOut(ctx context.Context, work applying) (warnings []string, err error) {
+	formerDefault, _ := a.Tenancy.Lookup(work.plan.DefaultAfter) // Nil when there is none, or not yet.
+	if err := a.Tenancy.Apply(ctx, work.plan); err != nil {
+		a.changed(ctx, "failed, perhaps in part, to apply a layout that would have "+tally(work.differences))
+		return nil, err
+	}
+	if len(work.plan.Deleted) > 0 {
+		a.sweepUsers(ctx)
+	}
+	for _, d := range differences(work.plan) {
+		a.audit(ctx, d)
+	}
+	for _, step := range work.users {
+		if err := step.run(ctx); err != nil {
+			return nil, fmt.Errorf("%s, and the users after it, are not applied, but all else is: %w", step.difference, err)
+		}
+		a.audit(ctx, step.difference)
+	}
+	var created []*tenancy.Namespace
+	for _, c := range work.plan.Scopes {
+		if n, err := a.Tenancy.Lookup(c.Scope.String()); err == nil && c.Created {
+			created = append(created, n)
+		}
+	}
+	if callerOf(ctx).IsOperator() {
+		warnings = a.autoCreationEnded(formerDefault)
+	}
+	return slices.Concat(warnings, a.poolWarnings(created), a.spread(ctx)), nil
+}
+
+func (a *api) audit(ctx context.Context, d Difference) {
+	text := "applied: " + d.Action + " " + d.String()
+	for _, f := range d.Fields {
+		text += " " + f.Key + "=" + cmp.Or(f.After, "(removed)")
+	}
+	a.changed(ctx, text)
+}
+
+// layoutWarnings says what stays although the file does not list it.
+func (a *api) layoutWarnings(r *reading, work applying) []string {
+	warnings := slices.Concat(a.tooFewBookies(work.plan.Effects), a.poolsAfter(work.plan.Effects))
+	if !r.request.Prune {
+		if unlisted := removals(a.planLayout(r, true).differences); len(unlisted) > 0 {
+			warnings = append(warnings, "not in the file, and kept without --prune: "+named(unlisted))
+		}
+		return warnings
+	}
+	spared, _ := tenancy.ParseNamespace(work.plan.DefaultAfter)
+	_, tenantListed := r.scopes[tenancy.Scope{Tenant: spared.Tenant}]
+	pruned := r.pruning.Complete[tenancy.Scope{Tenant: spared.Tenant}] || r.pruning.Complete[tenancy.Scope{}] && !tenantListed
+	if _, listed := r.scopes[spared]; pruned && !listed && spared.Tenant != "" {
+		warnings = append(warnings, spared.String()+" is not in the file, and is kept since it is the default namespace")
+	}
+	if len(work.plan.KeptRules) > 0 {
+		var kept []string
+		for _, rule := range work.plan.KeptRules {
+			kept = append(kept, routeName(rule.Kind, rule.Match))
+		}
+		warnings = append(warnings, "routes to deleted namespaces are kept, so that their clients are refused, until `terrace route delete`: "+named(kept))
+	}
+	return warnings
+}
+
+func routeName(kind tenancy.RuleKind, match string) string {
+	return string(kind) + " " + strconv.Quote(match)
+}
+
+func differences(plan *tenancy.Plan) []Difference {
+	all := []Difference{}
+	for _, c := range plan.Scopes {
+		all = append(all, scopeDifference(c.Scope, actionOf(!c.Created, true), compareFields(c.Before, c.After)))
+	}
+	if plan.DefaultBefore != plan.DefaultAfter {
+		field := Field{"default-namespace", cmp.Or(plan.DefaultBefore, defaultOff), cmp.Or(plan.DefaultAfter, defaultOff)}
+		if len(all) == 0 || all[0].Name != "" {
+			all = slices.Insert(all, 0, scopeDifference(tenancy.Scope{}, ActionChange, nil))
+		}
+		all[0].Fields = append(all[0].Fields, field)
+	}
+	for _, c := range plan.Rules {
+		field := Field{"namespace", c.Before, c.After}
+		if c.Before == c.After {
+			field = Field{Key: "turn", After: "after the patterns above it"}
+		}
+		all = append(all, Difference{actionOf(c.Before != "", c.After != ""), "route", routeName(c.Kind, c.Match), []Field{field}})
+	}
+	for _, scope := range plan.Deleted {
+		all = append(all, scopeDifference(scope, ActionDelete, nil))
+	}
+	return all
+}
+
+func actionOf(exists, stays bool) string {
+	switch {
+	case !exists:
+		return ActionCreate
+	case !stays:
+		return ActionDelete
+	}
+	return ActionChange
+}
+
+func scopeDifference(scope tenancy.Scope, action string, fields []Field) Difference {
+	switch {
+	case scope.Namespace != "":
+		return Difference{action, "namespace", scope.String(), fields}
+	case scope.Tenant != "":
+		return Difference{action, "tenant", scope.String(), fields}
+	}
+	return Difference{action, "cluster", "", fields}
+}
+
+func compareFields(before, after map[string]string) (fields []Field) {
+	keys := slices.Concat(sortedKeys(before), sortedKeys(after))
+	slices.Sort(keys)
+	for _, key := range slices.Compact(keys) {
+		if before[key] != after[key] {
+			fields = append(fields, Field{key, before[key], after[key]})
+		}
+	}
+	return fields
+}
+
+// removals names what the differences take away, whole things first.
+func removals(differences []Difference) []string {
+	var things, fields []string
+	for _, d := range differences {
+		if d.Action == ActionDelete {
+			things = append(things, d.String())
+			continue
+		}
+		for _, f := range d.Fields {
+			if f.After == "" {
+				fields = append(fields, f.Key+" of "+d.String())
+			}
+		}
+	}
+	return append(things, fields...)
+}
+
+func named(things []string) string {
+	if len(things) > maxNamed {
+		return fmt.Sprintf("%s and %d more", strings.Join(things[:maxNamed], ", "), len(things)-maxNamed)
+	}
+	return strings.Join(things, ", ")
+}
+
+func tally(differences []Difference) string {
+	counts := map[string]int{}
+	for _, d := range differences {
+		counts[d.Action]++
+	}
+	return fmt.Sprintf("created %d, changed %d and deleted %d", counts[ActionCreate], counts[ActionChange], counts[ActionDelete])
+}

@@ -1,0 +1,176 @@
+package ledgers_test
+
+import (
+	"maps"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/terrace/terrace/bookie"
+	"github.com/terrace/terrace/internal/meta"
+	"github.com/terrace/terrace/ledgers"
+	"github.com/terrace/terrace/ledgers/ledgerstest"
+)
+
+// pinned is a cluster with three shared bookies and some in the pool gold, and a policy for account 0.
+type pinned struct {
+	*rig
+	gold   []*ledgerstest.Bookie
+	writer *ledgers.Client
+
+	mu      sync.Mutex
+	pools   []string
+	version uint64
+}
+
+func withPools(t *testing.T, gold int, test func(*testing.T, *pinned)) {
+	withRig(t, 3, func(t *testing.T, r *rig) {
+		p := &pinned{rig: r}
+		for node := range int32(gold) {
+			p.gold = append(p.gold, r.AddBookie(ledgers.BookieInfo{Node: 10 + node, Pool: "gold"}))
+		}
+		p.writer = r.client(ledgers.Options{Pools: p, RepairDelay: repairDelay}, nil)
+		r.maintain(p.writer)
+		test(t, p)
+	})
+}
+
+func (p *pinned) BookiePools(account uint64) ([]string, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.pools, account == 0
+}
+
+func (p *pinned) Version() uint64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.version
+}
+
+func (p *pinned) pin(pools ...string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.pools = pools
+	p.version++
+}
+
+func (p *pinned) start() *pen { return p.createOn(p.writer, ledgers.Spec{}).write(5) }
+
+type copies = map[string]int
+
+func (p *pinned) wantCopies(id ledgers.ID, want copies) {
+	p.t.Helper()
+	got := copies{}
+	for _, b := range p.ensemble(id) {
+		for _, listed := range p.writer.Bookies() {
+			if b != nil && listed.ID == b.ID() {
+				got[listed.Pool]++
+			}
+		}
+	}
+	if !maps.Equal(got, want) {
+		p.t.Fatalf("copies by pool: got %v, want %v", got, want)
+	}
+}
+
+func (p *pinned) wantDisplaced(want int) {
+	p.t.Helper()
+	if report, err := p.writer.Health(p.t.Context()); err != nil || report.Displaced != want {
+		p.t.Fatalf("health is %+v (%v), want %d displaced", report, err, want)
+	}
+}
+
+func TestCopiesFollowAChangeOfPool(t *testing.T) {
+	withPools(t, 3, func(t *testing.T, p *pinned) {
+		closed, open := p.start().close(), p.start()
+		pass(time.Minute)
+		if p.wantCopies(closed, copies{"": 3}); open.Degraded() {
+			t.Fatal("a ledger in its pool asks to be rolled")
+		}
+		p.pin("gold")
+		if p.wantDisplaced(2); !open.Degraded() {
+			t.Fatal("a ledger outside its pool goes on")
+		}
+		open.close()
+		pass(5 * time.Second)
+		p.wantDisplaced(0)
+		for _, b := range p.gold {
+			wantRuns(t, b, closed, run(0, 5))
+			wantRuns(t, b, open.ID(), run(0, 5))
+		}
+	})
+}
+
+func TestCopiesUseTheFallbackAndReturn(t *testing.T) {
+	withPools(t, 3, func(t *testing.T, p *pinned) {
+		p.pin("gold", "")
+		closed, open := p.start().close(), p.start()
+		p.wantCopies(closed, copies{"gold": 3})
+		p.gold[0].SetDown(true)
+		open.write(5)
+		pass(repairDelay + 10*time.Second)
+		during := p.start()
+		for _, id := range []ledgers.ID{closed, during.ID()} {
+			p.wantCopies(id, copies{"gold": 2, "": 1})
+		}
+		if during.Degraded() {
+			t.Fatal("a ledger asks to be rolled, though the next would be no better")
+		}
+		p.gold[0].SetDown(false)
+		if pass(10 * time.Second); !during.Degraded() {
+			t.Fatal("a ledger stays in the fallback")
+		}
+		during.close()
+		open.close()
+		pass(repairDelay + 10*time.Second)
+		p.wantDisplaced(0)
+		wantRuns(t, p.gold[0], during.ID(), run(0, 5))
+		wantRuns(t, p.gold[0], open.ID(), run(0, 10))
+	})
+}
+
+func TestNothingLeavesAPoolThatHasNoFallback(t *testing.T) {
+	withPools(t, 3, func(t *testing.T, p *pinned) {
+		p.pin("gold")
+		closed := p.start().close()
+		open := p.createOn(p.writer, ledgers.Spec{Replicas: 3, AckQuorum: 3}).write(1)
+		must(t, p.writer.Drain(t.Context(), p.gold[0].ID()))
+		p.gold[1].SetDown(true)
+		p.gold[2].SetDown(true)
+		open.write(1)
+		pass(3 * repairDelay)
+		for _, b := range p.Bookies[:3] {
+			wantRuns(t, b, closed)
+			wantRuns(t, b, open.ID())
+		}
+		for _, account := range []bookie.Account{0, 1} { // Of the second, the policy knows nothing.
+			_, err := p.writer.Create(t.Context(), ledgers.Spec{Account: account}, newPen(t), nil)
+			wantError(t, err, ledgers.ErrNotEnoughBookies)
+		}
+	})
+}
+
+func TestAPoolThatIsTooSmallCostsNoCopy(t *testing.T) {
+	withPools(t, 2, func(t *testing.T, p *pinned) {
+		id := p.start().close()
+		p.pin("gold")
+		pass(time.Minute)
+		p.wantCopies(id, copies{"gold": 2, "": 1})
+		p.wantDisplaced(1)
+		p.wantShort(0, 0)
+	})
+}
+
+func TestUndeletedNamesTheAbsentBookie(t *testing.T) {
+	withRig(t, 3, func(t *testing.T, r *rig) {
+		id := r.createOn(r.Client, ledgers.Spec{Account: 7}).write(1).close()
+		r.Bookies[0].SetDown(true)
+		_, err := r.Client.Delete(t.Context(), []ledgers.ID{id}, meta.Txn{})
+		must(t, err)
+		pass(time.Minute)
+		left, err := r.Client.Undeleted(t.Context())
+		if err != nil || len(left) != 1 || !maps.Equal(left[7], map[bookie.ID]int{r.Bookies[0].ID(): 1}) {
+			t.Fatalf("undeleted: %v, %v", left, err)
+		}
+	})
+}
