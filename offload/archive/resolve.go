@@ -116,7 +116,7 @@ func (p Partition) End() (end int64) {
 }
 
 // Chain returns whole segments, in order and with no overlap, that cover as many offsets from
-// Start on as can be covered. Where there is a choice, it takes those that Records prefers.
+// KeptFrom on as can be covered. Where there is a choice, it takes those that Records prefers.
 func (p Partition) Chain() []Segment {
 	// A link is a segment, and the best chain that ends with it or before it.
 	type link struct {
@@ -129,7 +129,7 @@ func (p Partition) Chain() []Segment {
 	}
 	links := []link{{}}
 	for rank, s := range byPreference(p.Segments) {
-		if s.Err == nil && s.EndOffset > max(s.BaseOffset, p.Start) {
+		if s.Err == nil && s.EndOffset > max(s.BaseOffset, p.KeptFrom) {
 			links = append(links, link{segment: s, rank: rank})
 		}
 	}
@@ -137,7 +137,7 @@ func (p Partition) Chain() []Segment {
 	for i := 1; i < len(links); i++ {
 		l, without := &links[i], links[i-1]
 		l.before = sort.Search(i-1, func(j int) bool { return links[j+1].segment.EndOffset > l.segment.BaseOffset })
-		length := l.segment.EndOffset - max(l.segment.BaseOffset, p.Start)
+		length := l.segment.EndOffset - max(l.segment.BaseOffset, p.KeptFrom)
 		l.covered, l.cost = links[l.before].covered+length, links[l.before].cost+float64(l.rank)*float64(length)
 		if l.taken = cmp.Or(cmp.Compare(without.covered, l.covered), cmp.Compare(l.cost, without.cost)) < 0; !l.taken {
 			l.covered, l.cost = without.covered, without.cost

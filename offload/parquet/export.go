@@ -67,7 +67,7 @@ func (e *Exported) add(ctx context.Context, reader *archive.Reader, p archive.Pa
 		if err != nil {
 			return err
 		}
-		files, written, err := run.Write(ctx, store, state.Writer{})
+		files, written, err := run.Write(ctx, store, Author{})
 		if err != nil {
 			return err
 		}

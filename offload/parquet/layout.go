@@ -99,13 +99,19 @@ type Marker struct {
 	// CompleteTo is the first offset that may be missing.
 	CompleteTo int64     `json:"complete_to"`
 	Updated    time.Time `json:"updated"`
-	// Writer is zero after an export.
+	Author
+}
+
+// Author is who writes a partition's files. It is zero for an export.
+type Author struct {
 	Writer state.Writer `json:"writer,omitzero"`
+	// Incarnation changes when the cluster's metadata is restored from a backup.
+	Incarnation uint64 `json:"incarnation,omitempty"`
 }
 
 // Mark stores the partition's marker.
-func (p Partition) Mark(ctx context.Context, store state.Store, writer state.Writer, completeTo int64) error {
-	data, err := Marker{markerVersion, p.TopicID, p.Index, completeTo, time.Now().UTC(), writer}.encode()
+func (p Partition) Mark(ctx context.Context, store state.Store, by Author, completeTo int64) error {
+	data, err := Marker{markerVersion, p.TopicID, p.Index, completeTo, time.Now().UTC(), by}.encode()
 	if err != nil {
 		return err
 	}

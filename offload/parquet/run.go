@@ -115,7 +115,7 @@ func timeMs(record archive.Record) (int64, bool) {
 
 // Write stores the run's files that are not there yet, and then the marker. It returns how many
 // files and bytes it wrote.
-func (r *Run) Write(ctx context.Context, store state.Store, writer state.Writer) (files, written int64, err error) {
+func (r *Run) Write(ctx context.Context, store state.Store, by Author) (files, written int64, err error) {
 	for _, day := range slices.Sorted(maps.Keys(r.byDay)) {
 		key := r.partition.fileKey(time.UnixMilli(day*dayMs).UTC().Format(time.DateOnly), r.From, r.To)
 		if r.resumed {
@@ -134,7 +134,7 @@ func (r *Run) Write(ctx context.Context, store state.Store, writer state.Writer)
 		}
 		files, written = files+1, written+int64(len(data))
 	}
-	return files, written, r.partition.Mark(ctx, store, writer, r.To)
+	return files, written, r.partition.Mark(ctx, store, by, r.To)
 }
 
 func encodeFile(partition int32, records []archive.Record) ([]byte, error) {

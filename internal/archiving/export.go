@@ -1,0 +1,262 @@
+package archiving
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/internal/statelog"
+	"github.com/terrace/terrace/offload"
+	"github.com/terrace/terrace/offload/archive"
+	"github.com/terrace/terrace/offload/objectstore"
+	"github.com/terrace/terrace/offload/parquet"
+	"github.com/terrace/terrace/tenancy"
+)
+
+const (
+	// exportEvery is how often a broker looks for archived records that Parquet lacks.
+	exportEvery = 2 * time.Second
+	// exportRest is how long a namespace rests after a failure.
+	exportRest = 20 * time.Second
+	// maxExports bounds the runs that a broker has in memory. Namespaces take turns, run by run.
+	maxExports = 2
+	// maxExportFailures ends a namespace's round, since its store is then probably down.
+	maxExportFailures = 3
+	exportReadBytes   = 1 << 20
+	// runAllowanceBytes is more than a run's files take. A run gets the time for that at offload.rate.
+	runAllowanceBytes = 64 << 20
+)
+
+func exports(n *tenancy.Namespace) bool { return archives(n) && n.Policy.OffloadParquet }
+
+// tendPartitions returns the step that starts this broker's Parquet runs, and the mending of its
+// read-only partitions. Namespaces that have neither cost it nothing.
+func (s *Service) tendPartitions() func() {
+	var (
+		tended  []*tenancy.Namespace
+		version uint64
+	)
+	return func() {
+		if now := s.options.Tenancy.Version() + 1; now != version {
+			version = now
+			tended = slices.DeleteFunc(slices.Clone(s.options.Tenancy.Namespaces()), func(n *tenancy.Namespace) bool {
+				return !exports(n) && !n.Attachment.ReadOnly
+			})
+		}
+		for _, n := range tended {
+			if n.Attachment.ReadOnly {
+				s.tending.spawn(&s.running, n.ID, func() { s.mend(n) })
+				continue
+			}
+			s.tending.spawn(&s.running, n.ID, func() {
+				if err := s.export(s.ctx, n.ID); err != nil {
+					s.report("parquet", n, err)
+					statelog.Pause(s.ctx, exportRest)
+				}
+			})
+		}
+	}
+}
+
+func (s *Service) answerExport(ctx context.Context, id tenancy.NamespaceID) (struct{}, error) {
+	if _, err := s.catchUp(ctx, id); err != nil {
+		return struct{}{}, err
+	}
+	return struct{}{}, s.export(ctx, id)
+}
+
+// export writes as Parquet what this broker's partitions of a namespace have archived by now.
+func (s *Service) export(ctx context.Context, id tenancy.NamespaceID) error {
+	end, err := s.exporting.take(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer end()
+	var due []*partition.Partition
+	for p, outline := range s.local(id) {
+		if outline.ArchivedEnd > max(outline.Exported.Done, outline.Start) || outline.Exported.Pending > outline.Exported.Done {
+			due = append(due, p)
+		}
+	}
+	n, found := s.options.Tenancy.Namespace(id)
+	if len(due) == 0 || !found || !exports(n) {
+		return nil
+	}
+	if _, err := s.rememberStore(ctx, n, n.Policy.OffloadStore); err != nil {
+		return err
+	}
+	// So that a few damaged partitions do not always end the round before the others.
+	rand.Shuffle(len(due), func(i, j int) { due[i], due[j] = due[j], due[i] })
+	e := exporter{Service: s, namespace: n, surveys: map[string]*parquet.Survey{}, bucket: pacedBucket{
+		s.options.Stores.Bucket(n.Policy.OffloadStore), s.options.Stores, n.Policy.OffloadStore, s.options.Partitions.UploadTerms(n),
+	}}
+	var failures []error
+	for _, p := range due {
+		if err := e.exportPartition(ctx, p); err != nil && !errors.Is(err, partition.ErrNotOwner) {
+			if failures = append(failures, err); len(failures) == maxExportFailures {
+				break
+			}
+		}
+	}
+	return errors.Join(failures...)
+}
+
+// pacedBucket writes on a namespace's terms.
+type pacedBucket struct {
+	objectstore.Driver
+	stores *offload.Service
+	name   string
+	terms  offload.Terms
+}
+
+func (b pacedBucket) Put(ctx context.Context, key string, data []byte) error {
+	return b.stores.Put(ctx, b.terms, b.name, key, data)
+}
+
+// exporter is one round over a namespace's partitions.
+type exporter struct {
+	*Service
+	namespace *tenancy.Namespace
+	bucket    pacedBucket
+	surveys   map[string]*parquet.Survey // By topic.
+}
+
+func (e exporter) exportPartition(ctx context.Context, p *partition.Partition) error {
+	outline, _ := p.Outline()
+	target := parquet.Partition{Dir: dirOf(e.namespace), Topic: outline.Topic.Name, TopicID: outline.Topic.ID, Index: outline.Index}
+	for end, more := outline.ArchivedEnd, true; more; {
+		select {
+		case e.exportSlots <- struct{}{}:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		var err error
+		more, err = e.step(ctx, p, target, end)
+		<-e.exportSlots
+		if err != nil {
+			return fmt.Errorf("writing partition %d of %s as Parquet: %w", target.Index, target.Topic, err)
+		}
+	}
+	return nil
+}
+
+// step writes one run. The partition records the run's bounds before its first file, under the
+// guard of its ownership. So whoever finishes it, or writes late, writes the same keys.
+func (e exporter) step(ctx context.Context, p *partition.Partition, target parquet.Partition, end int64) (more bool, err error) {
+	allowance := time.Duration(runAllowanceBytes/max(e.namespace.Policy.OffloadBytesPerSecond, 1)) * time.Second
+	ctx, cancel := context.WithTimeout(ctx, workTimeout+allowance)
+	defer cancel()
+	outline, loaded := p.Outline()
+	at, by := outline.Exported, e.author(e.namespace.ID)
+	switch surveyed := fmt.Sprintf("%s/%d", e.bucket.name, by.Incarnation); {
+	case !loaded:
+		return false, partition.ErrNotOwner
+	case !exports(p.Settings().Namespace):
+		return false, nil
+	case at.Surveyed != surveyed:
+		return true, e.survey(ctx, p, target, at, surveyed)
+	case at.Pending > outline.ArchivedEnd || at.Pending == at.Done && at.Done >= end:
+		return false, nil
+	}
+	run, err := target.Gather(committed(ctx, p), parquet.Position{Done: at.Done, Pending: at.Pending}, end)
+	if err != nil {
+		return false, err
+	}
+	begun := partition.Exported{Surveyed: at.Surveyed, Done: at.Done, Pending: run.To}
+	if err := p.SetExported(ctx, at, begun); err != nil {
+		return false, err
+	}
+	_, written, err := run.Write(ctx, e.bucket, by)
+	if err != nil {
+		return false, err
+	}
+	e.metrics.parquetRecords.Add(float64(run.Records))
+	e.metrics.parquetBytes.Add(float64(written))
+	return run.To < end, p.SetExported(ctx, begun, partition.Exported{Surveyed: at.Surveyed, Done: run.To, Pending: run.To})
+}
+
+// survey takes account of the files that an export, a former cluster, or this one after its last
+// backup has written. Its marker then says whose the topic's files are.
+func (e exporter) survey(ctx context.Context, p *partition.Partition, target parquet.Partition, at partition.Exported, surveyed string) (err error) {
+	survey := e.surveys[target.Topic]
+	if survey == nil {
+		if survey, err = parquet.SurveyTopic(ctx, e.bucket, target.Dir, target.Topic); err != nil {
+			return err
+		}
+		e.surveys[target.Topic] = survey
+	}
+	found, err := survey.Position(ctx, e.bucket, target)
+	if err != nil {
+		return err
+	}
+	next := at
+	if next.Surveyed = surveyed; found.Pending > at.Pending {
+		next.Done, next.Pending = found.Done, found.Pending
+	}
+	if err := target.Mark(ctx, e.bucket, e.author(e.namespace.ID), next.Done); err != nil {
+		return err
+	}
+	return p.SetExported(ctx, at, next)
+}
+
+func (s *Service) author(namespace tenancy.NamespaceID) parquet.Author {
+	return parquet.Author{Writer: s.writer(namespace), Incarnation: s.options.Identity.ProducerIncarnation}
+}
+
+// committed reads a partition as a read_committed consumer does, and passes over what retention has dropped.
+func committed(ctx context.Context, p *partition.Partition) parquet.Source {
+	return func(from, to int64) iter.Seq2[archive.Record, error] {
+		return func(yield func(archive.Record, error) bool) {
+			for next := from; next < to; {
+				var aborted []partition.AbortedTxn
+				batches, offsets, err := p.Read(ctx, next, partition.Limit{Bytes: exportReadBytes, AtLeastOne: true, Committed: true, Aborted: &aborted})
+				if errors.Is(err, partition.ErrOffsetOutOfRange) && offsets.Start > next {
+					next = offsets.Start
+					continue
+				}
+				if err == nil && len(batches) == 0 {
+					err = fmt.Errorf("offset %d is not stable", next)
+				}
+				if err != nil {
+					yield(archive.Record{}, err)
+					return
+				}
+				for _, batch := range batches {
+					if !batch.IsControl() && !isAborted(batch, aborted) && !yieldRecords(batch, next, to, yield) {
+						return
+					}
+					next = batch.LastOffset() + 1
+				}
+			}
+		}
+	}
+}
+
+func isAborted(batch recordbatch.Batch, aborted []partition.AbortedTxn) bool {
+	return batch.IsTransactional() && slices.ContainsFunc(aborted, func(txn partition.AbortedTxn) bool {
+		return txn.ProducerID == batch.ProducerID() && txn.FirstOffset <= batch.LastOffset() && batch.BaseOffset() <= txn.LastOffset
+	})
+}
+
+func yieldRecords(batch recordbatch.Batch, from, to int64, yield func(archive.Record, error) bool) bool {
+	for stored, err := range batch.Records() {
+		if err != nil {
+			yield(archive.Record{}, err)
+			return false
+		}
+		record := archive.Record{Offset: stored.Offset, Time: time.UnixMilli(stored.Timestamp), Key: stored.Key, Value: stored.Value}
+		for _, header := range stored.Headers {
+			record.Headers = append(record.Headers, archive.Header(header))
+		}
+		if stored.Offset >= to || stored.Offset >= from && !yield(record, nil) {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,169 @@
+package archiving
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/statelog"
+	"github.com/terrace/terrace/offload/state"
+	"github.com/terrace/terrace/tenancy"
+)
+
+// gathering is a namespace's state as far as the brokers could tell it.
+type gathering struct {
+	state.State
+	// incomplete says what is missing. The previous version stands in for that.
+	incomplete error
+	// missed reports whether a group's coordinator did not answer.
+	missed func(group string) bool
+}
+
+func (s *Service) gather(ctx context.Context, seen sighting) gathering {
+	n := seen.namespace
+	var g gathering
+	g.Writer, g.Saved = s.writer(n.ID), time.Now().UTC()
+	g.ProducerIncarnations = []uint64{s.options.Identity.ProducerIncarnation}
+
+	settings, err := s.options.Tenancy.Settings(scopeOf(n))
+	g.Policies = savedPolicies(settings)
+	byID := make(map[cluster.TopicID]state.Topic, len(seen.topics))
+	for _, topic := range seen.topics {
+		byID[topic.ID] = state.Topic{
+			Name: topic.Name, ID: topic.ID, Configs: topic.Configs,
+			StartOffsets: make([]int64, topic.Partitions), KeptFrom: make([]int64, topic.Partitions),
+		}
+		g.Topics = append(g.Topics, byID[topic.ID])
+		for index := range topic.Partitions {
+			owner, _ := s.options.Cluster.Owner(cluster.PartitionID{Topic: topic.ID, Index: index})
+			g.LeaderEpoch = max(g.LeaderEpoch, owner.Epoch)
+		}
+	}
+	g.incomplete = errors.Join(err, s.gatherStarts(ctx, n.ID, byID), s.gatherGroups(ctx, n.ID, byID, &g))
+	return g
+}
+
+// savedPolicies includes what the namespace inherits, since a new cluster has none of that, and
+// retention even where it is the default, since a new cluster's may be shorter.
+func savedPolicies(settings []tenancy.Setting) map[string]string {
+	policies := map[string]string{}
+	for _, setting := range settings {
+		chosen := setting.Source != tenancy.SourceDefault && setting.Source != tenancy.SourceRouting
+		if chosen || setting.Key == "retention.time" || setting.Key == "retention.size" {
+			policies[setting.Key] = setting.Value
+		}
+	}
+	return policies
+}
+
+func (s *Service) gatherStarts(ctx context.Context, namespace tenancy.NamespaceID, topics map[cluster.TopicID]state.Topic) error {
+	if len(topics) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, brokerPatience)
+	defer cancel()
+	replies, err := askBrokers(ctx, s, methodStarts, s.answerStarts, namespace)
+	for _, reply := range replies {
+		for id, starts := range reply {
+			for _, start := range starts {
+				raise(topics[id].StartOffsets, int(start[0]), start[1])
+				raise(topics[id].KeptFrom, int(start[0]), start[2])
+			}
+		}
+	}
+	return err
+}
+
+func raise(offsets []int64, index int, to int64) {
+	if index < len(offsets) {
+		offsets[index] = max(offsets[index], to)
+	}
+}
+
+func (s *Service) gatherGroups(ctx context.Context, namespace tenancy.NamespaceID, topics map[cluster.TopicID]state.Topic, g *gathering) (failures error) {
+	log, found := s.options.Cluster.Topic(namespace, cluster.OffsetsTopic)
+	missed := map[cluster.PartitionID]bool{}
+	g.missed = func(group string) bool { return found && missed[statelog.PartitionOf(log, group)] }
+	if !found || len(topics) == 0 {
+		return nil
+	}
+	for index := range log.Partitions {
+		id := cluster.PartitionID{Topic: log.ID, Index: index}
+		owner := func(context.Context) (cluster.NodeID, error) {
+			ownership, _ := s.options.Cluster.Owner(id)
+			return ownership.Broker, nil
+		}
+		groups, err := askWho(ctx, s, owner, methodGroups, s.answerGroups, groupsRequest{namespace, id})
+		if missed[id] = err != nil; err != nil {
+			failures = errors.Join(failures, fmt.Errorf("the group offsets in partition %d of %s: %w", index, log.Name, err))
+			continue
+		}
+		for _, group := range groups {
+			group.Offsets = slices.DeleteFunc(group.Offsets, func(o state.Offset) bool { return topics[o.TopicID].Name == "" })
+			if len(group.Offsets) > 0 {
+				g.Groups = append(g.Groups, group)
+			}
+		}
+	}
+	sortGroups(g.Groups)
+	return failures
+}
+
+func sortGroups(groups []state.Group) {
+	slices.SortFunc(groups, func(a, b state.Group) int { return cmp.Compare(a.ID, b.ID) })
+}
+
+func (g gathering) expiry() (sum int64) {
+	for _, topic := range g.Topics {
+		for _, offset := range topic.KeptFrom {
+			sum += offset
+		}
+	}
+	return sum
+}
+
+// after returns the version that follows another. It does no I/O.
+func (g gathering) after(previous state.State) state.State {
+	next := g.State
+	next.LeaderEpoch = max(next.LeaderEpoch, previous.LeaderEpoch)
+	next.ProducerIncarnations = slices.Compact(slices.Sorted(slices.Values(slices.Concat(g.ProducerIncarnations, previous.ProducerIncarnations))))
+
+	// After a restore of the metadata, a missing topic may have been made after the backup.
+	continues := len(next.ProducerIncarnations) == len(previous.ProducerIncarnations)
+	live := make(map[cluster.TopicID]state.Topic, len(next.Topics))
+	next.Topics = slices.Clone(next.Topics)
+	for i := range next.Topics {
+		topic := &next.Topics[i]
+		topic.StartOffsets, topic.KeptFrom = slices.Clone(topic.StartOffsets), slices.Clone(topic.KeptFrom)
+		live[topic.ID] = *topic
+	}
+	for _, before := range previous.Topics {
+		topic, stays := live[before.ID]
+		if !stays && continues {
+			next.Deleted = append(next.Deleted, state.DeletedTopic{Name: before.Name, ID: before.ID, Time: g.Saved})
+		}
+		// These never fall, and a partition that is loading has not told its own.
+		for i := range before.StartOffsets {
+			raise(topic.StartOffsets, i, before.StartOffsets[i])
+			raise(topic.KeptFrom, i, before.KeptFrom[i])
+		}
+	}
+	for _, deleted := range previous.Deleted {
+		if _, back := live[deleted.ID]; !back {
+			next.Deleted = append(next.Deleted, deleted)
+		}
+	}
+
+	next.Groups = slices.Clone(next.Groups)
+	for _, group := range previous.Groups {
+		if g.missed(string(group.ID)) {
+			next.Groups = append(next.Groups, group)
+		}
+	}
+	sortGroups(next.Groups)
+	return next
+}

@@ -1,0 +1,253 @@
+package archiving
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/offload/state"
+	"github.com/terrace/terrace/tenancy"
+)
+
+const (
+	// saveEvery is how often the controller looks for namespaces whose state has changed.
+	saveEvery = 10 * time.Second
+	// maxSaves bounds the namespaces of one store that are saved at once.
+	maxSaves = 4
+	// expiryEvery spaces the listings that look for a namespace's expired Parquet files.
+	expiryEvery = 10 * time.Minute
+)
+
+var errNotController = errors.New("this broker is not the controller")
+
+// keeper is what the controller remembers of the namespaces that it saves.
+type keeper struct {
+	stores     turns[string] // So that a store which hangs holds up no other.
+	namespaces turns[tenancy.NamespaceID]
+
+	mu   sync.Mutex
+	kept map[tenancy.NamespaceID]kept
+}
+
+// kept is a namespace as it was last saved.
+type kept struct {
+	sighting
+	contents [sha256.Size]byte
+	// expiry is the sum of the offsets from which its partitions are kept, so it rises with any.
+	expiry           int64
+	tidied, nextTidy time.Time // The second is zero if there is no need.
+}
+
+// sighting is cheap to take, and differs if the state may. Its pointers are to snapshots.
+type sighting struct {
+	namespace *tenancy.Namespace
+	topics    []*cluster.Topic
+	digest    uint64
+}
+
+func (k *keeper) get(id tenancy.NamespaceID) kept {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.kept[id]
+}
+
+func (k *keeper) set(id tenancy.NamespaceID, last kept) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.kept == nil {
+		k.kept = map[tenancy.NamespaceID]kept{}
+	}
+	k.kept[id] = last
+}
+
+func (k *keeper) forget(drop func(tenancy.NamespaceID) bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	maps.DeleteFunc(k.kept, func(id tenancy.NamespaceID, _ kept) bool { return drop(id) })
+}
+
+func (k kept) mustTidy() bool { return !k.nextTidy.IsZero() && !time.Now().Before(k.nextTidy) }
+
+func (k *kept) tidyBy(deadline time.Time) {
+	if k.nextTidy.IsZero() || deadline.Before(k.nextTidy) {
+		k.nextTidy = deadline
+	}
+}
+
+// keepAll starts to save the namespaces that may have changed. An idle one costs no I/O of its own.
+func (s *Service) keepAll() {
+	leads := s.leads()
+	s.keeper.forget(func(id tenancy.NamespaceID) bool { return !leads || s.options.Tenancy.Gone(id) })
+	if !leads {
+		return
+	}
+	namespaces := slices.DeleteFunc(slices.Clone(s.options.Tenancy.Namespaces()), func(n *tenancy.Namespace) bool {
+		return n.Deleted || n.Attachment.ReadOnly || !archives(n) && s.keeper.get(n.ID).namespace == nil
+	})
+	if len(namespaces) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, saveEvery)
+	defer cancel()
+	replies, _ := askBrokers(ctx, s, methodDigests, s.answerDigests, struct{}{}) // The sums change again when a broker is back.
+	byStore := map[string][]sighting{}
+	for _, n := range namespaces {
+		seen := sighting{namespace: n, topics: s.userTopics(n.ID)}
+		for _, reply := range replies {
+			seen.digest += reply[n.ID]
+		}
+		last := s.keeper.get(n.ID)
+		if last.namespace != n || last.digest != seen.digest || !slices.Equal(last.topics, seen.topics) || last.mustTidy() {
+			byStore[n.Policy.OffloadStore] = append(byStore[n.Policy.OffloadStore], seen)
+		}
+	}
+	for store, due := range byStore {
+		s.keeper.stores.spawn(&s.running, store, func() { s.keepEach(due) })
+	}
+}
+
+func (s *Service) keepEach(due []sighting) {
+	var group errgroup.Group
+	group.SetLimit(maxSaves)
+	for _, seen := range due {
+		group.Go(func() error {
+			ctx, cancel := context.WithTimeout(s.ctx, workTimeout)
+			defer cancel()
+			s.report("state", seen.namespace, s.keep(ctx, seen.namespace.ID, seen.digest, false))
+			return nil
+		})
+	}
+	_ = group.Wait() // Each failure is reported.
+}
+
+func (s *Service) answerSave(ctx context.Context, id tenancy.NamespaceID) (struct{}, error) {
+	if _, err := s.catchUp(ctx, id); err != nil {
+		return struct{}{}, err
+	}
+	return struct{}{}, s.keep(ctx, id, s.keeper.get(id).digest, true)
+}
+
+// keep saves a namespace's state if it differs from the last, and tidies up if that is due or asked for.
+func (s *Service) keep(ctx context.Context, id tenancy.NamespaceID, digest uint64, tidyNow bool) error {
+	end, err := s.keeper.namespaces.take(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer end()
+	n, found := s.options.Tenancy.Namespace(id)
+	switch {
+	case !s.leads():
+		return errNotController
+	case !found || n.Deleted || n.Attachment.ReadOnly:
+		return nil
+	}
+	// A topic that the cache has yet to hear of would be taken for a deleted one.
+	if err := s.options.Cluster.Sync(ctx); err != nil {
+		return err
+	}
+	last, seen := s.keeper.get(id), sighting{n, s.userTopics(id), digest}
+	gathered := s.gather(ctx, seen)
+	encoded, err := json.Marshal([]any{gathered.Contents, n.Policy.OffloadStore})
+	if err != nil {
+		return err
+	}
+	contents := sha256.Sum256(encoded)
+	if expiry := gathered.expiry(); last.namespace == nil || tidyNow || lostTopic(last.topics, seen.topics) {
+		last.expiry, last.nextTidy = expiry, time.Now()
+	} else if expiry != last.expiry {
+		last.expiry = expiry
+		last.tidyBy(last.tidied.Add(expiryEvery))
+	}
+	if tidy := last.mustTidy(); contents != last.contents || tidy {
+		again, err := s.saveEverywhere(ctx, n, gathered, tidy)
+		if err != nil {
+			return err
+		}
+		if last.contents = contents; tidy {
+			last.tidied, last.nextTidy = time.Now(), again
+		}
+	}
+	if last.sighting = seen; gathered.incomplete != nil {
+		last.digest++ // So it is looked at again.
+	}
+	s.keeper.set(id, last)
+	return gathered.incomplete
+}
+
+func lostTopic(before, after []*cluster.Topic) bool {
+	live := make(map[cluster.TopicID]bool, len(after))
+	for _, topic := range after {
+		live[topic.ID] = true
+	}
+	return slices.ContainsFunc(before, func(topic *cluster.Topic) bool { return !live[topic.ID] })
+}
+
+// saveEverywhere also saves to the namespace's earlier stores, which may still hold its segments.
+// It returns when to tidy again, if at all.
+func (s *Service) saveEverywhere(ctx context.Context, n *tenancy.Namespace, gathered gathering, tidy bool) (again time.Time, err error) {
+	var r record
+	if archives(n) && len(gathered.Topics) > 0 {
+		r, err = s.rememberStore(ctx, n, n.Policy.OffloadStore)
+	} else {
+		r, err = s.editRecord(ctx, n, func(*record) bool { return false })
+	}
+	if err != nil {
+		return again, err
+	}
+	for _, store := range slices.Backward(r.Stores) {
+		var saved state.State
+		if saved, err = s.save(ctx, n, store, gathered); err == nil && tidy {
+			var unfinished bool
+			if unfinished, err = s.tidy(ctx, n, r, store, saved); unfinished {
+				again = time.Now().Add(zombieGrace)
+			}
+		}
+		if err != nil && store == n.Policy.OffloadStore {
+			return again, err
+		} else if err != nil && !isLost(err) {
+			s.report("state", n, err)
+			again = time.Now().Add(expiryEvery)
+		}
+	}
+	return again, nil
+}
+
+// save writes a new version to one store, unless its latest says the same.
+func (s *Service) save(ctx context.Context, n *tenancy.Namespace, store string, gathered gathering) (state.State, error) {
+	bucket, dir := s.options.Stores.Bucket(store), dirOf(n)
+	previous, err := dir.Latest(ctx, bucket, s.writer(n.ID))
+	if err != nil {
+		return previous, err
+	}
+	if previous.Saved.IsZero() && store == n.Attachment.Store {
+		if previous, err = s.inherited(ctx, n); err != nil {
+			return previous, err
+		}
+	}
+	next := gathered.after(previous)
+	if sameState(previous, next) {
+		return previous, nil
+	}
+	if err := dir.Save(ctx, bucket, next); err != nil {
+		return previous, err
+	}
+	s.metrics.states.Inc()
+	return next, nil
+}
+
+// sameState does not count a new leader epoch as a change, or each failover would save every namespace.
+func sameState(a, b state.State) bool {
+	encode := func(s state.State) string {
+		data, _ := json.Marshal([]any{s.Writer, s.Contents, s.Deleted, s.ProducerIncarnations}) // These cannot fail.
+		return string(data)
+	}
+	return encode(a) == encode(b)
+}
