@@ -130,7 +130,7 @@ func (o ServerOptions) bindPorts(addr string) (*ports, string, error) {
 
 func (s *Server) serve(p *ports) {
 	p.peerServer = &http.Server{
-		Handler:           s.noticingHangups(etcdhttp.NewPeerHandler(s.log, s.etcd)),
+		Handler:           refusingBrowsers(s.noticingHangups(etcdhttp.NewPeerHandler(s.log, s.etcd))),
 		ReadHeaderTimeout: peerHeaderTimeout,
 		ErrorLog:          log.New(io.Discard, "", 0),
 	}
@@ -143,6 +143,18 @@ func (s *Server) serve(p *ports) {
 	}
 	p.serving.Go(func() { report(p.peerServer.Serve(s.options.secured(p.peers))) })
 	p.serving.Go(func() { report(p.clientServer.Serve(p.clients)) })
+}
+
+// refusingBrowsers keeps a web page from speaking raft to a member on loopback. A browser sends at
+// least one of these headers, whatever the page asks, and a member sends none.
+func refusingBrowsers(peers http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if slices.ContainsFunc([]string{"Origin", "Sec-Fetch-Site", "Accept", "Accept-Language"}, func(name string) bool { return r.Header[name] != nil }) {
+			http.Error(w, "this port is for the members of etcd", http.StatusForbidden)
+			return
+		}
+		peers.ServeHTTP(w, r)
+	})
 }
 
 // close may be called on nil. Its errors say only that something was closed already.

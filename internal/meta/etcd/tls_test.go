@@ -84,3 +84,18 @@ func TestAnAddressFromAnEarlierRunNeedsLeaveAgain(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAWebPageCannotCallAMember(t *testing.T) {
+	server := start(t, optionsFor(t, 1))
+	must(t, server.Listen(patiently(t), freeAddr(t)))
+	for header, want := range map[string]int{"X-Server-From": http.StatusOK, "Origin": http.StatusForbidden, "Accept": http.StatusForbidden} {
+		request, err := http.NewRequestWithContext(patiently(t), http.MethodGet, "http://"+server.Addr()+membersPath, nil)
+		must(t, err)
+		request.Header.Set(header, "")
+		response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+		must(t, err)
+		if response.Body.Close(); response.StatusCode != want {
+			t.Errorf("with %s: got %s, want %d", header, response.Status, want)
+		}
+	}
+}
