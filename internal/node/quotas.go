@@ -19,7 +19,7 @@ func (n *Node) openQuotas(ctx context.Context, backend *admin.Backend, partition
 	n.onStop(usage.Close)
 	quotas, err := quota.Open(ctx, quota.Options{
 		Store: backend.Store, Tenancy: backend.Tenancy, Demand: demand, Usage: usage,
-		Records: []func(tenancy.NamespaceID) int64{n.cluster.MetadataBytes}, Chains: partitions.MetadataBytes,
+		Records: []func(tenancy.NamespaceID) int64{n.cluster.MetadataBytes, acls.Bytes}, Chains: partitions.MetadataBytes,
 		Log: n.log, Metrics: n.metrics,
 	})
 	if err != nil {

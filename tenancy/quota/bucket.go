@@ -140,8 +140,8 @@ func (b *bucket) reshare(others []float64, brokers int, now time.Time) (demand f
 	}
 	b.since, b.absorbed, b.spilled = now, 0, false
 	b.share = fairShare(limit, others)
-	b.burst = max(limit/float64(brokers)*idleBurst.Seconds(), used*busyBurst.Seconds())
-	b.paid = min(b.paid, b.owed+b.burst)
+	// What is saved up stays: the other brokers went without it.
+	b.burst = max(limit/float64(brokers)*idleBurst.Seconds(), min(used, limit)*busyBurst.Seconds(), b.paid-b.owed)
 	return demand
 }
 

@@ -155,5 +155,5 @@ func (s *ruleSet) limit(e Entity, r rate) int64 {
 	if r == requests {
 		value *= requestsPerPercent
 	}
-	return int64(math.Ceil(min(value, maxValue)))
+	return int64(math.Ceil(min(max(value, 0), maxValue)))
 }
