@@ -57,6 +57,10 @@ func newAPI(backend Backend, log zerolog.Logger) *http.ServeMux {
 	a.addStatus()
 	a.addBookies()
 	a.addMeta()
+	a.addUsers()
+	a.addTokens()
+	a.addApply()
+	a.addDeletions()
 	return mux
 }
 

@@ -48,6 +48,7 @@ type LedgerHealth struct {
 	UnderReplicated int `json:"under_replicated"`
 	Unavailable     int `json:"unavailable" doc:"Some entry has no copy within reach"`
 	Dead            int `json:"dead" doc:"Deleted, but some bookie has yet to remove the bytes"`
+	Displaced       int `json:"displaced" doc:"With copies in a fallback pool, or outside their pools"`
 }
 
 // Storage is the bookies and their ledgers. A forgotten bookie is listed while a ledger depends on it.
@@ -87,7 +88,7 @@ func (a *api) storage(ctx context.Context) Storage {
 	}
 	storage := Storage{Bookies: []Bookie{}}
 	if err == nil {
-		storage.Ledgers = &LedgerHealth{health.Ledgers, health.Open, health.UnderReplicated, health.Unavailable, health.Dead}
+		storage.Ledgers = &LedgerHealth{health.Ledgers, health.Open, health.UnderReplicated, health.Unavailable, health.Dead, health.Displaced}
 	} else {
 		storage.Warnings = []string{"the ledgers could not be counted: " + err.Error()}
 	}
@@ -179,6 +180,7 @@ func (a *api) drain(ctx context.Context, in *bookieInput) (BookieOutcome, error)
 		return BookieOutcome{}, huma.Error409Conflict(describeBookie(b) + " cannot be drained: " + shortage)
 	}
 	outcome := BookieOutcome{done("draining %s, which holds %s", describeBookie(b), count(held, "ledger")), b.ID.String(), held > 0}
+	outcome.Warnings = a.localStoreWarnings(ctx, b.Node)
 	return outcome, a.logged(ctx, outcome.Outcome, a.Ledgers.Drain(ctx, b.ID))
 }
 

@@ -28,10 +28,17 @@ func (a *api) mayChange(ctx context.Context, scope tenancy.Scope, change tenancy
 	if err != nil {
 		return err
 	}
-	// A store that the tenant may use must not be inherited by a namespace that may not.
+	return a.mayInherit(ctx, effects)
+}
+
+// mayInherit keeps a store that a tenant may use from being inherited by a namespace that may not.
+func (a *api) mayInherit(ctx context.Context, effects []tenancy.Effect) error {
+	if callerOf(ctx).IsOperator() {
+		return nil
+	}
 	for _, e := range effects {
 		store := e.After.Policy.OffloadStore
-		if store == "" || store == e.Before.Policy.OffloadStore {
+		if store == "" || e.Before == nil || store == e.Before.Policy.OffloadStore {
 			continue
 		}
 		allowed, err := a.allowedStores(scopeOf(e.After))

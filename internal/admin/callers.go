@@ -87,7 +87,7 @@ func (a *api) mayCall(ctx context.Context, allowed callers, tenant, namespace st
 	case who.IsOperator():
 		return nil
 	case allowed == "" || allowed == operators:
-		return forbidden(ctx, "only the cluster's operator may do this, and %s is not one", who)
+		return notOperator(ctx)
 	case tenant != "" && !ownTenant(who, tenant):
 		return unknownTenant(ctx)
 	case who.TenantAdmin, allowed == anyUser:
@@ -113,6 +113,10 @@ func mayAdminister(ctx context.Context, tenant string) error {
 		return forbidden(ctx, "only an admin of tenant %s may do this, and %s is not one", who.Tenant, who)
 	}
 	return nil
+}
+
+func notOperator(ctx context.Context) error {
+	return forbidden(ctx, "only the cluster's operator may do this, and %s is not one", callerOf(ctx))
 }
 
 func ownTenant(who *access.Identity, typed string) bool {

@@ -12,6 +12,7 @@ import (
 	"github.com/terrace/terrace/ledgers"
 	"github.com/terrace/terrace/offload"
 	"github.com/terrace/terrace/tenancy"
+	"github.com/terrace/terrace/tenancy/access"
 )
 
 // StatusUnconfirmed answers a request that would delete data and lacks confirm=true. Nothing was
@@ -39,6 +40,10 @@ func toStatus(err error) huma.StatusError {
 	switch {
 	case is(tenancy.ErrInvalid, offload.ErrInvalidStore):
 		return huma.Error400BadRequest(err.Error())
+	case is(access.ErrLoginFailed):
+		return huma.Error401Unauthorized(err.Error())
+	case is(access.ErrUnavailable):
+		return huma.Error503ServiceUnavailable(err.Error())
 	case is(tenancy.ErrNotFound, offload.ErrUnknownStore, ledgers.ErrUnknownBookie):
 		return huma.Error404NotFound(err.Error())
 	case is(tenancy.ErrConflict, offload.ErrStoreExists, offload.ErrStoreInUse, ledgers.ErrBookieInUse):

@@ -32,6 +32,9 @@ func (a *api) syncCaches(ctx context.Context, _ nothing) (nothing, error) {
 	for _, sync := range []func(context.Context) error{a.Tenancy.Sync, a.Cluster.Sync, a.Stores.Sync} {
 		group.Go(func() error { return sync(ctx) })
 	}
+	if a.Access != nil {
+		group.Go(func() error { return a.Access.Sync(ctx) })
+	}
 	return nothing{}, group.Wait()
 }
 

@@ -34,6 +34,7 @@ type Routes struct {
 type Routing struct {
 	ClientID  string `json:"client_id"`
 	Listener  string `json:"listener"`
+	User      string `json:"user,omitempty" doc:"Who it logged in as"`
 	Namespace string `json:"namespace,omitempty"`
 	By        string `json:"by" doc:"The client ID, a rule, or the default"`
 	Refusal   string `json:"refusal,omitempty"`
@@ -124,7 +125,7 @@ func (a *api) testRoute(_ context.Context, in *testRouteInput) (Routing, error) 
 func (a *api) seenHere(context.Context, nothing) ([]Sighting, error) {
 	var sightings []Sighting
 	for _, s := range a.Tenancy.Seen() {
-		routing := Routing{ClientID: s.ClientID, Listener: s.Listener, Namespace: s.Namespace, By: s.By, Refusal: s.Refusal}
+		routing := Routing{ClientID: s.ClientID, Listener: s.Listener, User: s.User, Namespace: s.Namespace, By: s.By, Refusal: s.Refusal}
 		sightings = append(sightings, Sighting{Routing: routing, Count: s.Count, Last: s.Last})
 	}
 	return sightings, nil

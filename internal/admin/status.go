@@ -62,7 +62,7 @@ func (a *api) addStatus() {
 	serveChange(a, operation{http.MethodDelete, "/v1/cluster/nodes/{node}", "Forget a node that is down or stopped", requestTimeout}, a.forgetNode)
 }
 
-func (a *api) forgetNode(ctx context.Context, in *nodeInput) (Outcome, error) {
+func (a *api) forgetNode(ctx context.Context, in *forgetNodeInput) (Outcome, error) {
 	nodes := a.Cluster.Nodes()
 	i := slices.IndexFunc(nodes, func(node cluster.NodeStatus) bool { return node.ID == in.Node })
 	switch {
@@ -70,6 +70,9 @@ func (a *api) forgetNode(ctx context.Context, in *nodeInput) (Outcome, error) {
 		return Outcome{}, huma.Error404NotFound(fmt.Sprintf("there is no node %d: see `terrace cluster status`", in.Node))
 	case serving(nodes[i]):
 		return Outcome{}, huma.Error409Conflict(fmt.Sprintf("node %d is running: stop it first", in.Node))
+	}
+	if err := a.keepLocalStore(ctx, in); err != nil {
+		return Outcome{}, err
 	}
 	return done("forgot node %d", in.Node), a.Cluster.ForgetNode(ctx, in.Node)
 }
@@ -97,6 +100,7 @@ func (a *api) status(ctx context.Context, _ *nothing) (Status, error) {
 	}
 	status.addNodes(a.Cluster.Nodes(), versions)
 	status.addStorage(a.storage(ctx))
+	status.Problems = append(status.Problems, a.poolWarnings(a.namespacesOf(""))...)
 	status.Healthy = len(status.Problems) == 0
 	return status, nil
 }
@@ -139,5 +143,8 @@ func (s *Status) addStorage(storage Storage) {
 	}
 	if l := storage.Ledgers; l != nil && l.UnderReplicated > 0 {
 		s.problem("%s under-replicated, %d unavailable", count(l.UnderReplicated, "ledger"), l.Unavailable)
+	}
+	if l := storage.Ledgers; l != nil && l.Displaced > 0 {
+		s.problem("%s with copies in a fallback pool, or outside their pools", count(l.Displaced, "ledger"))
 	}
 }
