@@ -73,6 +73,16 @@ func (r *Registry) Of(namespace tenancy.NamespaceID) *Set {
 	return (*r.current.Load())[namespace]
 }
 
+// Bytes returns about how much of the metadata store a namespace's ACLs take.
+func (r *Registry) Bytes(namespace tenancy.NamespaceID) int64 {
+	const overheadBytes = 160 // Of a record's key and its JSON.
+	set := r.Of(namespace)
+	if set == nil {
+		return 0
+	}
+	return int64(set.bytes + set.Len()*overheadBytes)
+}
+
 // Create adds bindings, and returns the outcome of each. One that exists already is no error.
 // Denials are stored first, so that no allowance holds without those that came with it.
 func (r *Registry) Create(ctx context.Context, namespace tenancy.NamespaceID, bindings []Binding) []error {
