@@ -2,6 +2,7 @@ package kafkaproto
 
 import (
 	"context"
+	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -9,6 +10,10 @@ import (
 
 // apiTable is every API that the server has. It both advertises and checks versions.
 func apiTable() []*api {
+	return slices.Concat(brokerAPIs(), loginAPIs())
+}
+
+func brokerAPIs() []*api {
 	return []*api{
 		// librdkafka stops compressing unless Produce is advertised from version 0.
 		onConn(kmsg.Produce, 3, 13, (*conn).produce).advertisedFrom(0),
@@ -57,6 +62,8 @@ func apiTable() []*api {
 		handled(0, 1, serveListConfigResources, refuseListConfigResources),
 		handled(0, 0, serveDescribeTopicPartitions, refuseDescribeTopicPartitions),
 		handled(0, 0, serveDescribeProducers, refuseDescribeProducers).limitedTo(maxAdminElements),
+		handled(0, 1, serveDescribeClientQuotas, refuseDescribeClientQuotas).limitedTo(maxAdminElements),
+		handled(0, 1, serveAlterClientQuotas, refuseAlterClientQuotas).limitedTo(maxAdminElements),
 	}
 }
 

@@ -13,6 +13,8 @@ import (
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/recordbatch"
 	"github.com/terrace/terrace/internal/txn"
+	"github.com/terrace/terrace/internal/usage"
+	"github.com/terrace/terrace/tenancy/quota"
 )
 
 // maxMessageBytes bounds an error message, which may quote the client's own text.
@@ -44,8 +46,12 @@ var errorCodes = []struct {
 	{txn.ErrInvalidState, kerr.InvalidTxnState},
 	{txn.ErrNotInTransaction, kerr.TransactionAbortable},
 	{txn.ErrFull, kerr.PolicyViolation},
-	{partition.ErrInvalidTxnState, kerr.InvalidTxnState},
-	{partition.ErrCoordinatorFenced, kerr.TransactionCoordinatorFenced},
+
+	{quota.ErrInvalid, kerr.InvalidRequest},
+	{quota.ErrExceeded, kerr.PolicyViolation},
+	{usage.ErrHeld, kerr.NotEnoughReplicas},
+	{usage.ErrPaused, kerr.NotEnoughReplicas},
+	{usage.ErrRejected, kerr.PolicyViolation},
 
 	{recordbatch.ErrTooLarge, kerr.MessageTooLarge},
 	{recordbatch.ErrInvalidTimestamp, kerr.InvalidTimestamp},
@@ -61,6 +67,7 @@ var errorCodes = []struct {
 	{cluster.ErrInvalidPartitions, kerr.InvalidPartitions},
 	{cluster.ErrBrokerNotLive, kerr.InvalidReplicaAssignment},
 	{cluster.ErrQuota, kerr.PolicyViolation},
+	{cluster.ErrReadOnly, kerr.PolicyViolation},
 
 	{groups.ErrNotCoordinator, kerr.NotCoordinator},
 	{groups.ErrNotAvailable, kerr.CoordinatorNotAvailable},

@@ -5,6 +5,8 @@ import "github.com/twmb/franz-go/pkg/kmsg"
 // layouts has the request layout of every API in the table. A test walks kmsg's
 // encoding of each, at every version.
 var layouts = map[kmsg.Key]layout{
+	kmsg.DescribeClientQuotas: describeClientQuotasLayout,
+	kmsg.AlterClientQuotas:    alterClientQuotasLayout,
 	kmsg.Produce: {
 		fieldString.since(3), fieldInt16, fieldInt32,
 		structsOf(fieldString.until(12), fieldUUID.since(13), structsOf(fieldInt32, fieldBytes)),

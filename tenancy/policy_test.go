@@ -14,7 +14,7 @@ func TestDefaultPolicy(t *testing.T) {
 	quotas := Quotas{
 		HotBytes: Auto, StoredBytes: Unlimited, BacklogBytes: Unlimited,
 		ProduceBytes: Unlimited, ProduceRecords: Unlimited, FetchBytes: Unlimited, FetchRecords: Unlimited, Requests: Unlimited,
-		Partitions: 100_000, Connections: 50_000, Groups: 50_000, MetadataBytes: 256 << 20,
+		Partitions: 100_000, Connections: 20_000, Groups: 50_000, MetadataBytes: 256 << 20,
 	}
 	want := Policy{
 		LedgerMaxBytes: 256 << 20, LedgerMaxAge: 4 * time.Hour,

@@ -75,7 +75,7 @@ func sumKeys() []Key {
 			func(q *Quotas) *int64 { return &q.Requests }),
 		row("quota.partitions", "100000", count, "Partitions",
 			func(q *Quotas) *int64 { return &q.Partitions }),
-		row("quota.connections", "50000", count, "Kafka connections",
+		row("quota.connections", "20000", count, "Kafka connections",
 			func(q *Quotas) *int64 { return &q.Connections }),
 		row("quota.groups", "50000", count, "Consumer groups",
 			func(q *Quotas) *int64 { return &q.Groups }),

@@ -49,8 +49,9 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 
 func newRootCommand() *cobra.Command {
 	root := group("terrace", "A Kafka-compatible streaming server for many tenants",
-		newServeCommand(), newTenantCommand(), newNamespaceCommand(), newClusterCommand(), newPoliciesCommand(), newRouteCommand(),
-		newStoreCommand(), newTopicCommand(), newOffloadCommand(), newArchiveCommand(), newBookieCommand(), newMetaCommand(),
+		newServeCommand(), newCertsCommand(), newTenantCommand(), newNamespaceCommand(), newClusterCommand(), newPoliciesCommand(), newRouteCommand(),
+		newStoreCommand(), newTopicCommand(), newOffloadCommand(), newArchiveCommand(), newUsageCommand(), newBookieCommand(), newMetaCommand(),
+		newUserCommand(), newTokenCommand(), newOIDCCommand(), newApplyCommand(), newExportCommand(),
 	)
 	root.Example = `  terrace serve
   terrace tenant create acme
@@ -63,6 +64,7 @@ func newRootCommand() *cobra.Command {
 	output := outputFormat(tableOutput)
 	root.PersistentFlags().String("server", "", "a node's HTTP `URL` (default $"+serverVariable+", else "+defaultServer+")")
 	root.PersistentFlags().VarP(&output, "output", "o", "table or json")
+	addCredentialFlags(root)
 	return root
 }
 

@@ -9,13 +9,12 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"net/http/pprof"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/rs/zerolog"
 
+	"github.com/terrace/terrace/internal/archiving"
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/internal/partition"
@@ -23,6 +22,7 @@ import (
 	"github.com/terrace/terrace/ledgers"
 	"github.com/terrace/terrace/offload"
 	"github.com/terrace/terrace/tenancy"
+	"github.com/terrace/terrace/tenancy/access"
 )
 
 // Options is what a Handler needs from the start of the process.
@@ -30,7 +30,9 @@ type Options struct {
 	Metrics prometheus.Gatherer // Nil serves no /metrics.
 	// Ready says why the node should get no clients. It must not block. Nil means ready once attached.
 	Ready func() error
-	// Hosts are names, besides localhost and IP addresses, by which a loopback address may be called.
+	// LoginRequired makes every path but health need a token or a client certificate.
+	LoginRequired bool
+	// Hosts are names, besides localhost and IP addresses, by which the node may be called without TLS.
 	Hosts []string
 	Log   zerolog.Logger
 }
@@ -40,13 +42,19 @@ type Backend struct {
 	Identity   meta.Identity
 	Store      meta.Store
 	Tenancy    *tenancy.Registry
+	Access     *access.Registry
+	Audit      *access.Audit
 	Cluster    Cluster
 	Partitions Partitions
 	Stores     *offload.Service
 	Ledgers    *ledgers.Client
-	Meta       Meta // Nil where etcd is external.
+	Meta       Meta  // Nil where etcd is external.
+	Usage      Usage // Nil reports none.
+	Archiving  *archiving.Service
 	PeerServer *peer.Server
 	Peers      cluster.Caller
+	// HoldsLocalStore reports whether the store called local is on that node's disk. Nil means on none.
+	HoldsLocalStore func(ctx context.Context, node int32) (bool, error)
 }
 
 // Cluster is what the API needs of a *cluster.Cluster.
@@ -56,6 +64,7 @@ type Cluster interface {
 	ForgetNode(ctx context.Context, id cluster.NodeID) error
 	Topic(namespace tenancy.NamespaceID, name string) (*cluster.Topic, bool)
 	Topics(namespace tenancy.NamespaceID) []*cluster.Topic
+	Unpurged() map[tenancy.NamespaceID]int
 	Sync(ctx context.Context) error
 }
 
@@ -72,31 +81,21 @@ type Handler struct {
 	options Options
 	mux     *http.ServeMux
 	api     atomic.Pointer[http.ServeMux]
+	backend atomic.Pointer[Backend]
 }
 
 // New returns a handler that has no API yet.
 func New(options Options) *Handler {
 	h := &Handler{options: options, mux: http.NewServeMux()}
-	h.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
-	h.mux.HandleFunc("GET /readyz", h.serveReady)
-
-	guarded := http.NewServeMux()
-	guarded.HandleFunc("/v1/", h.serveAPI)
-	guarded.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprintln(w, "Terrace. The API is described at /v1/openapi.json. See also /metrics, /healthz, /readyz and /debug/pprof/.")
-	})
-	guarded.HandleFunc("GET /debug/pprof/", pprof.Index)
-	guarded.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
-	guarded.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
-	if options.Metrics != nil {
-		guarded.Handle("GET /metrics", promhttp.HandlerFor(options.Metrics, promhttp.HandlerOpts{}))
-	}
-	h.mux.Handle("/", guard(options.Hosts, guarded))
+	h.addPages()
 	return h
 }
 
 // Attach starts serving the API, and the calls that other nodes' APIs make. It is called once.
-func (h *Handler) Attach(backend Backend) { h.api.Store(newAPI(backend, h.options.Log)) }
+func (h *Handler) Attach(backend Backend) {
+	h.backend.Store(&backend)
+	h.api.Store(newAPI(backend, h.options.Log))
+}
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("X-Content-Type-Options", "nosniff")

@@ -31,6 +31,8 @@ type classicGroup struct {
 	gatherEnd time.Time
 	// arrived says that a member has joined during the current initial delay.
 	arrived bool
+	// leftStable says that the rebalance under way began in a stable group, whose assignments Kafka still shows.
+	leftStable bool
 	// proposal is the leader's assignment on its way to the log, which has until proposalEnd.
 	proposal    *membership
 	proposalEnd time.Time
@@ -280,6 +282,8 @@ func (g *classicGroup) describeMembers(withData bool) []Member {
 		described := Member{Identity: m.Identity, ClientID: m.ClientID, ClientHost: m.ClientHost}
 		if withData {
 			described.Metadata, described.Assignment = m.metadata(g.protocol), m.assignment
+		} else if g.leftStable {
+			described.Assignment = m.lastGiven
 		}
 		members = append(members, described)
 	}

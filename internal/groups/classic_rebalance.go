@@ -35,7 +35,7 @@ func (g *classicGroup) endJoinIfAllCame(now time.Time) {
 }
 
 func (g *classicGroup) dropAssignments(now time.Time, err error) {
-	g.proposal, g.proposalEnd = nil, time.Time{}
+	g.proposal, g.proposalEnd, g.leftStable = nil, time.Time{}, g.state == Stable
 	for _, m := range g.members {
 		if g.state == Stable {
 			m.lastGiven = m.assignment

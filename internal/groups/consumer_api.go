@@ -43,6 +43,8 @@ type ConsumerHeartbeat struct {
 	Rack, Pattern, Assignor *string
 	Topics                  []string
 	Owned                   []cluster.PartitionID
+	// MayKnow says whether a pattern may match a topic. Nil means all.
+	MayKnow func(topic string) bool
 }
 
 // ConsumerStanding answers a heartbeat.

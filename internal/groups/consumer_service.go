@@ -52,7 +52,7 @@ func (s *Service) ConsumerHeartbeat(ctx context.Context, namespace tenancy.Names
 		return beat(sh)
 	})
 	if err == nil && pattern != "" {
-		if matches, scanned.fingerprint, err = s.match(ctx, namespace, pattern, scanned.fingerprint); err == nil {
+		if matches, scanned.fingerprint, err = s.match(ctx, namespace, pattern, scanned.fingerprint, req.MayKnow); err == nil {
 			err = sh.serve(ctx, func() error { return beat(sh) })
 		}
 	}
@@ -112,8 +112,10 @@ func (s *shard) consumerHeartbeat(id string, req ConsumerHeartbeat, matches map[
 	switch g := s.groups[id]; {
 	case req.Epoch != joinEpoch && (g == nil || g.consumer == nil):
 		return standing, errNotConsumerGroup
-	case g == nil && len(s.groups) >= maxGroups:
-		return standing, s.seekRoom(fmt.Errorf("%w: a coordinator may have %d groups; delete unused ones", ErrGroupFull, maxGroups))
+	case g == nil:
+		if err := s.admitGroup(ErrGroupFull); err != nil {
+			return standing, err
+		}
 	case g != nil && g.deleting > 0:
 		return standing, errDeleting
 	}

@@ -32,8 +32,10 @@ func (s *Service) Join(ctx context.Context, namespace tenancy.NamespaceID, group
 		switch g := sh.groups[group]; {
 		case g == nil && req.MemberID != "":
 			return ErrUnknownMember
-		case g == nil && len(sh.groups) >= maxGroups:
-			return sh.seekRoom(fmt.Errorf("%w: a coordinator may have %d groups; delete unused ones", ErrGroupFull, maxGroups))
+		case g == nil:
+			if err := sh.admitGroup(ErrGroupFull); err != nil {
+				return err
+			}
 		case g != nil && g.deleting > 0:
 			return errDeleting
 		}

@@ -23,8 +23,10 @@ func (s *Service) Commit(ctx context.Context, namespace tenancy.NamespaceID, gro
 		switch known := sh.groups[group] != nil; {
 		case !known && req.Generation >= 0:
 			return ErrNotFound
-		case !known && len(sh.groups) >= maxGroups:
-			return sh.seekRoom(fmt.Errorf("%w: a coordinator may have %d groups; delete unused ones", ErrOffsetsFull, maxGroups))
+		case !known:
+			if err := sh.admitGroup(ErrOffsetsFull); err != nil {
+				return err
+			}
 		}
 		w.group = sh.obtain(group)
 		defer sh.settle(w.group)
@@ -59,6 +61,9 @@ func (s *shard) submitOffsets(w *write) error {
 	}
 	if w.growth = max(growth, 0); growth > 0 && s.savedBytes+s.queuedGrowth+growth > maxSavedBytes {
 		return s.seekRoom(fmt.Errorf("%w: a coordinator may keep %d bytes; delete unused groups", ErrOffsetsFull, maxSavedBytes))
+	}
+	if err := s.checkStorage(growth); err != nil {
+		return err
 	}
 	s.submit(w)
 	return nil

@@ -7,9 +7,11 @@ import (
 	"maps"
 	"regexp"
 	"regexp/syntax"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/tenancy"
 )
 
@@ -87,8 +89,11 @@ func (g *consumerGroup) noteScan(pattern string, done scan) {
 
 // match returns the names that a pattern matches, or nil if the namespace's topics have the known
 // fingerprint. It may be slow, so no lock is held.
-func (s *Service) match(ctx context.Context, namespace tenancy.NamespaceID, pattern string, known uint64) (map[string][]string, uint64, error) {
+func (s *Service) match(ctx context.Context, namespace tenancy.NamespaceID, pattern string, known uint64, mayKnow func(string) bool) (map[string][]string, uint64, error) {
 	topics := s.catalogue.Topics(namespace)
+	if mayKnow != nil { // Before the fingerprint, so that a change of permissions causes a scan.
+		topics = slices.DeleteFunc(slices.Clone(topics), func(t *cluster.Topic) bool { return !mayKnow(t.Name) })
+	}
 	var hash maphash.Hash
 	hash.SetSeed(fingerprintSeed)
 	for _, topic := range topics {
@@ -106,7 +111,7 @@ func (s *Service) match(ctx context.Context, namespace tenancy.NamespaceID, patt
 		if ctx.Err() != nil {
 			return nil, 0, ErrNotCoordinator
 		}
-		// An internal topic cannot be read, so a pattern that caught it unawares would break its consumer.
+		// A pattern that caught the offsets topic unawares would feed a consumer its own commits.
 		meant := !topic.Internal || topic.Listed() && strings.Contains(pattern, topic.Name)
 		if meant && matches(topic.Name) {
 			names = append(names, topic.Name)

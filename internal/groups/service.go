@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -17,6 +18,7 @@ import (
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/statelog"
 	"github.com/terrace/terrace/tenancy"
+	"github.com/terrace/terrace/tenancy/quota"
 )
 
 // Options configure a Service.
@@ -27,6 +29,8 @@ type Options struct {
 	Tenancy *tenancy.Registry
 	Log     zerolog.Logger
 	Metrics prometheus.Registerer
+	// Quotas holds namespaces to quota.groups. Nil does not.
+	Quotas *quota.Service
 	// HeartbeatInterval is what the members of consumer groups are told. Zero is Kafka's default.
 	HeartbeatInterval time.Duration
 }
@@ -46,6 +50,8 @@ type Service struct {
 	tenancy       *tenancy.Registry
 	log, refusals zerolog.Logger
 	metrics       *metrics
+	quotas        *quota.Service
+	storage       atomic.Pointer[Storage]
 	running       sync.WaitGroup
 
 	heartbeatInterval time.Duration
@@ -67,6 +73,7 @@ func newService(options Options, catalogue catalogue, lookup func(cluster.Partit
 		log:      options.Log,
 		refusals: options.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}),
 		metrics:  newMetrics(options.Metrics),
+		quotas:   options.Quotas,
 		shards:   map[cluster.PartitionID]*shard{},
 
 		heartbeatInterval: cmp.Or(options.HeartbeatInterval, consumerHeartbeatInterval),

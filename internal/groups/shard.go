@@ -28,6 +28,7 @@ type shard struct {
 	ctx       context.Context // Ends when the shard stops. Its cause is what requests are told.
 	cancel    context.CancelCauseFunc
 	loaded    chan struct{}
+	size      logSize
 
 	mu     sync.Mutex // Never held in a call to the partition.
 	groups map[string]*group
@@ -154,7 +155,7 @@ func (s *shard) obtain(id string) *group {
 	if g == nil {
 		g = &group{id: id, offsets: Offsets{}, classic: newClassicGroup(nil, time.Time{})}
 		s.groups[id] = g
-		s.service.metrics.groups.Inc()
+		s.countGroups(1)
 	}
 	return g
 }
@@ -178,7 +179,7 @@ func (s *shard) settle(g *group) (w *write) {
 	if !g.exists() && g.unsettled == 0 {
 		g.stopTimer()
 		delete(s.groups, g.id)
-		s.service.metrics.groups.Dec()
+		s.countGroups(-1)
 	} else if !at.Equal(g.timerAt) {
 		g.stopTimer()
 		if g.timerAt = at; !at.IsZero() {
@@ -275,7 +276,7 @@ func (s *shard) stop(reason error) {
 		g.stopTimer()
 		g.classic.abandon(context.Cause(s.ctx))
 	}
-	s.service.metrics.groups.Sub(float64(len(s.groups)))
+	s.countGroups(-len(s.groups))
 	s.groups, s.queue = nil, nil
 	s.mu.Unlock()
 	s.service.forget(s)

@@ -96,8 +96,10 @@ func (s *Service) CommitTxn(ctx context.Context, namespace tenancy.NamespaceID, 
 			return fmt.Errorf("%w: producer %d's has ended", partition.ErrInvalidTxnState, req.ProducerID)
 		case !known && req.Generation >= 0:
 			return ErrNotFound
-		case !known && len(sh.groups) >= maxGroups:
-			return sh.seekRoom(fmt.Errorf("%w: a coordinator may have %d groups; delete unused ones", ErrOffsetsFull, maxGroups))
+		case !known:
+			if err := sh.admitGroup(ErrOffsetsFull); err != nil {
+				return err
+			}
 		}
 		w.group = sh.obtain(group)
 		defer sh.settle(w.group)

@@ -107,7 +107,9 @@ func (s *shard) append(records []record) error {
 	if len(records) == 0 {
 		return nil
 	}
-	return statelog.Append(s.ctx, s.partition, encodeBatch(records, time.Now()))
+	batch := encodeBatch(records, time.Now())
+	defer s.charge(len(batch))
+	return statelog.Append(s.ctx, s.partition, batch)
 }
 
 func (s *shard) applyBatch(writes []*write) {

@@ -5,20 +5,17 @@ import (
 	"errors"
 	"fmt"
 	stdlog "log"
-	"net"
 	"net/http"
 	"sync"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/terrace/terrace/bookie"
 	"github.com/terrace/terrace/internal/admin"
 	"github.com/terrace/terrace/internal/cluster"
-	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/meta"
-	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/peer"
-	"github.com/terrace/terrace/internal/txn"
-	"github.com/terrace/terrace/kafkaproto"
 	"github.com/terrace/terrace/ledgers"
 	"github.com/terrace/terrace/offload"
 	"github.com/terrace/terrace/offload/drivers"
@@ -53,14 +50,22 @@ func (n *Node) start(ctx context.Context) error {
 	}
 	n.onStop(stopPeers) // Before the bookie, so that other brokers see it go rather than fail.
 
-	backend := admin.Backend{Identity: n.identity, Store: n.metadata.store, PeerServer: n.peers, Peers: n.caller}
+	backend := admin.Backend{
+		Identity: n.identity, Store: n.metadata.store, PeerServer: n.peers, Peers: n.caller, HoldsLocalStore: n.holdsLocalStore,
+	}
 	if err := n.openServices(ctx, &backend, local); err != nil {
 		return err
 	}
 	if n.metadata.embedded {
 		backend.Meta = members{n}
 	}
-	n.startBroker(&backend)
+	archive, err := n.watchLocalStore(ctx, local, backend.Tenancy)
+	if err != nil {
+		return err
+	}
+	if err := n.startBroker(ctx, &backend, archive); err != nil {
+		return err
+	}
 	api.Attach(backend)
 	n.onStop(stopHTTP)
 	return nil
@@ -68,11 +73,11 @@ func (n *Node) start(ctx context.Context) error {
 
 // serveHTTP answers health checks while the node waits for its cluster.
 func (n *Node) serveHTTP() (api *admin.Handler, stop func()) {
-	host, _, _ := net.SplitHostPort(n.self.HTTPAddr)
-	api = admin.New(admin.Options{Metrics: n.metrics, Ready: n.ready, Hosts: []string{host}, Log: n.log})
+	api = admin.New(admin.Options{Metrics: n.metrics, Ready: n.ready, Hosts: n.httpHosts(), LoginRequired: n.loginsRequired(), Log: n.log})
 	server := &http.Server{
 		Handler: api, ReadHeaderTimeout: httpHeaderTimeout, IdleTimeout: httpIdleTimeout,
-		ErrorLog: stdlog.New(n.log, "", 0),
+		// Anyone can cause a line about a failed handshake.
+		ErrorLog: stdlog.New(n.log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}), "", 0),
 	}
 	stop = func() { _ = server.Close() } // That also ends the contexts of requests under way.
 	n.onStop(stop)
@@ -89,7 +94,7 @@ func (n *Node) joinCluster(ctx context.Context) (err error) {
 	if n.identity, err = meta.Found(ctx, n.metadata.store, n.config.ClusterName); err != nil {
 		return err
 	}
-	n.caller = peer.NewCaller(peer.CallerOptions{Cluster: n.identity.ClusterID})
+	n.caller = peer.NewCaller(peer.CallerOptions{Cluster: n.identity.ClusterID, Dial: n.dial})
 	n.onStop(n.caller.Close)
 	if err := n.checkJoinedPeers(ctx); err != nil {
 		return err
@@ -122,14 +127,12 @@ func (n *Node) openBookie() (*bookie.Bookie, error) {
 // openServices opens what every node has, whatever its roles, since each serves the API.
 func (n *Node) openServices(ctx context.Context, backend *admin.Backend, local *bookie.Bookie) (err error) {
 	store := n.metadata.store
-	if backend.Ledgers, err = n.openLedgers(ctx, local); err != nil {
-		return err
-	}
 	stores := offload.Options{
 		Store: store, OpenDriver: drivers.Open, ClusterID: n.identity.ClusterID,
-		CacheBytes: n.memory.coldCache, Log: n.log, Metrics: n.metrics,
+		ReservedDirs: append([]string{n.config.JournalDir, n.config.metaDir()}, n.config.LedgerDirs...),
+		CacheBytes:   n.memory.coldCache, Log: n.log, Metrics: n.metrics,
 	}
-	if err := n.findLocalStore(ctx, &stores, local); err != nil {
+	if err := n.findLocalStore(ctx, &stores); err != nil {
 		return err
 	}
 	if backend.Stores, err = offload.Open(ctx, stores); err != nil {
@@ -143,6 +146,13 @@ func (n *Node) openServices(ctx context.Context, backend *admin.Backend, local *
 		return err
 	}
 	n.onStop(backend.Tenancy.Close)
+	n.fenceArchives(backend)
+	if err := n.openLogins(ctx, backend); err != nil {
+		return err
+	}
+	if backend.Ledgers, err = n.openLedgers(ctx, local, backend.Tenancy); err != nil {
+		return err
+	}
 	n.cluster, err = cluster.Open(ctx, cluster.Options{
 		Store: store, Identity: n.identity, Self: n.self, Tenancy: backend.Tenancy,
 		Peers: n.caller, PeerServer: n.peers, Log: n.log, Metrics: n.metrics,
@@ -165,15 +175,15 @@ func (n *Node) failIfSuperseded(ctx context.Context) error {
 	}
 }
 
-func (n *Node) openLedgers(ctx context.Context, local *bookie.Bookie) (*ledgers.Client, error) {
+func (n *Node) openLedgers(ctx context.Context, local *bookie.Bookie, pools ledgers.PoolPolicy) (*ledgers.Client, error) {
 	client, err := ledgers.Open(ctx, ledgers.Options{
-		Store: n.metadata.store, Identity: n.identity, MemoryBytes: n.memory.lagging,
+		Store: n.metadata.store, Identity: n.identity, MemoryBytes: n.memory.lagging, Pools: pools,
 		RepairDelay: n.config.RepairDelay, RepairBytesPerSecond: n.config.RepairBytesPerSecond, Log: n.log, Metrics: n.metrics,
 		Connect: func(info ledgers.BookieInfo) bookie.Service {
 			if local != nil && info.ID == local.ID() {
 				return struct{ bookie.Service }{local} // Without its Close, which is the node's to call.
 			}
-			return bookie.NewClient(bookie.ClientOptions{Addr: info.Addr, Cluster: n.identity.ClusterID, Bookie: info.ID})
+			return bookie.NewClient(bookie.ClientOptions{Addr: info.Addr, Cluster: n.identity.ClusterID, Bookie: info.ID, Dial: n.dial})
 		},
 	})
 	if err != nil {
@@ -194,39 +204,4 @@ func (n *Node) registerBookie(ctx context.Context, client *ledgers.Client, local
 	return client.Register(ctx, ledgers.BookieInfo{
 		ID: local.ID(), Node: n.self.ID, Addr: n.self.PeerAddr, Rack: n.self.Rack, Pool: n.self.Pool,
 	})
-}
-
-func (n *Node) startBroker(backend *admin.Backend) {
-	if !n.config.Roles.Broker {
-		backend.Partitions = partition.NewRemote(backend.Store, n.cluster, n.caller)
-		n.cluster.Start(cluster.Hooks{})
-		return
-	}
-	partitions := partition.NewManager(partition.Options{
-		Store: backend.Store, Cluster: n.cluster, Tenancy: backend.Tenancy, Ledgers: backend.Ledgers, Offload: backend.Stores,
-		Peers: n.peers, Caller: n.caller, TailBytes: n.memory.tail, PendingBytes: n.memory.pending, Log: n.log, Metrics: n.metrics,
-		CompactionBytes: n.memory.keyMaps,
-	})
-	n.onStop(partitions.Close)
-	backend.Partitions = partitions.Remote()
-	hooks := partitions.Hooks()
-	hooks.Lead = backend.Ledgers.Maintain
-	n.cluster.Start(hooks)
-
-	coordinator := groups.New(groups.Options{
-		Cluster: n.cluster, Partitions: partitions, Tenancy: backend.Tenancy, Log: n.log, Metrics: n.metrics,
-	})
-	n.onStop(coordinator.Close)
-	transactions := txn.New(txn.Options{
-		Cluster: n.cluster, Partitions: partitions, Groups: coordinator, Peers: n.peers, Caller: n.caller, Log: n.log, Metrics: n.metrics,
-	})
-	n.onStop(transactions.Close)
-	server := kafkaproto.NewServer(kafkaproto.Options{
-		Tenancy: backend.Tenancy, Cluster: n.cluster, Partitions: partitions, Groups: coordinator, Transactions: transactions,
-		MemoryBytes: n.memory.requests, Log: n.log, Metrics: n.metrics,
-	})
-	n.onStop(server.Close)
-	for name, socket := range n.sockets.kafka {
-		n.run(func() error { return server.Serve(name, socket) })
-	}
 }

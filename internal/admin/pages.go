@@ -1,0 +1,89 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/pprof"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/terrace/terrace/internal/certs"
+	"github.com/terrace/terrace/tenancy/access"
+)
+
+// addPages registers every path. Only health is open to all.
+func (h *Handler) addPages() {
+	h.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	h.mux.HandleFunc("GET /readyz", h.serveReady)
+
+	h.addPage("/v1/", anyUser, h.serveAPI) // Each operation has a check of its own.
+	h.addPage("GET /{$}", anyUser, func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintln(w, "Terrace. The API is described at /v1/openapi.json. See also /metrics, /healthz, /readyz and /debug/pprof/.")
+	})
+	h.addPage("GET /debug/pprof/", operators, pprof.Index)
+	h.addPage("GET /debug/pprof/profile", operators, pprof.Profile)
+	h.addPage("GET /debug/pprof/trace", operators, pprof.Trace)
+	if h.options.Metrics != nil {
+		h.addPage("GET /metrics", operators, promhttp.HandlerFor(h.options.Metrics, promhttp.HandlerOpts{}).ServeHTTP)
+	}
+}
+
+func (h *Handler) addPage(pattern string, allowed callers, serve http.HandlerFunc) {
+	h.mux.Handle(pattern, guard(h.options.Hosts, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r, err := h.identify(r)
+		if who := callerOf(r.Context()); err == nil && allowed != anyUser && !who.IsOperator() {
+			err = notOperator(r.Context())
+		}
+		if err == nil {
+			serve(w, r)
+			return
+		}
+		status := toStatus(err).GetStatus()
+		if status == http.StatusUnauthorized {
+			w.Header().Set("WWW-Authenticate", `Bearer realm="terrace"`)
+		}
+		refuse(w, status, err.Error())
+	})))
+}
+
+var errNoLogin = errors.New("this cluster needs a login: give --token, or a client certificate with --certs-dir")
+
+// identify returns the request with its caller, which is nil where no login is required.
+func (h *Handler) identify(r *http.Request) (*http.Request, error) {
+	backend := h.backend.Load()
+	if backend == nil {
+		backend = new(Backend)
+	}
+	if !h.options.LoginRequired {
+		return withCall(r, nil, backend.Audit), nil
+	}
+	if backend.Access == nil {
+		return r, fmt.Errorf("%w until this node has reached its cluster: see /readyz", access.ErrUnavailable)
+	}
+	who, err := logIn(r, backend.Access)
+	r = withCall(r, who, backend.Audit)
+	if errors.Is(err, errNoLogin) { // The registry records the logins that fail.
+		return r, refused(r.Context(), http.StatusUnauthorized, "%v", err)
+	}
+	return r, err
+}
+
+// logIn lets a token count before a certificate, which a client may present without meaning to.
+func logIn(r *http.Request, logins *access.Registry) (*access.Identity, error) {
+	header := r.Header.Get("Authorization")
+	scheme, token, _ := strings.Cut(header, " ")
+	subject, certified := certs.SubjectOf(r.TLS)
+	if header == "" && !certified || header != "" && !strings.EqualFold(scheme, "Bearer") {
+		return nil, errNoLogin
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), peerTimeout)
+	defer cancel()
+	_ = logins.CatchUp(ctx) // Without the metadata store, logins are decided from the cache.
+	if header != "" {
+		return logins.Token(r.Context(), strings.TrimSpace(token), r.RemoteAddr)
+	}
+	return logins.Certificate(subject, r.RemoteAddr)
+}

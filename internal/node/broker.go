@@ -1,0 +1,68 @@
+package node
+
+import (
+	"context"
+
+	"github.com/terrace/terrace/internal/admin"
+	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/groups"
+	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/internal/txn"
+	"github.com/terrace/terrace/internal/usage"
+	"github.com/terrace/terrace/kafkaproto"
+)
+
+// startBroker starts the node's part in the cluster and, if it has that role, all that serves Kafka clients.
+func (n *Node) startBroker(ctx context.Context, backend *admin.Backend, archive func() *usage.Archive) (err error) {
+	if !n.config.Roles.Broker {
+		backend.Partitions = partition.NewRemote(backend.Store, n.cluster, n.caller)
+		backend.Usage = usage.Remote{Cluster: n.cluster, Caller: n.caller}
+		backend.Archiving = n.startArchiving(backend, nil, nil)
+		n.cluster.Start(cluster.Hooks{})
+		return nil
+	}
+	services := kafkaproto.Options{
+		Tenancy: backend.Tenancy, Cluster: n.cluster, MemoryBytes: n.memory.requests, Log: n.log, Metrics: n.metrics,
+	}
+	if services.ACLs, err = n.openACLs(ctx, backend); err != nil {
+		return err
+	}
+	services.Partitions = n.startPartitions(backend)
+	if services.Quotas, err = n.openQuotas(ctx, backend, services.Partitions, services.ACLs); err != nil {
+		return err
+	}
+	services.Groups = groups.New(groups.Options{
+		Cluster: n.cluster, Partitions: services.Partitions, Tenancy: backend.Tenancy, Quotas: services.Quotas,
+		Log: n.log, Metrics: n.metrics,
+	})
+	n.onStop(services.Groups.Close)
+	services.Quotas.CountGroupsWith(services.Groups.Load)
+	backend.Archiving = n.startArchiving(backend, services.Partitions, services.Groups)
+	services.Transactions = txn.New(txn.Options{
+		Cluster: n.cluster, Partitions: services.Partitions, Groups: services.Groups, Peers: n.peers, Caller: n.caller,
+		Log: n.log, Metrics: n.metrics,
+	})
+	n.onStop(services.Transactions.Close)
+	services.Storage = n.guardStorage(backend, services, archive)
+
+	server := kafkaproto.NewServer(n.withLogins(backend, services))
+	n.onStop(server.Close)
+	for name, socket := range n.sockets.kafka {
+		n.run(func() error { return server.Serve(name, socket) })
+	}
+	return nil
+}
+
+func (n *Node) startPartitions(backend *admin.Backend) *partition.Manager {
+	partitions := partition.NewManager(partition.Options{
+		Store: backend.Store, Cluster: n.cluster, Tenancy: backend.Tenancy, Ledgers: backend.Ledgers, Offload: backend.Stores,
+		Peers: n.peers, Caller: n.caller, TailBytes: n.memory.tail, PendingBytes: n.memory.pending, Log: n.log, Metrics: n.metrics,
+		CompactionBytes: n.memory.keyMaps,
+	})
+	n.onStop(partitions.Close)
+	backend.Partitions = partitions.Remote()
+	hooks := partitions.Hooks()
+	hooks.Lead = backend.Ledgers.Maintain
+	n.cluster.Start(hooks)
+	return partitions
+}
