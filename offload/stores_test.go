@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -141,6 +143,23 @@ func TestRefusalReloadsTheCredentials(t *testing.T) {
 		m.setHook(nil)
 		if must(t, s.Delete(t.Context(), object)); opened != i+1 {
 			t.Errorf("after %v the driver has been opened %d times", failure, opened)
+		}
+	}
+}
+
+func TestStoreMayNotOverlapTheNodesDirectories(t *testing.T) {
+	data := t.TempDir()
+	ledgers := filepath.Join(data, "ledgers")
+	must(t, os.Mkdir(ledgers, 0o700))
+	must(t, os.Symlink(ledgers, filepath.Join(data, "link")))
+	s := openService(t, Options{ReservedDirs: []string{ledgers}})
+	for dir, refused := range map[string]bool{"ledgers": true, "ledgers/cold": true, "link/cold": true, ".": true, "ledgers-cold": false} {
+		err := s.CreateStore(t.Context(), StoreConfig{Name: "cold", URL: objectstore.DirURL(filepath.Join(data, dir))})
+		if refused != (err != nil) {
+			t.Errorf("%s: %v", dir, err)
+		}
+		if err == nil {
+			must(t, s.DeleteStore(t.Context(), "cold", false))
 		}
 	}
 }

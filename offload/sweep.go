@@ -3,6 +3,7 @@ package offload
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"io/fs"
 	"maps"
@@ -37,7 +38,9 @@ var uploadIDInKey = regexp.MustCompile(`[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-
 // NewUploadID returns a version 7 UUID that ends as the cluster's ID does. So a key alone tells
 // whose upload it is and when that began, which no listing of unfinished uploads does.
 func (s *Service) NewUploadID() uuid.UUID {
-	id := uuid.Must(uuid.NewV7())
+	// The library's own never go back in time, and so would stay ahead of a clock that was corrected.
+	id := uuid.New()
+	binary.BigEndian.PutUint64(id[:], uint64(time.Now().UnixMilli())<<16|0x7000|binary.BigEndian.Uint64(id[:])&0xfff)
 	copy(id[clusterTagAt:], s.options.ClusterID[clusterTagAt:])
 	return id
 }
@@ -232,18 +235,33 @@ func (w *sweep) sweepParts(ctx context.Context) error {
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(own)) {
-		if stem, _ := segmentOf(key); stem != "" {
-			if abandoned, err := w.unreferenced(ctx, stem); err != nil {
-				return err
-			} else if len(abandoned) == 0 {
-				continue
-			}
+		if running, err := w.mayBeRunning(ctx, key); err != nil {
+			return err
+		} else if running {
+			continue
 		}
 		if err := w.remove(FoundParts, key, func() error { return w.bucket.Abort(ctx, key) }); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// mayBeRunning is false for a segment that has its manifest, even one in use: a request to begin an
+// upload whose reply was lost leaves a second upload to the same key.
+func (w *sweep) mayBeRunning(ctx context.Context, key string) (bool, error) {
+	stem, _ := segmentOf(key)
+	if stem == "" {
+		return false, nil
+	}
+	if abandoned, err := w.unreferenced(ctx, stem); err != nil || len(abandoned) > 0 {
+		return false, err
+	}
+	_, err := w.bucket.Get(ctx, stem+format.ManifestExt, 0, 1)
+	if errors.Is(err, fs.ErrNotExist) {
+		return true, nil
+	}
+	return false, err
 }
 
 // sweepObjects holds one partition's keys at a time.

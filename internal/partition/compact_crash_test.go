@@ -27,6 +27,8 @@ import (
 type fuse struct {
 	left  atomic.Int64
 	blown func()
+	// late, if set, is given the last write if that is a Put, which then has yet to take effect.
+	late func(put func() error)
 }
 
 func (f *fuse) write(ctx context.Context, do func() error) error {
@@ -63,8 +65,15 @@ type fusedDriver struct {
 
 func (d fusedDriver) Put(ctx context.Context, key string, data []byte) error {
 	path := filepath.Join(d.dir, key)
-	return d.fuse.write(ctx, func() error {
+	put := func() error {
 		return errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, data, 0o600))
+	}
+	return d.fuse.write(ctx, func() error {
+		if d.fuse.late != nil && d.fuse.left.Load() <= 0 {
+			d.fuse.late(put)
+			return nil
+		}
+		return put()
 	})
 }
 
@@ -73,6 +82,21 @@ func (d fusedDriver) Delete(ctx context.Context, key string) error {
 }
 
 func (fusedDriver) Abort(context.Context, string) error { return nil }
+
+const unlimited = 1 << 40
+
+func newFusedFixture(t *testing.T, set policies) (*fixture, *fuse) {
+	fuse := &fuse{}
+	fuse.left.Store(unlimited)
+	f := newFixture(t, set, func(c *partitiontest.Cluster) {
+		c.WrapStore = func(store meta.Store) meta.Store { return fusedStore{store, fuse} }
+		c.OpenDriver = func(context.Context, offload.StoreConfig) (objectstore.Driver, error) {
+			return fusedDriver{file.New(c.ArchiveDir), c.ArchiveDir, fuse}, nil
+		}
+	})
+	fuse.blown = f.gate.close
+	return f, fuse
+}
 
 func TestCompactionSurvivesACrashAtEachStep(t *testing.T) {
 	for tier, set := range map[string]policies{
@@ -94,16 +118,7 @@ func TestCompactionSurvivesACrashAtEachStep(t *testing.T) {
 }
 
 func crashCompaction(t *testing.T, set policies, step int) (crashed bool) {
-	const unlimited = 1 << 40
-	fuse := &fuse{}
-	fuse.left.Store(unlimited)
-	f := newFixture(t, set, func(c *partitiontest.Cluster) {
-		c.WrapStore = func(store meta.Store) meta.Store { return fusedStore{store, fuse} }
-		c.OpenDriver = func(context.Context, offload.StoreConfig) (objectstore.Driver, error) {
-			return fusedDriver{file.New(c.ArchiveDir), c.ArchiveDir, fuse}, nil
-		}
-	})
-	fuse.blown = f.gate.close
+	f, fuse := newFusedFixture(t, set)
 	m := newKeyedModel(f, rand.New(rand.NewPCG(1, 0)), 6)
 	// This transaction begins in the first segment, and is aborted in the last.
 	long := &txnProducer{f, recordbatch.Producer{ID: 9}}

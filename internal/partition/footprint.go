@@ -42,8 +42,19 @@ func (c *chain) metadataBytes() int {
 			bytes += objectRecordBytes + len(s.Object.Stem)
 		}
 	}
+	for i := range c.kept {
+		bytes += segmentRecordBytes + objectRecordBytes + len(c.kept[i].Object.Stem)
+	}
 	return bytes
 }
 
 // LargestBatch returns the size that a batch read from the partition may have.
-func (p *Partition) LargestBatch() int { return p.Settings().MaxMessageBytes }
+func (p *Partition) LargestBatch() int {
+	p.mu.Lock()
+	largest := int(p.state.largestBytes)
+	p.mu.Unlock()
+	if settings := p.Settings(); largest == 0 || settings.Namespace.Attachment.Store != "" {
+		return max(largest, settings.MaxMessageBytes) // Restored batches were never appended here.
+	}
+	return largest
+}

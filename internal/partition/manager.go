@@ -70,6 +70,7 @@ type Manager struct {
 	pendingBytes    atomic.Int64
 	maxPendingBytes int64
 	maxObjectBytes  atomic.Int64 // Tests lower it.
+	mergeAtOnce     atomic.Bool  // Tests set it.
 	troubleLog      *rate.Limiter
 	compactionRate  *rate.Limiter
 	keyMapBytes     int64

@@ -28,6 +28,7 @@ type mergeRules struct {
 	retention             time.Duration
 	offloadAge            time.Duration // Unlimited without a store.
 	deletionLag, keep     time.Duration
+	age                   time.Duration // That a short group waits for.
 	// eligible leaves out what is not stable, or is compaction's to merge.
 	eligible func(segment) bool
 }
@@ -35,7 +36,7 @@ type mergeRules struct {
 func (r rules) merging(ledgerBytes, hotLedgerBytes int64) mergeRules {
 	m := mergeRules{
 		maxBytes:  min(ledgerBytes, maxMergeBytes, r.retentionBytes/periodsPerRetention),
-		retention: r.retentionTime, offloadAge: never, deletionLag: r.deletionLag, keep: min(r.keep, r.maxTime),
+		retention: r.retentionTime, offloadAge: never, deletionLag: r.deletionLag, keep: min(r.keep, r.maxTime), age: mergeAge,
 	}
 	m.maxHotBytes = min(m.maxBytes, hotLedgerBytes)
 	if r.offloads {
@@ -92,7 +93,7 @@ func (r mergeRules) group(pl *plan, run []segment, nowMs int64) []segment {
 			break
 		}
 		cheap := total <= tinyMergeBytes || 2*largest <= total
-		if n := i + 1; cheap && n >= mergeWorthAPass && (n == segmentsPerChange || pl.due(s.SealedMs, mergeAge, nowMs)) {
+		if n := i + 1; cheap && n >= mergeWorthAPass && (n == segmentsPerChange || pl.due(s.SealedMs, r.age, nowMs)) {
 			best = n
 		}
 	}
@@ -107,7 +108,10 @@ func (p *Partition) planMerge(pl *plan, settings *Settings, general rules, nowMs
 	if pl.compaction.due || len(pl.expire)+len(pl.forget) > 0 {
 		return
 	}
-	r := general.merging(settings.LedgerMaxBytes, never)
+	r := general.merging(settings.LedgerMaxBytes, p.manager.volumes.ledgerBytes(settings.Topic.Namespace))
+	if p.manager.mergeAtOnce.Load() {
+		r.age = 0
+	}
 	stable, compaction := p.lastStable(), settings.compactionRules()
 	r.eligible = func(s segment) bool {
 		// A segment with deleted records is left to expire as it is.

@@ -18,7 +18,7 @@ const (
 // A snapshot is a logState. Checkpoints hold the same bytes.
 //
 //	version (one byte: 1), then signed varints:
-//	next offset, open bytes, open greatest timestamp
+//	next offset, size of the largest batch, open bytes, open greatest timestamp
 //	count of epochs;    each: epoch, first offset
 //	count of producers; each, by rising ID: ID, epoch, last active, last timestamp,
 //	                    first offset of its transaction, end of its last marker, coordinator epoch, count of batches;
@@ -35,7 +35,7 @@ func (s *logState) encode() []byte {
 			out = binary.AppendVarint(out, v)
 		}
 	}
-	put(s.next, s.openBytes, s.openMaxTimeMs, int64(len(s.epochs)))
+	put(s.next, s.largestBytes, s.openBytes, s.openMaxTimeMs, int64(len(s.epochs)))
 	for _, e := range s.epochs {
 		put(int64(e.epoch), e.offset)
 	}
@@ -63,7 +63,7 @@ func decodeSnapshot(data []byte) (logState, error) {
 			data[0], snapshotVersion)
 	}
 	in := varints{rest: data[1:]}
-	s := logState{next: in.next(), openBytes: in.next(), openMaxTimeMs: in.next()}
+	s := logState{next: in.next(), largestBytes: in.next(), openBytes: in.next(), openMaxTimeMs: in.next()}
 	for range in.count(0, int64(len(data))) {
 		s.epochs = append(s.epochs, epochStart{int32(in.next()), in.next()})
 	}

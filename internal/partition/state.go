@@ -24,6 +24,8 @@ type logState struct {
 	epochs    []epochStart // Both fields rise. Epochs that wrote nothing are left out.
 	producers producers
 	unstable  []txnSpan // By rising first offset.
+	// largestBytes is the size of the largest batch ever, which readers must have room for.
+	largestBytes int64
 	// The rest describes the batches of the open ledger.
 	openBytes     int64
 	openMaxTimeMs int64
@@ -63,6 +65,7 @@ func (s *logState) apply(h batchHeader, nowMs int64) (aborted *AbortedTxn) {
 		}
 	}
 	s.next = h.endOffset()
+	s.largestBytes = max(s.largestBytes, int64(h.bytes))
 	s.openBytes += int64(h.bytes)
 	s.openMaxTimeMs = max(s.openMaxTimeMs, h.maxTimeMs)
 	return aborted

@@ -124,6 +124,11 @@ func checkListing(t *testing.T, driver objectstore.Driver) {
 			t.Errorf("%q: got %q, want %q", prefix, got, want)
 		}
 	}
+	if measurer, able := driver.(objectstore.Measurer); able {
+		if got, err := measurer.Measure(t.Context(), "a/"); err != nil || got != (objectstore.Holdings{Objects: 3, Bytes: 16}) {
+			t.Errorf("measured %+v, %v", got, err)
+		}
+	}
 	for range driver.List(t.Context(), "") {
 		break // The runtime panics if the iterator goes on.
 	}
@@ -175,6 +180,16 @@ func checkAbort(t *testing.T, driver objectstore.Driver) {
 		uploads[key] = upload
 	}
 	must(t, driver.Abort(t.Context(), "a/1"))
+	for prefix, want := range map[string][]string{"": {"a/10"}, "a/": {"a/10"}, "b/": nil} {
+		var got []string
+		for key, err := range driver.Unfinished(t.Context(), prefix) {
+			must(t, err)
+			got = append(got, key)
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("unfinished under %q: got %q, want %q", prefix, got, want)
+		}
+	}
 	if uploads["a/1"].Complete(t.Context()) == nil {
 		t.Error("an aborted upload was completed")
 	}

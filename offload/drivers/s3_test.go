@@ -227,3 +227,22 @@ func TestCredentialsByReference(t *testing.T) {
 		check("", "cold", "from-profile")
 	})
 }
+
+func TestUnfinishedUploadsArePaged(t *testing.T) {
+	page := func(key, next string) http.HandlerFunc {
+		return sending(http.StatusOK, "", fmt.Sprintf(`<ListMultipartUploadsResult><IsTruncated>%t</IsTruncated>
+			<NextKeyMarker>%s</NextKeyMarker><NextUploadIdMarker>7</NextUploadIdMarker>
+			<Upload><Key>%s</Key><UploadId>7</UploadId></Upload></ListMultipartUploadsResult>`, next != "", next, key))
+	}
+	onS3(t, func(t *testing.T, s *server, config drivers.Config) {
+		s.failNext(page("other/a", "other/a"), answer(http.StatusServiceUnavailable, "SlowDown"), page("some/prefix/b", ""))
+		var keys []string
+		for key, err := range open(t, config).Unfinished(t.Context(), "") {
+			must(t, err)
+			keys = append(keys, key)
+		}
+		if query := s.lastRequest().URL.Query(); len(keys) != 1 || keys[0] != "b" || query.Get("key-marker") != "other/a" || query.Get("upload-id-marker") != "7" {
+			t.Errorf("got %q, at last by %v", keys, query)
+		}
+	})
+}

@@ -1,0 +1,95 @@
+package partition
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/terrace/terrace/offload"
+)
+
+const hourMs = int64(time.Hour / time.Millisecond)
+
+// quietYear seals a segment each hour, and merges and expires by the rules. It returns the chain,
+// and the bytes that were written and rewritten.
+func quietYear(t *testing.T, r rules, object offload.Object, size func() int64) (c chain, written, rewritten int64) {
+	merging := r.merging(256<<20, never)
+	merging.eligible = func(segment) bool { return true }
+	for hour := range int64(365 * 24) {
+		now := (1000 + hour) * hourMs
+		s := segment{Base: hour, End: hour + 1, Bytes: size(), MaxTimeMs: now, SealedMs: now, OpenedMs: now, Object: object}
+		if !s.archived() {
+			s.Ledger = 1
+		}
+		c.segments, written = append(c.segments, s), written+s.Bytes
+		now += hourMs / 2
+		c.segments = c.segments[len(r.decide(&c, segment{}, now).expire):]
+		if late := time.Duration(now-c.segments[0].OpenedMs)*time.Millisecond - r.retentionTime; late > r.retentionTime/periodsPerRetention {
+			t.Fatalf("a record has outlived its retention by %v", late)
+		}
+		for {
+			pl := plan{nextMs: never}
+			if merging.decide(&pl, c.segments, now); pl.merge == nil {
+				break
+			}
+			out := merged(pl.merge, 0)
+			out.Bytes, out.MaxTimeMs, out.Ledger, out.Object = bytesOf(pl.merge), out.SealedMs, s.Ledger, object
+			i, _ := c.indexOf(out.Base)
+			c.segments, rewritten = slices.Replace(c.segments, i, i+len(pl.merge), out), rewritten+out.Bytes
+		}
+	}
+	return c, written, rewritten
+}
+
+func TestSegmentsGrowWithBytesNotTime(t *testing.T) {
+	forever := rules{retentionTime: never, retentionBytes: never, ledgerMaxAge: never, maxTime: never}
+	month := forever
+	month.retentionTime = 30 * 24 * time.Hour
+	random := rand.New(rand.NewPCG(1, 0))
+	for name, size := range map[string]func() int64{
+		"tiny": func() int64 { return 200 }, "small": func() int64 { return 100 << 10 },
+		"uneven": func() int64 { return 1 << random.IntN(20) },
+	} {
+		for _, object := range []offload.Object{{}, {Store: "cold", Stem: "x"}} {
+			for _, r := range []rules{forever, month} {
+				c, written, rewritten := quietYear(t, r, object, size)
+				if most := 40 + bytesOf(c.segments)/(maxMergeBytes/16); int64(len(c.segments)) > most {
+					t.Errorf("%s: %d bytes take %d segments, want %d at most", name, bytesOf(c.segments), len(c.segments), most)
+				}
+				if most := 8*written + 365*24/3*tinyMergeBytes; rewritten > most {
+					t.Errorf("%s: %d bytes were rewritten for %d", name, rewritten, written)
+				}
+			}
+		}
+	}
+}
+
+func TestWhatDoesNotMerge(t *testing.T) {
+	cold := offload.Object{Store: "cold", Stem: "x"}
+	for name, c := range map[string]struct {
+		change func(r *rules, third *segment)
+		merges bool
+	}{
+		"alike":                 {func(*rules, *segment) {}, true},
+		"another store":         {func(_ *rules, s *segment) { s.Object.Store = "other" }, false},
+		"another tier":          {func(_ *rules, s *segment) { s.Ledger = 1 }, false},
+		"a gap":                 {func(_ *rules, s *segment) { s.Base++ }, false},
+		"a large neighbour":     {func(_ *rules, s *segment) { s.Bytes = 1 << 20 }, false},
+		"too many aborts":       {func(_ *rules, s *segment) { s.Aborts = maxMergedAborts + 1 }, false},
+		"a short retention":     {func(r *rules, _ *segment) { r.retentionTime = 8 * time.Hour }, false},
+		"a small retained size": {func(r *rules, _ *segment) { r.retentionBytes = 3000 }, false},
+	} {
+		r := rules{retentionTime: never, retentionBytes: never}
+		var segments []segment
+		for i := range int64(4) {
+			segments = append(segments, segment{Base: 10 * i, End: 10*i + 10, Bytes: 100, SealedMs: i * hourMs, Object: cold})
+		}
+		c.change(&r, &segments[2])
+		merging, pl := r.merging(256<<20, never), plan{nextMs: never}
+		merging.eligible = func(segment) bool { return true }
+		if merging.decide(&pl, segments, 4*hourMs); (pl.merge != nil) != c.merges {
+			t.Errorf("%s: the plan merges %d segments", name, len(pl.merge))
+		}
+	}
+}
