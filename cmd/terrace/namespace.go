@@ -78,7 +78,7 @@ func drawUsage(t *table, used *usage.Usage, warnings []string) {
 	}
 	t.row()
 	if used != nil {
-		// PENDING1
+		drawQuotas(t, used)
 		t.row()
 	}
 }

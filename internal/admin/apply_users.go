@@ -3,7 +3,6 @@ package admin
 import (
 	"context"
 	"maps"
-	"slices"
 
 	"github.com/terrace/terrace/tenancy"
 	"github.com/terrace/terrace/tenancy/access"
@@ -57,8 +56,8 @@ func (a *api) planUsers(r *reading, plan *tenancy.Plan, prune bool) (steps []use
 				unlisted++
 			}
 		}
-		if len(listed)+unlisted > 1000 {
-			r.fault(at, "tenant %s would pass its limit of %d users", tenant, 1000)
+		if len(listed)+unlisted > access.MaxUsersPerTenant {
+			r.fault(at, "tenant %s would pass its limit of %d users", tenant, access.MaxUsersPerTenant)
 		}
 		for _, name := range sortedKeys(listed) {
 			before, exists := existing[name]
@@ -128,8 +127,8 @@ func (p userPlanner) roles(at place, before map[string]access.Role, wanted map[s
 			after[namespace] = role
 		}
 	}
-	if len(after) > 256 {
-		p.fault(at, "a user may have roles in %d namespaces: remove some, or make it an admin", 256)
+	if len(after) > access.MaxRolesPerUser {
+		p.fault(at, "a user may have roles in %d namespaces: remove some, or make it an admin", access.MaxRolesPerUser)
 	}
 	return after, change
 }
@@ -144,8 +143,8 @@ func (p userPlanner) namespace(at place, typed string) string {
 	if _, listed := p.scopes[scope]; listed {
 		return scope.Namespace
 	}
-	if _, err := p.a.Tenancy.Lookup(scope.String()); err != nil || p.doomed[scope] {
-		names := slices.Sorted(maps.Keys(p.request.Layout.Tenants[p.tenant].Namespaces))
+	if _, err := p.a.Tenancy.Lookup(scope.String()); (err != nil || p.doomed[scope]) && len(p.problems) < MaxProblems {
+		names := sortedKeys(p.request.Layout.Tenants[p.tenant].Namespaces)
 		p.fault(at, "there will be no namespace %s%s: list it under namespaces", scope, tenancy.DidYouMean(typed, names))
 	}
 	return scope.Namespace

@@ -125,7 +125,7 @@ func (a *api) getNamespace(ctx context.Context, in *namespaceInput) (Namespace, 
 
 // usageOrWarning lets the policies be shown while usage cannot.
 func (a *api) usageOrWarning(ctx context.Context, scope tenancy.Scope) (*usage.Usage, []string) {
-	used, err := (*usage.Usage)(nil), ctx.Err() // PENDING2
+	used, err := a.usageOf(ctx, scope)
 	if err != nil {
 		return nil, []string{"usage is not known: " + err.Error()}
 	}
