@@ -98,7 +98,9 @@ func (n *Node) hearClaim(heard claim, marker string, log zerolog.Logger) uuid.UU
 		return v.cluster
 	}
 	conflict := fmt.Sprintf("node %d at %s belongs to cluster %s, says %s, but %s does not hold that cluster's metadata: "+
-		"if the node was wiped, empty its directories and start it with --join %[4]s", n.self.ID, n.self.PeerAddr, heard.Cluster, heard.From, n.config.DataDir)
+		"if the node was wiped, empty its directories and start it with --join %[4]s, "+
+		"or with `terrace meta restore` if it was etcd's only member",
+		n.self.ID, n.self.PeerAddr, heard.Cluster, heard.From, n.config.DataDir)
 	switch {
 	case !v.founding.IsZero() && time.Since(v.founding) < claimWindow:
 		v.founding = time.Time{}
