@@ -1,0 +1,34 @@
+package access
+
+import (
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/rs/zerolog"
+)
+
+func TestAuditBoundsRefusalsByTenantAndKeepsEveryChange(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var lines lockedBuffer
+		audit := NewAudit(zerolog.New(&lines).Level(zerolog.ErrorLevel), nil)
+		flood := Event{Who: &Identity{Tenant: "acme", Name: "alice", Method: MethodPlain}, Action: "Produce", Detail: "one\nline"}
+		for range refusalLineBurst + 7 {
+			audit.Refusal(flood)
+			audit.Change(flood)
+		}
+		audit.Refusal(Event{Who: &Identity{Tenant: "globex", Name: "bob"}, Detail: strings.Repeat("x", 2*maxAuditFieldBytes)})
+		time.Sleep(leftOutDelay)
+		synctest.Wait()
+		for text, want := range map[string]int{
+			`{"audit":"refusal","who":"acme/alice","method":"PLAIN","action":"Produce","detail":"one\nline"`: refusalLineBurst,
+			`{"audit":"change"`:                            refusalLineBurst + 7,
+			`{"audit":"refusal","who":"globex/bob"`:        1,
+			`{"audit":"left_out","scope":"acme","count":7`: 1,
+			"xxxx": maxAuditFieldBytes / 4,
+		} {
+			equal(t, text, strings.Count(lines.String(), text), want)
+		}
+	})
+}
