@@ -2,12 +2,7 @@ package node
 
 import (
 	"context"
-	"errors"
-	"io/fs"
-	"path/filepath"
-	"time"
 
-	"github.com/terrace/terrace/bookie"
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/offload"
 	"github.com/terrace/terrace/offload/drivers"
@@ -18,8 +13,6 @@ import (
 const (
 	localStoreKey     = "local-store"
 	localStoreVersion = 1
-	// archiveMeasureEvery spaces the walks that count the local store against --disk-limit.
-	archiveMeasureEvery = 5 * time.Second
 )
 
 // localStoreRecord says whose archive/ is the store called local. That is the node which began
@@ -29,7 +22,7 @@ type localStoreRecord struct {
 }
 
 // findLocalStore sets the options up for the local store, if the cluster has one.
-func (n *Node) findLocalStore(ctx context.Context, options *offload.Options, local *bookie.Bookie) error {
+func (n *Node) findLocalStore(ctx context.Context, options *offload.Options) error {
 	store, home := n.metadata.store, localStoreRecord{Node: n.self.ID}
 	kv, err := store.Get(ctx, localStoreKey)
 	switch {
@@ -47,7 +40,6 @@ func (n *Node) findLocalStore(ctx context.Context, options *offload.Options, loc
 	options.LocalDir = n.config.archiveDir()
 	if home.Node == n.self.ID {
 		lent.Serve(n.peers, options.LocalDir)
-		n.countArchiveAgainstLimit(local)
 		return nil
 	}
 	options.OpenDriver = func(ctx context.Context, config offload.StoreConfig) (objectstore.Driver, error) {
@@ -59,40 +51,4 @@ func (n *Node) findLocalStore(ctx context.Context, options *offload.Options, loc
 		}), nil
 	}
 	return nil
-}
-
-func (n *Node) countArchiveAgainstLimit(local *bookie.Bookie) {
-	if local == nil || n.config.DiskLimitBytes == 0 {
-		return
-	}
-	n.runUntilStop(func(ctx context.Context) error {
-		for {
-			if used, err := directoryBytes(n.config.archiveDir()); err != nil {
-				n.log.Warn().Err(err).Msg("cannot measure the local store")
-			} else {
-				local.SetDiskLimit(max(1, n.config.DiskLimitBytes-used))
-			}
-			select {
-			case <-time.After(archiveMeasureEvery):
-			case <-ctx.Done():
-				return nil
-			}
-		}
-	})
-}
-
-func directoryBytes(dir string) (total int64, err error) {
-	err = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() {
-			var info fs.FileInfo
-			if info, err = entry.Info(); err == nil {
-				total += info.Size()
-			}
-		}
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil // Not made yet, or deleted meanwhile.
-		}
-		return err
-	})
-	return total, err
 }

@@ -1,5 +1,25 @@
 package usage
 
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/terrace/terrace/bookie"
+	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/tenancy"
+)
+
+const methodReport = "usage.report.v1"
+
+// NoLimit is the Limit of a quota that is unlimited.
+const NoLimit = -1
+
+// StorageQuotas is how many of a Usage's quotas are about storage: the first, hot, total and backlog.
+const StorageQuotas = quotaCount
+
 // State says whether a namespace's producers can write.
 type State string
 
@@ -29,4 +49,190 @@ type Usage struct {
 	State        State   `json:"state" enum:"ok,slowed,held,rejected,paused"`
 	Reason       string  `json:"reason,omitempty" doc:"What a refused producer is told"`
 	Quotas       []Quota `json:"quotas"`
+}
+
+// Holder is what one namespace has on a bookie.
+type Holder struct {
+	Name         string `json:"name" doc:"tenant/namespace. A deleted namespace is given by its ID"`
+	Bytes        int64  `json:"bytes"`
+	ArchiveBytes int64  `json:"archive_bytes,omitempty" doc:"In the local store or bound for it, where that shares the disk"`
+}
+
+// Disk is a bookie's space.
+type Disk struct {
+	ID            string   `json:"id"`
+	Node          int32    `json:"node"`
+	Pool          string   `json:"pool,omitempty"`
+	Up            bool     `json:"up" doc:"If not, the figures are the last that it gave"`
+	CapacityBytes int64    `json:"capacity_bytes" doc:"Without its journal and its reserve"`
+	FreeBytes     int64    `json:"free_bytes"`
+	Holders       []Holder `json:"holders,omitempty" doc:"Largest first, for a bookie that was asked for"`
+}
+
+// Report lists namespaces and tenants, those with the most on the bookies first.
+type Report struct {
+	Namespaces []Usage `json:"namespaces"`
+	Tenants    []Usage `json:"tenants"`
+	Disks      []Disk  `json:"bookies,omitempty" doc:"Only in a report on the whole cluster"`
+}
+
+// Query says what to report on.
+type Query struct {
+	// Scope is the cluster, a tenant or a namespace. The rate and count quotas are given only for
+	// a tenant or a namespace that it names.
+	Scope tenancy.Scope `json:"scope"`
+	// Bookie is the ID of the only one to list, with its holders.
+	Bookie string `json:"bookie,omitempty"`
+}
+
+// Report gives the figures of a round that begins after the call does.
+func (g *Guard) Report(ctx context.Context, query Query) (Report, error) {
+	g.awaitRound(ctx)
+	p := g.plan.Load()
+	if p == nil {
+		return Report{}, errors.New("this broker has yet to measure storage: try again")
+	}
+	report, wanted := Report{Namespaces: []Usage{}, Tenants: []Usage{}}, query.Scope
+	for name, tenant := range p.tenants {
+		if wanted.Tenant != "" && wanted.Tenant != name {
+			continue
+		}
+		report.Tenants = append(report.Tenants, g.tenantUsage(tenant, wanted == tenancy.Scope{Tenant: name}))
+		for _, a := range tenant.accounts {
+			if wanted.Namespace == "" || wanted.Namespace == a.namespace.Name {
+				report.Namespaces = append(report.Namespaces, g.namespaceUsage(a, wanted.Namespace != ""))
+			}
+		}
+	}
+	largestFirst := func(a, b Usage) int {
+		return cmp.Or(cmp.Compare(b.HotBytes, a.HotBytes), cmp.Compare(b.StoredBytes, a.StoredBytes), cmp.Compare(a.Name, b.Name))
+	}
+	slices.SortFunc(report.Namespaces, largestFirst)
+	slices.SortFunc(report.Tenants, largestFirst)
+	for i := range p.disks {
+		if d := &p.disks[i]; wanted.Tenant == "" && (query.Bookie == "" || query.Bookie == d.id.String()) {
+			report.Disks = append(report.Disks, p.describe(d, query.Bookie != ""))
+		}
+	}
+	return report, nil
+}
+
+func (p *plan) describe(d *disk, withHolders bool) Disk {
+	described := Disk{ID: d.id.String(), Node: d.node, Pool: d.pool, Up: d.up, CapacityBytes: d.capacityBytes, FreeBytes: max(d.freeBytes, 0)}
+	if !withHolders {
+		return described
+	}
+	for _, a := range p.accounts {
+		if id := a.namespace.ID; d.heldBy(id) > 0 {
+			described.Holders = append(described.Holders, Holder{a.namespace.String(), d.accounts[bookie.Account(id)], d.archived[id]})
+		}
+	}
+	for account, bytes := range d.accounts {
+		if p.byID[tenancy.NamespaceID(account)] == nil {
+			described.Holders = append(described.Holders, Holder{Name: fmt.Sprintf("deleted namespace %d", account), Bytes: bytes})
+		}
+	}
+	slices.SortFunc(described.Holders, func(a, b Holder) int {
+		return cmp.Or(cmp.Compare(b.Bytes+b.ArchiveBytes, a.Bytes+a.ArchiveBytes), cmp.Compare(a.Name, b.Name))
+	})
+	return described
+}
+
+func (g *Guard) namespaceUsage(a *account, withRates bool) Usage {
+	u := a.describe(a.namespace.String())
+	switch met := a.verdict.met(); {
+	case a.namespace.Policy.Paused:
+		u.State, u.Reason = StatePaused, errPaused.Error()
+	case met != nil && met.final:
+		u.State, u.Reason = StateRejected, met.Error()
+	case met != nil:
+		u.State, u.Reason = StateHeld, met.Error()
+	case a.slowed:
+		u.State = StateSlowed
+	}
+	if withRates {
+		var used tenancy.Quotas
+		if g.options.Rates != nil {
+			used = g.options.Rates.Usage(a.namespace.ID)
+		}
+		used.Partitions = g.options.Cluster.PartitionCount(a.namespace.ID)
+		u.Quotas = append(u.Quotas, otherQuotas(&used, &a.namespace.Policy.Quotas)...)
+	}
+	return u
+}
+
+// tenantUsage gives a state other than ok only where it holds for the whole tenant.
+func (g *Guard) tenantUsage(tenant *scope, withRates bool) Usage {
+	first := tenant.accounts[0].namespace
+	u := tenant.describe(first.Tenant)
+	for q := hot; q < disks; q++ {
+		if tenant.used[q] >= tenant.limit[q] {
+			met := refusal{namespace: first, bound: q, ofTenant: true, used: tenant.used[q], limit: tenant.limit[q], full: true}
+			u.State, u.Reason = StateHeld, met.Error()
+		}
+	}
+	if !slices.ContainsFunc(tenant.accounts, func(a *account) bool { return !a.namespace.Policy.Paused }) {
+		u.State, u.Reason = StatePaused, errPaused.Error()
+	}
+	if withRates {
+		var used tenancy.Quotas
+		if g.options.Rates != nil {
+			used = g.options.Rates.TenantUsage(first.Tenant)
+		}
+		used.Partitions = 0
+		for _, a := range tenant.accounts {
+			used.Partitions += g.options.Cluster.PartitionCount(a.namespace.ID)
+		}
+		u.Quotas = append(u.Quotas, otherQuotas(&used, &first.Policy.TenantQuotas)...)
+	}
+	return u
+}
+
+func newQuota(key, unit string, used, limit int64) Quota {
+	if limit == tenancy.Unlimited {
+		limit = NoLimit
+	}
+	return Quota{Key: key, Unit: unit, Used: used, Limit: limit}
+}
+
+func (s *scope) describe(name string) Usage {
+	u := Usage{Name: name, HotBytes: s.used[hot], StoredBytes: s.used[stored], BacklogBytes: s.used[backlog], State: StateOK}
+	for q := hot; q < disks; q++ {
+		u.Quotas = append(u.Quotas, newQuota(q.String(), "bytes", s.used[q], s.limit[q]))
+	}
+	return u
+}
+
+func otherQuotas(used, limits *tenancy.Quotas) []Quota {
+	return []Quota{
+		newQuota("quota.produce-bytes", "bytes/s", used.ProduceBytes, limits.ProduceBytes),
+		newQuota("quota.produce-records", "count/s", used.ProduceRecords, limits.ProduceRecords),
+		newQuota("quota.fetch-bytes", "bytes/s", used.FetchBytes, limits.FetchBytes),
+		newQuota("quota.fetch-records", "count/s", used.FetchRecords, limits.FetchRecords),
+		newQuota("quota.requests", "count/s", used.Requests, limits.Requests),
+		newQuota("quota.partitions", "count", used.Partitions, limits.Partitions),
+		newQuota("quota.connections", "count", used.Connections, limits.Connections),
+		newQuota("quota.groups", "count", used.Groups, limits.Groups),
+		newQuota("quota.metadata", "bytes", used.MetadataBytes, limits.MetadataBytes),
+	}
+}
+
+// Remote reports from a node that is no broker, by asking one.
+type Remote struct {
+	Cluster *cluster.Cluster
+	Caller  cluster.Caller
+}
+
+// Report is Guard.Report on the first broker that answers.
+func (r Remote) Report(ctx context.Context, query Query) (report Report, err error) {
+	err = errors.New("no broker is up")
+	for _, broker := range r.Cluster.Brokers() {
+		attempt, cancel := context.WithTimeout(ctx, 2*roundPatience)
+		err = r.Caller.Call(attempt, broker.PeerAddr, methodReport, query, &report)
+		cancel()
+		if err == nil {
+			return report, nil
+		}
+	}
+	return Report{}, fmt.Errorf("asking a broker about usage: %w", err)
 }
