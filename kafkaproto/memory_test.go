@@ -3,12 +3,16 @@ package kafkaproto
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/bookie"
 	"github.com/terrace/terrace/tenancy"
 )
 
@@ -117,5 +121,49 @@ func TestRefreshesPauseWhileTheStoreIsAway(t *testing.T) {
 		time.Sleep(refreshPause)
 		r.refresh(t.Context())
 		equal(t, "syncs", syncs, 2)
+	})
+}
+
+func TestManyNamespacesThatFloodLeaveRoomForAnother(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := &pool{limit: 1000}
+		for range 40 {
+			for account := range tenancy.NamespaceID(4) {
+				demand(t.Context(), p, account, 10)
+			}
+		}
+		equal(t, "grants to a newcomer", len(demand(t.Context(), p, 9, 50)), 1)
+	})
+}
+
+func TestReadersOfLargeStoredBatchesTakeTurns(t *testing.T) {
+	inBubble(t, func(t *testing.T, tc *testCluster) {
+		const readers, batchBytes = 6, 600 << 10
+		tc.memoryBytes = 8 << 20 // A namespace has room for two such replies.
+		tc.TailBytes = 1
+		b := tc.add(t, 1)
+		c := b.dial(t, "app")
+		topic := c.createTopic("orders", 1)
+		c.produce(topic, 0, strings.Repeat("x", batchBytes))
+		c.evictTails()
+		var reads atomic.Int64
+		tc.disk.beforeReads(func(ctx context.Context, _ bookie.ReadRequest) error {
+			reads.Add(1)
+			return sleepUnlessDone(ctx, time.Millisecond)
+		})
+
+		req := fetchRequest(topic, 0)
+		req.MaxBytes = 1 // The first batch passes any limit.
+		var clients []*rawClient
+		for range readers {
+			clients = append(clients, b.dial(t, "app"))
+			clients[len(clients)-1].send(req)
+			time.Sleep(10 * time.Microsecond)
+		}
+		for i, reader := range clients {
+			time.Sleep(time.Second)
+			equal(t, "batches read", reads.Load(), int64(min(i+2, readers)))
+			equal(t, "records", len(valuesIn(t, receive[*kmsg.FetchResponse](reader).Topics[0].Partitions[0].RecordBatches)), 1)
+		}
 	})
 }

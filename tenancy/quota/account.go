@@ -55,6 +55,7 @@ type account struct {
 
 	// Guarded by Service.mu.
 	namespace *tenancy.Namespace // For a tenant, any of its own.
+	rules     *ruleSet           // That its limits were taken from.
 	counts    [counts]int64
 	clientsOf int // How many Clients refer to it.
 
@@ -116,12 +117,12 @@ func (s *Service) updateLimits(a *account, now time.Time) {
 	if !found || latest.Deleted {
 		return // Its policies are gone, but its tenant's other namespaces may owe something.
 	}
-	a.namespace = latest
+	a.namespace, a.rules = latest, s.rules.of(latest.ID)
 	for r := range rates {
 		var limit int64
 		switch {
 		case a.holder.Clients != 0:
-			limit = s.rules.of(latest.ID).limitFor(a.clients, r)
+			limit = a.rules.limitFor(a.clients, r)
 		case a.holder.Tenant != "":
 			limit = *r.in(&latest.Policy.TenantQuotas)
 		default:

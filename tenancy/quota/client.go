@@ -97,9 +97,7 @@ func (c *Client) Close() {
 	s := c.service
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, a := range c.shared {
-		a.clientsOf--
-	}
+	s.release(c.shared)
 	c.vacateSeats()
 	s.add(c.caller.Namespace, connections, -1)
 }
@@ -118,9 +116,7 @@ func (c *Client) Identify(caller Caller) {
 func (c *Client) assign(caller Caller) {
 	s, namespace := c.service, caller.Namespace
 	c.caller, c.rules = caller, s.rules.of(namespace.ID)
-	for _, a := range c.shared {
-		a.clientsOf--
-	}
+	defer s.release(c.shared)
 	c.shared = nil
 	s.obtainBoth(namespace)
 	for r := range rates {
@@ -138,6 +134,16 @@ func (c *Client) assign(caller Caller) {
 			for _, a := range accounts {
 				l.stops = append(l.stops, stop{account: a})
 			}
+		}
+	}
+}
+
+// release lets go of client quotas' accounts. Their debts outlast a connection, unless clients make
+// up so many names that they would fill the memory. The caller holds mu.
+func (s *Service) release(accounts []*account) {
+	for _, a := range accounts {
+		if a.clientsOf--; a.clientsOf == 0 && len(s.accounts) > maxDemands {
+			delete(s.accounts, a.holder)
 		}
 	}
 }

@@ -58,7 +58,7 @@ func (s *Service) reshare(others map[holder][]*demand) DemandReport {
 	var report, ofClients DemandReport
 	var used []float64
 	for h, a := range s.accounts {
-		if latest, _ := s.options.Tenancy.Namespace(a.namespace.ID); latest != a.namespace || h.Clients != 0 {
+		if latest, _ := s.options.Tenancy.Namespace(a.namespace.ID); latest != a.namespace || h.Clients != 0 && a.rules != s.rules.of(h.Namespace) {
 			s.updateLimits(a, now)
 		}
 		own := demand{Of: h}

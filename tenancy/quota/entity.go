@@ -87,18 +87,20 @@ func validate(entity Entity, settings []Setting) error {
 			return invalid("a name must be UTF-8, of at most %d bytes", maxNameBytes)
 		}
 	}
-	for i, s := range settings {
+	seen := map[string]bool{}
+	for _, s := range settings {
 		switch {
-		case s.Key == "" || !slices.Contains(clientKeys[:], s.Key):
+		case !s.Remove && (s.Key == "" || !slices.Contains(clientKeys[:], s.Key)):
 			return invalid("the keys are producer_byte_rate, consumer_byte_rate and request_percentage, not %.64q", s.Key)
-		case slices.ContainsFunc(settings[:i], func(earlier Setting) bool { return earlier.Key == s.Key }):
-			return invalid("%s is given twice", s.Key)
+		case seen[s.Key]:
+			return invalid("%.64q is given twice", s.Key)
 		case s.Remove:
 		case math.IsNaN(s.Value) || math.IsInf(s.Value, 0) || s.Value <= 0:
 			return invalid("%s must be a number above 0, not %v", s.Key, s.Value)
 		case s.Key != clientKeys[requests] && s.Value != math.Trunc(s.Value):
 			return invalid("%s must be a whole number, not %v", s.Key, s.Value)
 		}
+		seen[s.Key] = true
 	}
 	return nil
 }

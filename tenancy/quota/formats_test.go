@@ -107,4 +107,7 @@ func TestInvalidClientQuotas(t *testing.T) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
+	if err := validate(Entity{User: alice}, []Setting{{Key: "unknown", Remove: true}}); err != nil {
+		t.Errorf("removing an unknown key, which Kafka allows: got %v", err)
+	}
 }
