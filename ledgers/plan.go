@@ -31,6 +31,7 @@ const (
 // A slot in a fallback, or outside the pools, goes to a nearer pool as soon as that has a spare.
 func planRepair(a audit, all []candidate, standingOf func(bookie.ID) standing, overdue bool) []task {
 	var tasks []task
+	all = a.unbarred(all)
 	for index, f := range a.Fragments {
 		ensemble := slices.Clone(f.Ensemble)
 		for len(ensemble) < a.width(index, a.replicated) {

@@ -1,6 +1,7 @@
 package ledgers_test
 
 import (
+	"context"
 	"maps"
 	"sync"
 	"testing"
@@ -87,16 +88,28 @@ func TestCopiesFollowAChangeOfPool(t *testing.T) {
 		if p.wantCopies(closed, copies{"": 3}); open.Degraded() {
 			t.Fatal("a ledger in its pool asks to be rolled")
 		}
+		early := p.open(closed)
 		p.pin("gold")
 		if p.wantDisplaced(2); !open.Degraded() {
 			t.Fatal("a ledger outside its pool goes on")
 		}
 		open.close()
-		pass(5 * time.Second)
+		pass(10 * time.Second)
 		p.wantDisplaced(0)
 		for _, b := range p.gold {
 			wantRuns(t, b, closed, run(0, 5))
 			wantRuns(t, b, open.ID(), run(0, 5))
+		}
+		for _, b := range p.Bookies[:3] {
+			wantRuns(t, b, closed)
+		}
+		wantContents(t, early, 4)
+
+		p.pin()
+		pass(10 * time.Second)
+		for i, b := range p.gold {
+			wantRuns(t, b, closed)
+			wantRuns(t, p.Bookies[i], closed, run(0, 5))
 		}
 	})
 }
@@ -126,6 +139,11 @@ func TestCopiesUseTheFallbackAndReturn(t *testing.T) {
 		p.wantDisplaced(0)
 		wantRuns(t, p.gold[0], during.ID(), run(0, 5))
 		wantRuns(t, p.gold[0], open.ID(), run(0, 10))
+		for _, b := range p.Bookies[:3] {
+			if left := b.Ledgers(); len(left) > 0 {
+				t.Errorf("the fallback keeps ledgers %v", left)
+			}
+		}
 	})
 }
 
@@ -158,6 +176,66 @@ func TestAPoolThatIsTooSmallCostsNoCopy(t *testing.T) {
 		p.wantCopies(id, copies{"gold": 2, "": 1})
 		p.wantDisplaced(1)
 		p.wantShort(0, 0)
+	})
+}
+
+// lateDeleter fails each deletion, and keeps it to be delivered later.
+type lateDeleter struct {
+	bookie.Service
+	late chan<- func() error
+}
+
+func (d lateDeleter) Delete(_ context.Context, ids []ledgers.ID, floor ledgers.ID) error {
+	select {
+	case d.late <- func() error { return d.Service.Delete(context.Background(), ids, floor) }:
+	default:
+	}
+	return bookie.ErrUnavailable
+}
+
+func TestALateReleaseCannotDeleteTheOnlyCopy(t *testing.T) {
+	withRig(t, 1, func(t *testing.T, r *rig) {
+		p, late := &pinned{rig: r}, make(chan func() error, 1)
+		r.AddBookie(ledgers.BookieInfo{Node: 10, Pool: "gold"})
+		p.writer = r.client(ledgers.Options{Pools: p}, func(b *ledgerstest.Bookie) bookie.Service {
+			if b == r.Bookies[0] {
+				return lateDeleter{b, late}
+			}
+			return b
+		})
+		r.maintain(p.writer)
+		id := p.start().close()
+		p.pin("gold")
+		deliver := <-late
+		p.pin()
+		pass(2 * time.Minute)
+		must(t, deliver())
+		wantContents(t, r.open(id), 4)
+	})
+}
+
+// A repairer that found the spare full must not hand it a slot after another has emptied it.
+func TestAStaleRepairGivesNoSlotToAReleasedBookie(t *testing.T) {
+	withRig(t, 1, func(t *testing.T, r *rig) {
+		current, stale, commits := &pinned{rig: r}, &pinned{rig: r}, &gate{}
+		gold := r.AddBookie(ledgers.BookieInfo{Node: 10, Pool: "gold"})
+		current.writer = r.client(ledgers.Options{Pools: current}, nil)
+		id := current.start().close()
+		stale.pin("gold")
+		hook := func(ctx context.Context, txn meta.Txn) {
+			if len(gold.Ledgers()) > 0 {
+				commits.wait(ctx, txn)
+			}
+		}
+		proceed := commits.shut()
+		r.maintain(r.client(ledgers.Options{Pools: stale, Store: hookedStore{r.store, hook}}, nil))
+		pass(5 * time.Second)
+		wantRuns(t, gold, id, run(0, 5))
+		r.maintain(current.writer)
+		pass(5 * time.Second)
+		wantRuns(t, gold, id)
+		proceed()
+		current.wantCopies(id, copies{"": 1})
 	})
 }
 

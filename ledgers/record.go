@@ -97,6 +97,9 @@ type ledgerRecord struct {
 	// Others may hold bytes of the ledger without being in an ensemble. A bookie is named here or
 	// in a fragment before it is sent anything, so that deletion misses none.
 	Others []bookie.ID `json:"others,omitempty"`
+	// Releases counts the times that copies were deleted from Others. A bookie in Bars is in no ensemble.
+	Releases int   `json:"releases,omitempty"`
+	Bars     []bar `json:"bars,omitempty"`
 }
 
 // ledger is a record as it stood at a revision.
@@ -144,7 +147,7 @@ func (r *ledgerRecord) check() error {
 
 func (l *ledger) clone() *ledger {
 	c := *l
-	c.Others = slices.Clone(l.Others)
+	c.Others, c.Bars = slices.Clone(l.Others), slices.Clone(l.Bars)
 	c.Fragments = slices.Clone(l.Fragments)
 	for i := range c.Fragments {
 		c.Fragments[i].Ensemble = slices.Clone(c.Fragments[i].Ensemble)

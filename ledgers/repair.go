@@ -164,7 +164,13 @@ func (r *repairer) mendAll(ctx context.Context, batch []*ledger) {
 	r.auditAll(ctx, batch, func(a audit, tasks []task) {
 		f := r.findings[a.id]
 		group.Go(func() error {
-			if err := r.mend(ctx, a.ledger, tasks); err != nil {
+			var err error
+			if len(tasks) > 0 {
+				err = r.mend(ctx, a.ledger, tasks)
+			} else {
+				err = r.client.release(ctx, a.ledger, a.surplus(r.client.bookies.load()))
+			}
+			if err != nil {
 				return fmt.Errorf("ledger %d: %w", a.id, err)
 			}
 			f.due, f.mended = time.Time{}, true // The next pass checks the result.
@@ -184,10 +190,10 @@ func (r *repairer) auditAll(ctx context.Context, ledgers []*ledger, each func(au
 			if ctx.Err() != nil {
 				return
 			}
-			now, f := time.Now(), r.findings[a.id]
+			now, f, list := time.Now(), r.findings[a.id], r.client.bookies.load()
 			f.revision, f.pools, f.due, f.mended = a.revision, a.pools, now.Add(auditInterval), false
 			f.shortSince = since(f.shortSince, now, a.underReplicated())
-			f.wanting = !f.shortSince.IsZero() || r.client.bookies.load().displaced(a.pools, a.ledger) ||
+			f.wanting = !f.shortSince.IsZero() || list.displaced(a.pools, a.ledger) || len(a.strays(list)) > 0 ||
 				slices.ContainsFunc(a.members(), func(id bookie.ID) bool { return r.standingOf(id) == leaving })
 			if !f.wanting || a.State != stateClosed {
 				continue
@@ -196,7 +202,7 @@ func (r *repairer) auditAll(ctx context.Context, ledgers []*ledger, each func(au
 			if f.due = now.Add(retryInterval); !overdue && !f.shortSince.IsZero() {
 				f.due = f.shortSince.Add(delay)
 			}
-			if tasks := planRepair(a, r.client.bookies.candidates(), r.standingOf, overdue); len(tasks) > 0 {
+			if tasks := planRepair(a, r.client.bookies.candidates(), r.standingOf, overdue); len(tasks)+len(a.surplus(list)) > 0 {
 				each(a, tasks)
 			}
 		}
@@ -263,8 +269,11 @@ func ignoreDeleted(err error) error {
 }
 
 // handOver gives slots to the spares that have been filled, unless another repairer has changed
-// them since the plan was made. It reports whether l changed.
+// them since the plan was made, or may have emptied a spare. It reports whether l changed.
 func handOver(l, planned *ledger, done []task) (changed bool) {
+	if l.Releases != planned.Releases {
+		return false
+	}
 	holder := func(l *ledger, t task) bookie.ID {
 		if ensemble := l.Fragments[t.fragment].Ensemble; t.slot < len(ensemble) {
 			return ensemble[t.slot]

@@ -40,7 +40,7 @@ func newNamespaceCommand() *cobra.Command {
 		t.row("Namespace:", n.Name+when(n.Default, " (the default)"))
 		t.row("Kafka cluster ID:", n.ClusterID)
 		t.row("Topics:", n.Topics)
-		if n.Paused {
+		if n.Paused && n.Usage == nil {
 			t.row("Writes:", "paused")
 		}
 		if from := n.RestoredFrom; from != nil {

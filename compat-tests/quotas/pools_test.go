@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -136,8 +137,18 @@ func TestPoolsHoldThroughFailover(t *testing.T) {
 	c.SetPolicies(t, "bank/prod", "placement.bookies=gold,shared")
 	awaitShared("repair to use the fallback", func(held int) bool { return held >= poolPartitions })
 	pinned.send(t)
+	awaitFiles := func(what string, present bool) {
+		harness.Eventually(t, what, func(context.Context) error {
+			if files, err := filepath.Glob(filepath.Join(c.Nodes[0].DataDir, "ledgers", "*.ledger")); err != nil || len(files) > 0 != present {
+				return errors.Join(err, fmt.Errorf("it holds %v", files))
+			}
+			return nil
+		})
+	}
+	awaitFiles("the fallback's disk to hold ledgers", true)
 	victim.Start(t)
 	awaitShared("the copies to return", func(held int) bool { return held == 0 })
+	awaitFiles("the fallback's disk to be freed", false)
 
 	c.SetPolicies(t, "bank/prod", "placement.brokers=silver")
 	pinned.awaitLeaders(t, -1)
