@@ -38,6 +38,9 @@ type options struct {
 	warmUp       time.Duration
 	dir          string
 	terraceFlags []string
+
+	coldBytes      int64
+	coldPartitions int
 }
 
 func main() {
@@ -68,26 +71,29 @@ func parseOptions(args []string) (options, error) {
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	systems := flags.String("systems", strings.Join(allSystems, ","), "the systems to measure")
 	chosen := flags.String("workloads", strings.Join(names, ","), "the workloads to run; \"small\" and \"latency\" each name two")
-	quick := flags.Bool("quick", false, "change the defaults to Terrace alone, and one round of 3s")
+	quick := flags.Bool("quick", false, "change the defaults to Terrace alone, one round of 3s, and 512 MiB to replay")
 	terraceFlags := flags.String("terrace-flags", "", "more flags for every Terrace node, separated by spaces")
 	flags.IntVar(&o.rounds, "rounds", 3, "rounds of each workload on each system")
 	flags.DurationVar(&o.round, "round", 6*time.Second, "the measured time of a round")
 	flags.DurationVar(&o.warmUp, "warm-up", fullWarmUp, "how long Kafka runs the workloads before it is measured")
 	flags.StringVar(&o.dir, "dir", "/var/tmp", "a directory on the disk to measure, for the servers' data")
+	coldMiB := flags.Int64("cold-mib", 4096, "the MiB of records that cold, catch-up and cold-30ms replay")
+	flags.IntVar(&o.coldPartitions, "cold-partitions", usualPartitions, "the partitions that hold them")
 	err := flags.Parse(args)
 	if err == nil && *quick {
 		// The flags that were given win over these.
-		err = flags.Parse(append([]string{"-systems", terrace, "-rounds", "1", "-round", "3s"}, args...))
+		err = flags.Parse(append([]string{"-systems", terrace, "-rounds", "1", "-round", "3s", "-cold-mib", "512"}, args...))
 	}
 	switch {
 	case err != nil:
 		return o, err
 	case flags.NArg() > 0:
 		return o, fmt.Errorf("unexpected argument %q: see -help", flags.Arg(0))
-	case o.rounds < 1 || o.round <= 0:
-		return o, errors.New("-rounds and -round must be above zero")
+	case o.rounds < 1 || o.round <= 0 || *coldMiB < 1 || o.coldPartitions < 1:
+		return o, errors.New("-rounds, -round, -cold-mib and -cold-partitions must be above zero")
 	}
 
+	o.coldBytes = *coldMiB << 20
 	o.terraceFlags = strings.Fields(*terraceFlags)
 	if o.systems, err = choose("system", *systems, allSystems); err != nil {
 		return o, err

@@ -135,6 +135,9 @@ func report(o options, machine string, r results) string {
 	if len(o.terraceFlags) > 0 {
 		fmt.Fprintf(&text, "Terrace ran with `%s`.\n", strings.Join(o.terraceFlags, " "))
 	}
+	if slices.ContainsFunc(o.workloads, func(w workload) bool { return w.prepare != nil }) {
+		fmt.Fprintf(&text, "Replays read %s from %d partitions.\n", humanize.IBytes(uint64(o.coldBytes)), o.coldPartitions)
+	}
 	disk := r[resultKey{diskRow, diskRow, megabytes}]
 	if len(disk) > 0 {
 		fmt.Fprintf(&text, "Disk limit: %s MB/s.\n", disk)

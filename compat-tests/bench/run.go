@@ -39,6 +39,7 @@ type bench struct {
 	clusters map[string]servers // By system. Both modes of Kafka share one.
 	running  []*harness.Process
 	topics   int
+	coldData *coldData // Nil until a workload needs it.
 }
 
 func (b *bench) run(t harness.T) {
@@ -65,6 +66,9 @@ func (b *bench) run(t harness.T) {
 		b.alternate(t, w, func(t harness.T, system string, _ int) figures { return b.steady(t, w, system, b.round) })
 	}
 	for _, w := range own {
+		if w.prepare != nil {
+			w.prepare(b, t)
+		}
 		b.alternate(t, w, func(t harness.T, _ string, _ int) figures { return w.own(b, t, w) })
 	}
 	for _, w := range last {

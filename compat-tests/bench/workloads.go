@@ -35,8 +35,10 @@ type workload struct {
 	// steady is nil for footprint and failover, which start and kill servers, and where own is set.
 	steady func(context.Context, load.Target, load.Timing) (figures, error)
 	// own runs a round of a workload that compares Terrace with itself, and leaves Kafka out.
-	own  func(*bench, harness.T, workload) figures
-	rows []row
+	own func(*bench, harness.T, workload) figures
+	// prepare, if set, comes before own's first round. What it starts lasts until the end of the run.
+	prepare func(*bench, harness.T)
+	rows    []row
 }
 
 // row is a figure to report, and what is asked of it.
@@ -66,6 +68,16 @@ var workloads = []workload{
 	}},
 	{name: "neighbour", partitions: usualPartitions, own: (*bench).neighbour, rows: []row{
 		{tailAlone, nil}, {tail, nil}, {tailRatio, &target{atMost: true, ceiling: 2}}, {floodMegabytes, nil},
+	}},
+	{name: "cold", prepare: (*bench).loadColdData, own: (*bench).cold, rows: []row{
+		{megabytes, nil}, {hotMegabytes, nil}, {downloadMegabytes, nil}, {ofHot, &target{floor: 0.8}}, {ofDownload, &target{floor: 0.4}},
+		{firstRecord, nil}, {cpuPerGB, nil}, {resident, nil},
+	}},
+	{name: "catch-up", partitions: usualPartitions, prepare: (*bench).loadColdData, own: (*bench).catchUp, rows: []row{
+		{tailAlone, nil}, {tail, nil}, {tailRatio, &target{atMost: true, ceiling: 2}}, {replayMegabytes, nil},
+	}},
+	{name: "cold-30ms", prepare: (*bench).delayS3, own: (*bench).delayedCold, rows: []row{
+		{megabytes, nil}, {ofUndelayed, &target{floor: 0.5}}, {firstRecord, &target{atMost: true, ceiling: 200}},
 	}},
 	{name: footprint, rows: []row{
 		{startSeconds, &target{ratio: 0.1, atMost: true}}, {idleResident, &target{ratio: 0.2, atMost: true}},
