@@ -29,7 +29,7 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		uploadedBytes:   counter("terrace_offload_uploaded_bytes_total", "Bytes of batches in those segments.", "store"),
 		downloadedBytes: counter("terrace_offload_downloaded_bytes_total", "Bytes read from a store.", "store"),
 		swept:           counter("terrace_offload_swept_total", "Abandoned uploads and dead segments that sweeps removed.", "store"),
-		errors:          counter("terrace_offload_errors_total", "Failed uploads, downloads and deletes.", "store", "operation"),
+		errors:          counter("terrace_offload_errors_total", "Failed uploads, downloads and deletes, and of the downloads those that met damage.", "store", "operation"),
 		downloadSeconds: with.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "terrace_offload_download_seconds", Help: "Time that one ranged read took.",
 		}, []string{"store"}),

@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 	"sort"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -21,6 +22,8 @@ import (
 const (
 	// downloadTimeout bounds a download with its retries, since no caller's context does.
 	downloadTimeout = 2 * time.Minute
+	// The log names a damaged object once a minute, since consumers retry without end, and this many at most.
+	maxDamageLogged = 100
 
 	anyTime = math.MinInt64
 )
@@ -233,9 +236,32 @@ func (r *reader) download(ctx context.Context, ext string, offset, length int64,
 	if err != nil {
 		r.service.countFailure(ctx, r.object, "download")
 		if errors.Is(err, ErrDamaged) {
-			r.service.damageLog.Error().Err(err).Msg("archived records cannot be read; `terrace archive verify` lists all damage")
+			r.service.countFailure(ctx, r.object, "damage")
+			if r.service.damage.isNews(key) {
+				r.service.options.Log.Error().Err(err).Msg("archived records cannot be read; `terrace archive verify` lists all damage")
+			}
 		}
 		return content{}, err
 	}
 	return got, nil
+}
+
+// damageLog remembers the keys that the log has named this minute.
+type damageLog struct {
+	mu    sync.Mutex
+	since time.Time
+	named map[string]bool
+}
+
+func (d *damageLog) isNews(key string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if time.Since(d.since) > time.Minute {
+		d.since, d.named = time.Now(), map[string]bool{}
+	}
+	if d.named[key] || len(d.named) >= maxDamageLogged {
+		return false
+	}
+	d.named[key] = true
+	return true
 }

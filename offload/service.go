@@ -15,7 +15,6 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/google/uuid"
 	"github.com/prometheus/client_golang/prometheus"
@@ -106,7 +105,7 @@ type Service struct {
 	follower   *meta.Follower
 	cache      *cache
 	metrics    *metrics
-	damageLog  zerolog.Logger // Sampled, since consumers retry without end.
+	damage     damageLog
 	closeOnce  sync.Once
 	guard      atomic.Pointer[func(ctx context.Context, store, key string) error]
 	spareParts chan struct{} // Holds a token for each part that is sent while its upload fills the next.
@@ -129,7 +128,6 @@ func Open(ctx context.Context, options Options) (*Service, error) {
 	if s.follower, err = meta.Follow(ctx, options.Store, storesPrefix, s.catalogue, options.Log); err != nil {
 		return nil, err
 	}
-	s.damageLog = options.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})
 	s.metrics = newMetrics(options.Metrics)
 	s.cache = newCache(cmp.Or(options.CacheBytes, defaultCacheBytes), s.metrics)
 	return s, nil

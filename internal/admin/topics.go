@@ -182,6 +182,9 @@ func (a *api) offload(ctx context.Context, in *offloadInput) ([]TopicOffloaded, 
 	case err != nil:
 		return nil, offloadFailed(ctx, n, err)
 	}
+	if err := a.Archiving.Flush(ctx, n.ID); err != nil {
+		return nil, offloadFailed(ctx, n, err)
+	}
 	a.changed(ctx, fmt.Sprintf("offloaded %d topics of %s", len(topics), n))
 	return results, nil
 }
@@ -197,7 +200,7 @@ func offloadFailed(ctx context.Context, n *tenancy.Namespace, cause error) error
 
 func (a *api) topicsToOffload(n *tenancy.Namespace, name string) ([]*cluster.Topic, error) {
 	if n.Attachment.ReadOnly {
-		return nil, huma.Error409Conflict(fmt.Sprintf("namespace %s is an archive that is attached read-only, and has nothing to offload", n))
+		return nil, huma.Error409Conflict(fmt.Sprintf("namespace %s: %v", n, cluster.ErrReadOnly))
 	}
 	if n.Policy.OffloadStore == "" {
 		return nil, noStore(n)
