@@ -55,7 +55,7 @@ func consumerHeartbeat(s *scope, req *kmsg.ConsumerGroupHeartbeatRequest) groups
 	beat := groups.ConsumerHeartbeat{
 		Identity: memberIdentity(req.MemberID, req.InstanceID), Epoch: req.MemberEpoch,
 		ClientID: s.clientID, ClientHost: s.clientHost, Rack: req.RackID,
-		Topics: req.SubscribedTopicNames, Pattern: req.SubscribedTopicRegex, Assignor: req.ServerAssignor,
+		Topics: req.SubscribedTopicNames, Pattern: req.SubscribedTopicRegex, Assignor: req.ServerAssignor, MayKnow: s.mayKnow,
 	}
 	if req.Version == 0 && req.MemberEpoch == 0 && req.MemberID == "" { // Later clients make their own.
 		id := uuid.New()

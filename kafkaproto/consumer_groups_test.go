@@ -92,7 +92,7 @@ func TestOffsetDelete(t *testing.T) {
 	})
 }
 
-func TestOffsetsTopicCanOnlyBeDescribed(t *testing.T) {
+func TestOffsetsTopicCannotBeChanged(t *testing.T) {
 	inBubble(t, func(t *testing.T, tc *testCluster) {
 		c := tc.add(t, 1).dial(t, "app")
 		c.findCoordinator(6, "billing")
@@ -103,10 +103,10 @@ func TestOffsetsTopicCanOnlyBeDescribed(t *testing.T) {
 		configs := &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic.name}}}
 		wantCode(t, call[*kmsg.DescribeConfigsResponse](c, configs).Resources[0].ErrorCode, nil)
 
-		produceByID, fetchByID := produceRequest(topic, 0, batchOf("x")), fetchRequest(topic, 0)
-		produceByID.Version, fetchByID.Version = 13, 18
+		produceByID := produceRequest(topic, 0, batchOf("x"))
+		produceByID.Version = 13
 		for _, req := range []kmsg.Request{
-			produceRequest(topic, 0, batchOf("x")), produceByID, fetchRequest(topic, 0), fetchByID,
+			produceRequest(topic, 0, batchOf("x")), produceByID,
 			&kmsg.DeleteTopicsRequest{Version: 5, TopicNames: []string{topic.name}},
 			&kmsg.DeleteTopicsRequest{Version: 6, Topics: []kmsg.DeleteTopicsRequestTopic{{TopicID: topic.id}}},
 			&kmsg.CreatePartitionsRequest{Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: topic.name, Count: 9}}},

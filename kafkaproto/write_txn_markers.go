@@ -1,6 +1,7 @@
 package kafkaproto
 
 import (
+	"errors"
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -26,6 +27,9 @@ func serveWriteTxnMarkers(ctx context.Context, s *scope, req *kmsg.WriteTxnMarke
 			return kerr.ClusterAuthorizationFailed
 		}
 		p, _, err := s.partition(ctx, topicRef{name: topic, cleared: true}, index, noEpoch)
+		if errors.Is(err, partition.ErrNotOwner) {
+			return kerr.UnknownTopicOrPartition // As from a Kafka broker with no replica.
+		}
 		if err != nil {
 			return err
 		}
