@@ -57,10 +57,12 @@ func newAPI(backend Backend, log zerolog.Logger) *http.ServeMux {
 	a.addStatus()
 	a.addBookies()
 	a.addMeta()
+	a.addRestore()
 	a.addUsers()
 	a.addTokens()
 	a.addApply()
 	a.addDeletions()
+	a.addUsage()
 	return mux
 }
 

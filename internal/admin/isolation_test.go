@@ -36,6 +36,7 @@ func routeCases() map[string]routeCase {
 		"POST /v1/namespaces": {tenantAdmins, []string{` {"name":"{tenant}/prod"}`, ` {"name":"{tenant}/new"}`, ` {"name":"acme/new","policies":{"offload.store":"{tenant}"}}`}},
 		"POST /v1/tokens":     {tenantAdmins, []string{` {"owner":"{tenant}/carol"}`, ` {"owner":"{tenant}/prod/carol"}`, ` {"owner":"root","operator":true}`}},
 		"GET /v1/layout":      {tenantAdmins, []string{"?tenant={tenant}"}},
+		"GET /v1/usage":       {tenantAdmins, []string{"?tenant={tenant}", "?bookie=1"}},
 		"POST /v1/layout": {tenantAdmins, []string{
 			` {"layout":{"version":1,"tenants":{"{tenant}":{"namespaces":{}}}},"prune":true,"confirm":true}`,
 			` {"layout":{"version":1,"tenants":{"{tenant}":{}}},"tenant":"{tenant}","dry_run":true}`,
@@ -67,7 +68,7 @@ func routeCases() map[string]routeCase {
 			"GET /v1/stores", "POST /v1/stores", "GET /v1/stores/{store}", "PUT /v1/stores/{store}", "DELETE /v1/stores/{store}", "POST /v1/stores/{store}/sweep",
 			"GET /v1/bookies", "POST /v1/bookies/{bookie}/drain", "POST /v1/bookies/{bookie}/forget", "POST /v1/bookies/{bookie}/reinstate",
 			"GET /v1/meta/members", "PUT /v1/meta/members/{node}", "DELETE /v1/meta/members/{node}", "GET /v1/meta/backup",
-			"DELETE /v1/operators/{operator}", "GET /v1/oidc", "POST /v1/oidc", "DELETE /v1/oidc/{provider}",
+			"DELETE /v1/operators/{operator}", "GET /v1/oidc", "POST /v1/oidc", "DELETE /v1/oidc/{provider}", "POST /v1/restores",
 		},
 	} {
 		for _, route := range routes {
