@@ -118,5 +118,8 @@ func drawStorage(t *table, storage admin.Storage) {
 		t.row()
 		t.row("Ledgers:", fmt.Sprintf("%d, of which %d open, %d under-replicated, %d unavailable; %d more being deleted",
 			l.Total, l.Open, l.UnderReplicated, l.Unavailable, l.Dead))
+		if l.Displaced > 0 {
+			t.row("Displaced:", fmt.Sprintf("%d in a fallback pool, or outside their pools", l.Displaced))
+		}
 	}
 }
