@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -19,30 +21,50 @@ const (
 	archiveArgsUsage = "URL [tenant[/namespace[/topic]]]"
 	// maxArchiveHints bounds the topics that an error lists.
 	maxArchiveHints = 10
+	// archiveProgressEvery is also how long work must take before its progress is shown.
+	archiveProgressEvery = 3 * time.Second
 )
 
 func newArchiveCommand() *cobra.Command {
-	store := new(drivers.Config)
-	cmd := group("archive", "List, print and verify offloaded records, with no cluster running",
-		newArchiveLsCommand(store), newArchiveCatCommand(store), newArchiveVerifyCommand(store))
-	cmd.Long = `List, print and verify offloaded records, with no cluster running.
+	cmd := group("archive", "Read offloaded records with no cluster running, or restore them to one",
+		newArchiveLsCommand(), newArchiveCatCommand(), newArchiveVerifyCommand(), newArchiveExportCommand(), newArchiveRestoreCommand())
+	cmd.Long = `Read offloaded records with no cluster running, or restore them to one.
 
 URL is the store's own: s3://bucket/prefix, file:///directory, or the path of a directory, such as
-data/archive. Credentials come from the AWS_* variables, unless a profile or a file is named.`
-	flags := cmd.PersistentFlags()
-	flags.StringVar(&store.Driver, "driver", "", "aws, minio or file (default: file for a directory, minio with --endpoint, else aws)")
-	flags.StringVar(&store.Endpoint, "endpoint", "", "address of a store other than AWS, such as http://127.0.0.1:9000")
-	flags.StringVar(&store.Region, "region", "", "the bucket's region")
-	flags.StringVar(&store.Profile, "profile", "", "profile in AWS's shared credentials file")
-	flags.StringVar(&store.CredentialsFile, "credentials-file", "", "file in the format of AWS's shared credentials file")
-	flags.StringVar(&store.RoleARN, "role-arn", "", "role to assume, with the aws driver")
+data/archive. Credentials come from the AWS_* variables, unless a profile or a file is named.
+Work that takes more than a few seconds reports its progress on standard error.`
 	return cmd
 }
 
-// archiveListing is what a command's arguments select. It has at least one partition.
+// archiveListing is what a command's arguments and flags select. It has at least one partition.
 type archiveListing struct {
 	reader     *archive.Reader
 	partitions []archive.Partition
+	filter     archive.Filter
+}
+
+// segments returns those of a partition that reach into the filter's bounds.
+func (l archiveListing) segments(p archive.Partition) []archive.Segment {
+	return slices.DeleteFunc(slices.Clone(p.Segments), func(s archive.Segment) bool { return !l.filter.Overlaps(s) })
+}
+
+// gaps describes those of a partition that reach into the filter's offsets.
+func (l archiveListing) gaps(p archive.Partition) (gaps []string) {
+	for _, gap := range p.Gaps() {
+		if gap.To > l.filter.FromOffset && (l.filter.ToOffset == 0 || gap.From < l.filter.ToOffset) {
+			gaps = append(gaps, fmt.Sprintf("%s partition %d: no segment holds offsets %d to %d", archiveTopic(p), p.Index, gap.From, gap.To-1))
+		}
+	}
+	return gaps
+}
+
+func (l archiveListing) stateProblems() (problems []string) {
+	for _, p := range l.partitions {
+		if p.StateErr != nil {
+			problems = append(problems, p.StateErr.Error())
+		}
+	}
+	return slices.Compact(problems)
 }
 
 // requireSegments keeps an archive that has lost its manifests from passing for one with no records.
@@ -54,12 +76,12 @@ func (l archiveListing) requireSegments() error {
 }
 
 // withArchive opens the store that the arguments name, and lists their scope in it.
-func withArchive(cmd *cobra.Command, store drivers.Config, args []string, use func(archiveListing) error) error {
-	store, err := archiveStoreAt(store, args[0])
+func withArchive(cmd *cobra.Command, selection *archiveSelection, args []string, use func(archiveListing) error) error {
+	filter, err := selection.filter(cmd.Flags().Changed("to-offset"))
 	if err != nil {
 		return err
 	}
-	driver, err := drivers.Open(cmd.Context(), store)
+	driver, err := openArchiveStore(cmd, selection.store, args[0])
 	if err != nil {
 		return err
 	}
@@ -69,17 +91,70 @@ func withArchive(cmd *cobra.Command, store drivers.Config, args []string, use fu
 	if len(args) > 1 {
 		scope = foldArchiveScope(args[1])
 	}
-	reader := archive.NewReader(driver)
-	partitions, err := reader.List(cmd.Context(), scope)
+	listing := archiveListing{reader: archive.NewReader(driver), filter: filter}
+	stop := showArchiveProgress(cmd, listing)
+	listing.partitions, err = listing.reader.List(cmd.Context(), scope)
+	stop()
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("there is no directory %s: the path is wrong, or nothing has been offloaded to it yet", args[0])
 	case err != nil:
 		return err
-	case len(partitions) == 0:
-		return explainEmptyArchive(cmd, reader, args[0], scope)
+	case len(listing.partitions) == 0:
+		return explainEmptyArchive(cmd, listing.reader, args[0], scope)
 	}
-	return use(archiveListing{reader, partitions})
+	if listing.partitions, err = selection.narrow(listing.partitions); err != nil {
+		return err
+	}
+	defer showArchiveProgress(cmd, listing)()
+	return use(listing)
+}
+
+// showArchiveProgress reports on a listing, or on the reading of one that is done, until it is stopped.
+func showArchiveProgress(cmd *cobra.Command, listing archiveListing) (stop func()) {
+	var total int64
+	for _, p := range listing.partitions {
+		for _, segment := range listing.segments(p) {
+			total += segment.Bytes
+		}
+	}
+	stderr := cmd.ErrOrStderr()
+	return reportEvery(archiveProgressEvery, func() {
+		if progress := listing.reader.Progress(); listing.partitions == nil {
+			fmt.Fprintf(stderr, "listing: %d segments so far\n", progress.Manifests)
+		} else if progress.Bytes > 0 {
+			fmt.Fprintf(stderr, "read %s of at most %s\n", byteSize(progress.Bytes), byteSize(max(total, progress.Bytes)))
+		}
+	})
+}
+
+// reportEvery calls report from a goroutine of its own, until the function that it returns is called.
+func reportEvery(period time.Duration, report func()) (stop func()) {
+	var reporting sync.WaitGroup
+	stopped, ticker := make(chan struct{}), time.NewTicker(period)
+	reporting.Go(func() {
+		for {
+			select {
+			case <-ticker.C:
+				report()
+			case <-stopped:
+				return
+			}
+		}
+	})
+	return func() {
+		ticker.Stop()
+		close(stopped)
+		reporting.Wait()
+	}
+}
+
+func openArchiveStore(cmd *cobra.Command, store drivers.Config, location string) (objectstore.Driver, error) {
+	store, err := archiveStoreAt(store, location)
+	if err != nil {
+		return nil, err
+	}
+	return drivers.Open(cmd.Context(), store)
 }
 
 // archiveStoreAt completes a store's description, with paths taken from the working directory.
@@ -132,7 +207,3 @@ func explainEmptyArchive(cmd *cobra.Command, reader *archive.Reader, location, s
 }
 
 func archiveTopic(p archive.Partition) string { return p.Tenant + "/" + p.Namespace + "/" + p.Topic }
-
-func describeArchiveGap(p archive.Partition, gap archive.Gap) string {
-	return fmt.Sprintf("%s partition %d: no segment holds offsets %d to %d", archiveTopic(p), p.Index, gap.From, gap.To-1)
-}

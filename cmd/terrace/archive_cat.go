@@ -5,155 +5,139 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
-	"strconv"
+	"math"
 	"time"
 	"unicode/utf8"
 
-	"github.com/google/uuid"
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/terrace/terrace/offload/archive"
-	"github.com/terrace/terrace/offload/drivers"
 )
 
 const archiveCatBufferBytes = 256 << 10
 
-// archiveSelection is cat's flags.
-type archiveSelection struct {
-	partitions           []int32
-	topicID              string
-	fromOffset, toOffset int64
-	fromTime, toTime     string
-}
+// archivePrinter writes one record.
+type archivePrinter func(*bufio.Writer, archive.Partition, archive.Record) error
 
-func newArchiveCatCommand(store *drivers.Config) *cobra.Command {
-	var selection archiveSelection
+func newArchiveCatCommand() *cobra.Command {
+	var (
+		selection             archiveSelection
+		layout                string
+		raw, aborted, deleted bool
+	)
 	cmd := &cobra.Command{
 		Use:   "cat " + archiveArgsUsage,
 		Short: "Print the archived records' values, a line each",
 		Long: `Prints committed records, partition after partition, in the order of their offsets and each once.
 A null value is an empty line. With --output json, each line is a JSON object that also has the
-record's topic, partition, offset, timestamp, key and headers.`,
+record's topic, partition, offset, timestamp, key and headers.
+
+--format takes %t (topic), %p (partition), %o (offset), %d (Unix milliseconds), %k (key), %v (value),
+%K and %V (their lengths), %H (how many headers), %h{%k=%v;} (each header), %%, \\n, \\t and \\xNN.
+Bytes can be %v{base64} or %v{hex}, numbers %V{big32}, and times %d{go#RFC3339#}.`,
 		Example: "  terrace archive cat data/archive acme/prod/orders\n" +
+			"  terrace archive cat data/archive acme/prod/orders --format '%p/%o %k %v{base64}\\n'\n" +
 			"  terrace archive cat s3://bucket/prefix acme/prod/orders --partition 0 --from-time 2026-03-01 --output json",
 		Args: arguments(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			filter, err := selection.filter(cmd.Flags().Changed("to-offset"))
+			printer, err := chooseArchivePrinter(cmd, layout, raw)
 			if err != nil {
 				return err
 			}
-			return withArchive(cmd, *store, args, func(listing archiveListing) (err error) {
-				if listing.partitions, err = selection.narrow(listing.partitions); err != nil {
-					return err
-				}
-				return catArchive(cmd, listing, filter)
+			return withArchive(cmd, &selection, args, func(listing archiveListing) error {
+				listing.filter.Aborted, listing.filter.Deleted = aborted, deleted
+				return catArchive(cmd, listing, printer)
 			})
 		},
 	}
+	selection.addRangeFlags(cmd)
 	flags := cmd.Flags()
-	flags.Int32SliceVar(&selection.partitions, "partition", nil, "only these partitions (default: all)")
-	flags.StringVar(&selection.topicID, "topic-id", "", "only the topic with this ID, where a name was used more than once")
-	flags.Int64Var(&selection.fromOffset, "from-offset", 0, "begin at this offset")
-	flags.Int64Var(&selection.toOffset, "to-offset", 0, "stop before this offset")
-	flags.StringVar(&selection.fromTime, "from-time", "", "only records at or after this time: RFC 3339, a date in UTC, or Unix milliseconds")
-	flags.StringVar(&selection.toTime, "to-time", "", "only records before this time")
+	flags.StringVar(&layout, "format", "", "print each record by this format string")
+	flags.BoolVar(&raw, "raw", false, "print the values with nothing between them")
+	flags.BoolVar(&aborted, "include-aborted", false, "also print the records of aborted transactions")
+	flags.BoolVar(&deleted, "include-deleted", false, "also print deleted records whose objects are still there")
+	cmd.MarkFlagsMutuallyExclusive("format", "raw")
 	return cmd
 }
 
-func (s archiveSelection) filter(hasToOffset bool) (filter archive.Filter, err error) {
-	filter.FromOffset, filter.ToOffset = s.fromOffset, s.toOffset
-	if filter.FromTime, err = parseArchiveTime("--from-time", s.fromTime); err != nil {
-		return filter, err
-	}
-	if filter.ToTime, err = parseArchiveTime("--to-time", s.toTime); err != nil {
-		return filter, err
-	}
+func chooseArchivePrinter(cmd *cobra.Command, layout string, raw bool) (archivePrinter, error) {
+	asJSON, formatted := cmd.Flag("output").Value.String() == jsonOutput, cmd.Flags().Changed("format")
 	switch {
-	case s.fromOffset < 0:
-		return filter, errors.New("--from-offset cannot be negative")
-	case hasToOffset && s.toOffset <= s.fromOffset:
-		return filter, fmt.Errorf("--to-offset is exclusive, so it must be above %d", s.fromOffset)
-	case s.toTime != "" && !filter.ToTime.After(filter.FromTime):
-		return filter, errors.New("--to-time is exclusive, so it must be after --from-time")
+	case asJSON && (formatted || raw):
+		return nil, errors.New("--output json cannot go with --format or --raw: choose one")
+	case asJSON:
+		return printArchiveLine, nil
+	case formatted && layout == "":
+		return nil, errors.New(`--format is empty: write one such as '%o %v\n'`)
+	case raw:
+		layout = `%v`
+	case !formatted:
+		layout = `%v\n`
 	}
-	return filter, nil
+	formatter, err := kgo.NewRecordFormatter(layout)
+	if err != nil {
+		return nil, fmt.Errorf("--format: %w; `terrace archive cat --help` lists what it takes", err)
+	}
+	return func(out *bufio.Writer, p archive.Partition, record archive.Record) error {
+		shown := kgo.Record{
+			Topic: p.Topic, Partition: p.Index, Offset: record.Offset, Timestamp: time.UnixMilli(archiveTimeMs(record)),
+			Key: record.Key, Value: record.Value, LeaderEpoch: -1, ProducerID: -1, ProducerEpoch: -1,
+		}
+		for _, header := range record.Headers {
+			shown.Headers = append(shown.Headers, kgo.RecordHeader(header))
+		}
+		_, err := out.Write(formatter.AppendRecord(out.AvailableBuffer(), &shown))
+		return err
+	}, nil
 }
 
-func parseArchiveTime(flag, text string) (time.Time, error) {
-	if text == "" {
-		return time.Time{}, nil
-	}
-	if ms, err := strconv.ParseInt(text, 10, 64); err == nil {
-		return time.UnixMilli(ms), nil
-	}
-	for _, layout := range []string{time.RFC3339, time.DateOnly} {
-		if t, err := time.Parse(layout, text); err == nil {
-			return t, nil
-		}
-	}
-	return time.Time{}, fmt.Errorf("%s: %q is not a time: write 2026-03-01T12:00:00Z, 2026-03-01 or Unix milliseconds", flag, text)
-}
-
-// narrow keeps the partitions that the flags name, and insists that each of those exists.
-func (s archiveSelection) narrow(partitions []archive.Partition) ([]archive.Partition, error) {
-	if s.topicID != "" {
-		id, err := uuid.Parse(s.topicID)
-		partitions = slices.DeleteFunc(partitions, func(p archive.Partition) bool { return p.TopicID != id })
-		if err != nil || len(partitions) == 0 {
-			return nil, fmt.Errorf("no archived topic here has the ID %q: `terrace archive ls` shows the IDs", s.topicID)
-		}
-	}
-	for _, index := range s.partitions {
-		if !slices.ContainsFunc(partitions, func(p archive.Partition) bool { return p.Index == index }) {
-			return nil, fmt.Errorf("nothing of partition %d is archived here: `terrace archive ls` shows what is", index)
-		}
-	}
-	return slices.DeleteFunc(partitions, func(p archive.Partition) bool {
-		return len(s.partitions) > 0 && !slices.Contains(s.partitions, p.Index)
-	}), nil
-}
-
-func catArchive(cmd *cobra.Command, listing archiveListing, filter archive.Filter) error {
+func catArchive(cmd *cobra.Command, listing archiveListing, printer archivePrinter) error {
 	if err := listing.requireSegments(); err != nil {
 		return err
 	}
-	warnBeforeCat(cmd, listing.partitions, filter)
+	warnBeforeCat(cmd, listing)
 	out := bufio.NewWriterSize(cmd.OutOrStdout(), archiveCatBufferBytes)
-	asJSON, encoder := cmd.Flag("output").Value.String() == jsonOutput, json.NewEncoder(out)
-	encoder.SetEscapeHTML(false)
 	for _, p := range listing.partitions {
-		for record, err := range listing.reader.Records(cmd.Context(), p, filter) {
-			switch {
-			case err != nil:
-				return errors.Join(err, out.Flush())
-			case asJSON:
-				err = encoder.Encode(newArchiveLine(p, record))
-			default:
-				// A bufio.Writer keeps its first error.
-				_, _ = out.Write(record.Value)
-				err = out.WriteByte('\n')
+		for record, err := range listing.reader.Records(cmd.Context(), p, listing.filter) {
+			if err == nil {
+				err = printer(out, p, record)
 			}
 			if err != nil {
-				return err
+				return errors.Join(err, out.Flush())
 			}
 		}
 	}
 	return out.Flush()
 }
 
-func warnBeforeCat(cmd *cobra.Command, partitions []archive.Partition, filter archive.Filter) {
+func warnBeforeCat(cmd *cobra.Command, listing archiveListing) {
+	partitions := listing.partitions
+	warn(cmd, listing.stateProblems())
 	for i, p := range partitions {
-		if i > 0 && archiveTopic(p) == archiveTopic(partitions[i-1]) && p.TopicID != partitions[i-1].TopicID {
+		newTopic := i == 0 || p.TopicID != partitions[i-1].TopicID
+		switch hidden := listing.filter.First(p) == math.MaxInt64; {
+		case newTopic && p.Deleted && hidden:
+			note(cmd, "note: %s with ID %s is deleted; --include-deleted prints what is left of it", archiveTopic(p), p.TopicID)
+		case newTopic && i > 0 && archiveTopic(p) == archiveTopic(partitions[i-1]) && listing.filter.First(partitions[i-1]) != math.MaxInt64:
 			note(cmd, "note: %s was deleted and created again; %s is printed before %s, and --topic-id selects one",
 				archiveTopic(p), partitions[i-1].TopicID, p.TopicID)
 		}
-		for _, gap := range p.Gaps() {
-			if gap.To > filter.FromOffset && (filter.ToOffset == 0 || gap.From < filter.ToOffset) {
-				note(cmd, "warning: %s", describeArchiveGap(p, gap))
-			}
-		}
+		warn(cmd, listing.gaps(p))
 	}
+}
+
+func printArchiveLine(out *bufio.Writer, p archive.Partition, record archive.Record) error {
+	encoder := json.NewEncoder(out)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(newArchiveLine(p, record))
+}
+
+func archiveTimeMs(record archive.Record) int64 {
+	if record.Time.IsZero() {
+		return -1
+	}
+	return record.Time.UnixMilli()
 }
 
 // archiveLine is a record in JSON Lines.
@@ -164,6 +148,7 @@ type archiveLine struct {
 	Timestamp int64  `json:"timestamp"` // Unix milliseconds, or -1.
 	archivePair
 	Headers []archivePair `json:"headers"`
+	Aborted bool          `json:"aborted,omitempty"`
 }
 
 // archivePair is a key and a value. Each is a string or null, unless it is not UTF-8: then it
@@ -177,11 +162,8 @@ type archivePair struct {
 
 func newArchiveLine(p archive.Partition, record archive.Record) archiveLine {
 	line := archiveLine{
-		Topic: archiveTopic(p), Partition: p.Index, Offset: record.Offset, Timestamp: -1,
-		archivePair: newArchivePair(record.Key, record.Value), Headers: []archivePair{},
-	}
-	if !record.Time.IsZero() {
-		line.Timestamp = record.Time.UnixMilli()
+		Topic: archiveTopic(p), Partition: p.Index, Offset: record.Offset, Timestamp: archiveTimeMs(record),
+		archivePair: newArchivePair(record.Key, record.Value), Headers: []archivePair{}, Aborted: record.Aborted,
 	}
 	for _, header := range record.Headers {
 		line.Headers = append(line.Headers, newArchivePair([]byte(header.Key), header.Value))

@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/terrace/terrace/offload/archive"
-	"github.com/terrace/terrace/offload/drivers"
 )
 
 // archiveRow is a segment as ls prints it.
@@ -29,32 +28,35 @@ type archiveRow struct {
 	Error      string    `json:"error,omitempty"`
 }
 
-func newArchiveLsCommand(store *drivers.Config) *cobra.Command {
-	return &cobra.Command{
+func newArchiveLsCommand() *cobra.Command {
+	var selection archiveSelection
+	cmd := &cobra.Command{
 		Use:     "ls " + archiveArgsUsage,
 		Aliases: []string{"list"},
 		Short:   "List the archived segments",
 		Long: `Lists segments from their manifests, without reading their records. A segment is superseded
-when others are read for all of its offsets.`,
+when others are read for all of its offsets, kept when only offload.keep holds it, and deleted when
+its records are, though its objects have yet to go.`,
 		Example: "  terrace archive ls data/archive\n  terrace archive ls s3://bucket/prefix acme/prod --endpoint http://127.0.0.1:9000",
 		Args:    arguments(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return withArchive(cmd, *store, args, func(listing archiveListing) error { return listArchive(cmd, listing) })
+			return withArchive(cmd, &selection, args, func(listing archiveListing) error { return listArchive(cmd, listing) })
 		},
 	}
+	selection.addRangeFlags(cmd)
+	return cmd
 }
 
 func listArchive(cmd *cobra.Command, listing archiveListing) error {
 	rows := []archiveRow{}
 	var unreadable []error
+	warn(cmd, listing.stateProblems())
 	for _, p := range listing.partitions {
-		for _, segment := range p.Segments {
+		for _, segment := range listing.segments(p) {
 			rows = append(rows, newArchiveRow(p, segment))
 			unreadable = append(unreadable, segment.Err)
 		}
-		for _, gap := range p.Gaps() {
-			note(cmd, "warning: %s", describeArchiveGap(p, gap))
-		}
+		warn(cmd, listing.gaps(p))
 		if len(p.Unfinished) > 0 {
 			note(cmd, "note: %s partition %d has objects without a manifest, which are not part of the archive", archiveTopic(p), p.Index)
 		}
@@ -74,6 +76,10 @@ func newArchiveRow(p archive.Partition, segment archive.Segment) archiveRow {
 		row.State, row.Error = "unreadable", segment.Err.Error()
 	case segment.Superseded:
 		row.State = "superseded"
+	case p.Deleted || p.KeptFrom > 0 && segment.EndOffset <= p.KeptFrom:
+		row.State = "deleted"
+	case p.Start > 0 && segment.EndOffset <= p.Start:
+		row.State = "kept"
 	}
 	return row
 }

@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/terrace/terrace/offload/archive"
-	"github.com/terrace/terrace/offload/drivers"
 )
 
 // maxArchiveVerifies bounds the segments that are verified at once.
@@ -26,10 +26,17 @@ type archiveVerdict struct {
 	Problems   []string `json:"problems"`
 	Gaps       []string `json:"gaps"`
 	Unfinished []string `json:"unfinished"`
+	// StateProblems names saved states that cannot be read.
+	StateProblems []string `json:"state_problems,omitempty"`
+	// Gone counts the segments that a cluster replaced or deleted meanwhile.
+	Gone int `json:"gone,omitempty"`
 }
 
-func newArchiveVerifyCommand(store *drivers.Config) *cobra.Command {
-	var allowGaps bool
+func newArchiveVerifyCommand() *cobra.Command {
+	var (
+		selection archiveSelection
+		allowGaps bool
+	)
 	cmd := &cobra.Command{
 		Use:   "verify " + archiveArgsUsage,
 		Short: "Read every archived byte, and check it",
@@ -38,7 +45,7 @@ segments. It names each object that is damaged, missing or unreadable, and then 
 		Example: "  terrace archive verify data/archive\n  terrace archive verify s3://bucket/prefix acme/prod --output json",
 		Args:    arguments(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return withArchive(cmd, *store, args, func(listing archiveListing) error {
+			return withArchive(cmd, &selection, args, func(listing archiveListing) error {
 				verdict, err := verifyArchive(cmd.Context(), listing)
 				if err != nil {
 					return err
@@ -49,19 +56,18 @@ segments. It names each object that is damaged, missing or unreadable, and then 
 			})
 		},
 	}
+	selection.addRangeFlags(cmd)
 	cmd.Flags().BoolVar(&allowGaps, "allow-gaps", false, "pass although offsets between segments are missing, as when another store has them")
 	return cmd
 }
 
 func verifyArchive(ctx context.Context, listing archiveListing) (archiveVerdict, error) {
-	verdict := archiveVerdict{Problems: []string{}, Gaps: []string{}, Unfinished: []string{}}
+	verdict := archiveVerdict{Problems: []string{}, Gaps: []string{}, Unfinished: []string{}, StateProblems: listing.stateProblems()}
 	var segments []archive.Segment
 	for _, p := range listing.partitions {
-		segments = append(segments, p.Segments...)
+		segments = append(segments, listing.segments(p)...)
 		verdict.Unfinished = append(verdict.Unfinished, p.Unfinished...)
-		for _, gap := range p.Gaps() {
-			verdict.Gaps = append(verdict.Gaps, describeArchiveGap(p, gap))
-		}
+		verdict.Gaps = append(verdict.Gaps, listing.gaps(p)...)
 	}
 
 	results := make([]error, len(segments))
@@ -77,13 +83,16 @@ func verifyArchive(ctx context.Context, listing archiveListing) (archiveVerdict,
 		return verdict, err
 	}
 	for i, err := range results {
-		if err != nil {
+		switch {
+		case errors.Is(err, archive.ErrGone):
+			verdict.Gone++
+		case err != nil:
 			verdict.Problems = append(verdict.Problems, err.Error())
-			continue
+		default:
+			verdict.Segments++
+			verdict.Records += segments[i].Records
+			verdict.Bytes += segments[i].Bytes
 		}
-		verdict.Segments++
-		verdict.Records += segments[i].Records
-		verdict.Bytes += segments[i].Bytes
 	}
 	return verdict, nil
 }
@@ -92,8 +101,12 @@ func (v archiveVerdict) failure(allowGaps bool) error {
 	switch {
 	case len(v.Problems) > 0:
 		return fmt.Errorf("%d of %d segments failed verification", len(v.Problems), len(v.Problems)+v.Segments)
+	case len(v.StateProblems) > 0:
+		return errors.New("a namespace's saved state cannot be read, so a restore would use an older one")
 	case len(v.Gaps) > 0 && !allowGaps:
 		return fmt.Errorf("the archive has %s; if those offsets lie elsewhere, pass --allow-gaps", english.Plural(len(v.Gaps), "gap", ""))
+	case v.Segments == 0 && len(v.Unfinished) == 0:
+		return errors.New("nothing could be verified: no segment is within those offsets and times")
 	case v.Segments == 0:
 		return fmt.Errorf("nothing could be verified: none of the %d objects here has a manifest", len(v.Unfinished))
 	}
@@ -101,7 +114,7 @@ func (v archiveVerdict) failure(allowGaps bool) error {
 }
 
 func (v archiveVerdict) draw(t *table) {
-	for _, problem := range v.Problems {
+	for _, problem := range slices.Concat(v.Problems, v.StateProblems) {
 		t.row("failed: " + problem)
 	}
 	for _, gap := range v.Gaps {
@@ -109,6 +122,9 @@ func (v archiveVerdict) draw(t *table) {
 	}
 	for _, key := range v.Unfinished {
 		t.row("no manifest, so not part of the archive: " + key)
+	}
+	if v.Gone > 0 {
+		t.row("replaced or deleted meanwhile, so not verified: " + english.Plural(v.Gone, "segment", ""))
 	}
 	t.row(fmt.Sprintf("%s intact: %s, %s",
 		english.Plural(v.Segments, "segment", ""), english.Plural(int(v.Records), "record", ""), byteSize(v.Bytes)))

@@ -145,7 +145,7 @@ func (s *Service) attachLatest(ctx context.Context, request Request) (n *tenancy
 			break
 		}
 	}
-	if errors.Is(err, archive.ErrDamaged) || errors.Is(err, cluster.ErrTopicExists) || errors.Is(err, cluster.ErrQuota) {
+	if errors.Is(err, cluster.ErrTopicExists) || errors.Is(err, cluster.ErrQuota) {
 		err = fmt.Errorf("%w: %w", ErrRefused, err)
 	}
 	return n, src, err

@@ -171,7 +171,7 @@ func (s *source) readPartitions(ctx context.Context, reader *archive.Reader, req
 	}
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(maxIndexReads)
-	var finish []func()
+	var finish []func() []error
 	for _, p := range listed {
 		t := byID[p.TopicID]
 		if t == nil || int(p.Index) >= len(t.partitions) {
@@ -193,7 +193,12 @@ func (s *source) readPartitions(ctx context.Context, reader *archive.Reader, req
 		return err
 	}
 	for _, f := range finish {
-		f()
+		for _, damage := range f() {
+			if !request.AllowGaps {
+				return refusef("%v; `terrace archive verify` lists all damage, and with --allow-gaps only the reads of that segment fail", damage)
+			}
+			s.warn("%v", damage)
+		}
 	}
 	for _, t := range s.topics {
 		for i := range t.partitions {
@@ -250,10 +255,12 @@ func (s *source) checkChain(p archive.Partition, chain []archive.Segment, allowG
 }
 
 // readChain has a group read the segments' indexes. The function that it returns completes the
-// partition, once the group has succeeded.
-func readChain(ctx context.Context, group *errgroup.Group, reader *archive.Reader, store string, chain []archive.Segment, into *partition.Archived) func() {
+// partition, once the group has succeeded, and names the indexes that are damaged.
+func readChain(
+	ctx context.Context, group *errgroup.Group, reader *archive.Reader, store string, chain []archive.Segment, into *partition.Archived,
+) func() []error {
 	into.Segments = make([]partition.ArchivedSegment, len(chain))
-	epochs := make([][]archive.EpochRun, len(chain))
+	epochs, damage := make([][]archive.EpochRun, len(chain)), make([]error, len(chain))
 	for i, segment := range chain {
 		group.Go(func() (err error) {
 			var aborted []archive.AbortedTxn
@@ -268,11 +275,14 @@ func readChain(ctx context.Context, group *errgroup.Group, reader *archive.Reade
 			for _, txn := range aborted {
 				s.OpenFrom = min(s.OpenFrom, txn.FirstOffset)
 			}
+			if errors.Is(err, archive.ErrDamaged) {
+				s.Aborts, damage[i], err = 1, err, nil // If it is ever mended, its aborts are looked up.
+			}
 			into.Segments[i] = s
 			return err
 		})
 	}
-	return func() {
+	return func() []error {
 		for _, run := range slices.Concat(epochs...) {
 			if len(into.Epochs) == 0 || run.Epoch > into.MaxEpoch {
 				into.Epochs, into.MaxEpoch = append(into.Epochs, partition.ArchivedEpoch{Epoch: run.Epoch, Offset: run.FirstOffset}), run.Epoch
@@ -281,6 +291,7 @@ func readChain(ctx context.Context, group *errgroup.Group, reader *archive.Reade
 		if i := slices.IndexFunc(into.Segments, func(s partition.ArchivedSegment) bool { return s.End > into.Start }); i >= 0 {
 			into.Start = max(into.Start, into.Segments[i].Base)
 		}
+		return slices.DeleteFunc(damage, func(err error) bool { return err == nil })
 	}
 }
 

@@ -41,7 +41,11 @@ func (s *Service) takeOver(ctx context.Context, n *tenancy.Namespace, request Re
 		return nil, err
 	}
 	claim := state.Claim{Writer: s.writer(n.ID), Time: time.Now().UTC(), From: first.Writer}
-	if err := dir.Claim(ctx, bucket, claim); err != nil {
+	owner, err := dir.Owner(ctx, bucket)
+	if err == nil && owner != claim.ClusterID {
+		err = dir.Claim(ctx, bucket, claim)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("claiming the archive: %w", err)
 	}
 	if !statelog.Pause(ctx, 2*fenceLease) {
@@ -188,7 +192,9 @@ func (s *Service) mendPartition(n *tenancy.Namespace, outline partition.Outline)
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	finish()
+	if damage := finish(); len(damage) > 0 {
+		return damage[0]
+	}
 	err = partition.Attach(ctx, s.options.Store, s.options.Cluster, cluster.PartitionID{Topic: p.TopicID, Index: p.Index}, archived)
 	if errors.Is(err, meta.ErrConflict) {
 		return nil // A restore has done it.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log"
 	"path/filepath"
+	"time"
 
 	"github.com/terrace/terrace/offload/archive"
 	"github.com/terrace/terrace/offload/drivers"
@@ -72,4 +73,42 @@ func ExampleReader_Verify() {
 	// orders has 0 gaps
 	// from offset 0 the damage is <nil>
 	// from offset 2 the damage is <nil>
+}
+
+func ExampleFilter() {
+	ctx := context.Background()
+	dir, err := filepath.Abs("testdata/v1")
+	if err != nil {
+		log.Fatal(err)
+	}
+	bucket, err := drivers.Open(ctx, drivers.Config{URL: "file://" + dir})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer bucket.Close()
+
+	reader := archive.NewReader(bucket)
+	partitions, err := reader.List(ctx, "acme/prod/orders")
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	filter := archive.Filter{FromTime: time.UnixMilli(1002), ToTime: time.UnixMilli(1003)}
+	for _, segment := range partitions[0].Segments {
+		fmt.Println("the segment from offset", segment.BaseOffset, "overlaps:", filter.Overlaps(segment))
+	}
+	for record, err := range reader.Records(ctx, partitions[0], filter) {
+		if err != nil {
+			fmt.Println(err)
+			return
+		}
+		fmt.Printf("%d %s\n", record.Offset, record.Value)
+	}
+	// Another goroutine may ask for this at any time.
+	fmt.Println(reader.Progress().Manifests, "manifests read")
+	// Output:
+	// the segment from offset 0 overlaps: false
+	// the segment from offset 2 overlaps: true
+	// 2 packed
+	// 2 manifests read
 }

@@ -139,7 +139,7 @@ func (r *Run) Write(ctx context.Context, store state.Store, by Author) (files, w
 
 func encodeFile(partition int32, records []archive.Record) ([]byte, error) {
 	var out bytes.Buffer
-	writer := parquetgo.NewWriter(&out, parquetgo.SchemaOf(columns{}), parquetgo.Compression(&parquetgo.Zstd),
+	writer := parquetgo.NewWriter(&out, parquetgo.SchemaOf(columns{}), parquetgo.Compression(&parquetgo.Snappy),
 		parquetgo.KeyValueMetadata("terrace.version", "1"), parquetgo.DataPageStatistics(false),
 		// Bounds are whole values, which may be large, and nobody searches by their order.
 		parquetgo.SkipPageBounds("key"), parquetgo.SkipPageBounds("value"), parquetgo.SkipPageBounds("headers", "list", "element", "value"))
