@@ -22,9 +22,6 @@ const (
 	damagedEntries = "terrace_bookie_damaged_entries_total"
 )
 
-// diskLimits differ, so that ballast fills one disk before the next. They leave room for the groups' logs.
-var diskLimits = []string{"32MiB", "48MiB", "96MiB"}
-
 // activities must each rise in every round, or the faults have met too little.
 var activities = []struct{ name, counter string }{
 	{"ledgers sealed", "terrace_partition_sealed_ledgers_total"},
@@ -85,14 +82,14 @@ func TestChaos(t *testing.T) {
 }
 
 func startRun(t *testing.T, schedule *rand.Rand) *run {
-	r := &run{s3: harness.StartMinIO(t), rig: newRig(t, harness.Nodes(len(diskLimits)))}
-	for i, limit := range schedule.Perm(len(diskLimits)) {
-		r.Nodes[i].Flags = append(r.Nodes[i].Flags, "--disk-limit", diskLimits[limit])
-	}
+	layout := harness.Nodes(3)
+	layout.Flags = []string{"--disk-limit", strconv.Itoa(diskBytes)}
+	r := &run{s3: harness.StartMinIO(t), rig: newRig(t, layout)}
 	r.network = newNetwork(t, r.Cluster)
 	r.start(r.Nodes...)
 	r.awaitHealthy()
 	r.s3.CreateStore(t, r.Cluster, "cold", []string{"aws", "minio"}[schedule.IntN(2)])
+	r.Admin(t, "cluster", "set", "quota.hot-storage=unlimited") // The default would shrink with the disks.
 	r.CreateNamespace(t, fastNamespace, "ledger.max-size=64KiB", "offload.store=cold", "offload.deletion-lag=1s")
 	r.CreateNamespace(t, slowNamespace, "ledger.max-age=3s", "offload.store=cold", "offload.after-age=20s", "offload.deletion-lag=5s")
 	r.CreateNamespace(t, ballastNamespace, "ledger.max-size=8MiB")

@@ -17,6 +17,7 @@ const (
 	LostKey         Kind = "lost key"
 	ResurrectedKey  Kind = "resurrected key"
 	WrongValue      Kind = "wrong latest value"
+	TornOffset      Kind = "offset apart from its transaction"
 )
 
 // Compaction counts the writes that took effect, and that the final read no longer has.
@@ -55,6 +56,7 @@ func CheckTransactions(h TxnHistory) (Findings, Compaction) {
 		}
 	}
 	c.checkStable()
+	c.checkOffsets()
 	return c.findings, removed
 }
 
@@ -229,6 +231,23 @@ func (c *txnChecker) checkStable() {
 	for log, end := range ends {
 		if c.Stable[log] < end {
 			c.findings.add(StuckStable, "that of %s is %d, and its records end at %d", log, c.Stable[log], end)
+		}
+	}
+}
+
+// checkOffsets requires each group's offset to be that of its producer's last transaction that took effect.
+func (c *txnChecker) checkOffsets() {
+	last := map[string]int{}
+	for i, txn := range c.Transactions {
+		want, found := last[txn.Producer]
+		if !found {
+			want = NoTransaction
+		}
+		if txn.Follows != want {
+			c.findings.add(TornOffset, "transaction %d of %s found the offset of transaction %d, and not of %d", i, txn.Producer, txn.Follows, want)
+		}
+		if txn.Fate == Committed || txn.Fate == InDoubt && c.visible[i] {
+			last[txn.Producer] = i
 		}
 	}
 }

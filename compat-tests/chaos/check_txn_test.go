@@ -29,7 +29,9 @@ func (h *TxnHistory) alsoRead(log Log, from int64, records ...Record) {
 // acknowledged, aborted writes that are the last of their keys, and readers that miss what compaction has removed.
 func soundTxnHistory() TxnHistory {
 	h := TxnHistory{
-		Transactions: []Transaction{0: {Fate: Committed}, 1: {Fate: Aborted}, 2: {Fate: InDoubt}, 3: {Fate: InDoubt}},
+		Transactions: []Transaction{
+			0: {Fate: Committed, Follows: NoTransaction}, 1: {Fate: Aborted}, 2: {Fate: InDoubt}, 3: {Fate: InDoubt, Follows: 2},
+		},
 		Writes: []Write{
 			0: {debits, 0, "", false, 0}, 1: {credits, 0, "", false, 0},
 			2: {debits, 1, "", false, 2}, 3: {credits, 1, "", false, NoOffset},
@@ -65,6 +67,8 @@ func TestTransactionCheckerCatchesWhatIsPlanted(t *testing.T) {
 		want  []Kind
 	}{
 		{"nothing", func(*TxnHistory) {}, nil},
+		{"an aborted offset is committed", func(h *TxnHistory) { h.Transactions[2].Follows = 1 }, []Kind{TornOffset}},
+		{"records are committed without their offset", func(h *TxnHistory) { h.Transactions[3].Follows = 0 }, []Kind{TornOffset}},
 		{"nothing is compacted", final(balances, 9, 10, 11, 13, 15, 16), nil},
 		{"the final read has an aborted write", final(debits, 0, 2, 4, 8), []Kind{AbortedRead}},
 		{"a read that begins at an aborted write gets it", func(h *TxnHistory) { h.alsoRead(debits, 2, 2, 4) }, []Kind{AbortedRead}},

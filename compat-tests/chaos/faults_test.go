@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"os"
+	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -24,11 +26,13 @@ const (
 	stormSteps   = 12
 	maxStormStep = 1500 * time.Millisecond
 
-	flipsPerFile = 3
-	ballastTopic = "ballast"
-	ballastBytes = 1000 << 10
-	// ballastWriters together send much less than the step from one disk limit to the next.
+	flipsPerFile   = 3
+	ballastTopic   = "ballast"
+	ballastBytes   = 1000 << 10
 	ballastWriters = 4
+	diskBytes      = 128 << 20
+	// shrunkDiskBytes has room for all but the ballast.
+	shrunkDiskBytes = 32 << 20
 )
 
 // A fault begins on a healthy cluster, and has undone what it did when it returns.
@@ -43,7 +47,7 @@ var faults = []fault{
 	{"SIGTERM", (*phase).terminate},
 	{"pause", (*phase).pause},
 	{"two-way cut from all", func(p *phase) { p.cutOff(isolated) }},
-	{"two-way cut from one", func(p *phase) { p.cutPartly(estranged) }},
+	{"two-way cut from one", func(p *phase) { p.cutOff(estranged) }},
 	{"one-way cut, outbound", func(p *phase) { p.cutOff(mute) }},
 	{"one-way cut, inbound", (*phase).cutInbound},
 	{"wiped bookie", (*phase).wipeOne},
@@ -79,19 +83,13 @@ type phase struct {
 
 func (p *phase) hold() { time.Sleep(minHold + time.Duration(p.random.Int64N(int64(maxHold-minHold)))) }
 
-// endure holds a fault that must stop no client.
+// endure holds a fault until each partition has been written, read and committed during it, in transactions too.
 func (p *phase) endure() {
-	p.t.Helper()
-	p.endureOutsideTransactions()
-	p.txns.awaitTransactions()
-}
-
-// endureOutsideTransactions holds a fault until each partition has been written, read and committed during it.
-func (p *phase) endureOutsideTransactions() {
 	p.t.Helper()
 	p.hold()
 	p.clients.sendAsNewcomers()
 	p.clients.awaitClients()
+	p.txns.awaitTransactions()
 }
 
 func (p *phase) killOne() {
@@ -139,20 +137,8 @@ func (p *phase) cutOff(c cut) {
 	p.heal()
 }
 
-// cutPartly is for a cut that leaves the victim its session, and so its partitions. A transaction whose coordinator and
-// partitions cannot reach each other waits for the cut to heal, as docs/compatibility.md says.
-func (p *phase) cutPartly(c cut) {
-	p.apply(c, p.victim)
-	p.endureOutsideTransactions()
-	p.heal()
-}
-
 func (p *phase) cutInbound() {
-	if p.random.IntN(2) == 0 {
-		p.cutOff(deaf)
-	} else {
-		p.cutPartly(firewalled)
-	}
+	p.cutOff([]cut{deaf, firewalled}[p.random.IntN(2)])
 }
 
 // cutEtcd leaves each member alone. A partition that was between two ledgers has to wait, and with ledgers this small
@@ -282,18 +268,18 @@ func flipIn(path string, random *rand.Rand) error {
 	return file.Sync()
 }
 
-// fillDisks writes ballast until the smallest disks are full. Deleting it is all that it takes to bring them back.
+// fillDisks writes ballast, and then takes the room on some disks away, since no producer can fill one. Deleting the
+// ballast is all that it takes to bring them back.
 func (p *phase) fillDisks(count int) {
 	client := harness.Client(p.t, p.Seeds(), clientID(ballastNamespace))
 	defer client.Close()
 	harness.CreateTopic(p.t, client, ballastTopic, 1, nil)
-	harness.Eventually(p.t, "disks to fill", func(ctx context.Context) error {
-		err := p.sendBallast(ballastWriters)
-		if full := p.nodesWith(ctx, "terrace_bookie_read_only", 1); full < count {
-			return errors.Join(fmt.Errorf("%d are full", full), err)
-		}
-		return nil
-	})
+	for range shrunkDiskBytes/(ballastWriters*ballastBytes) + 1 {
+		harness.Eventually(p.t, "ballast to be written", func(context.Context) error { return p.sendBallast(ballastWriters) })
+	}
+	victims := append([]*harness.Node{p.victim}, p.others(p.victim)...)[:count]
+	p.limitDisks(victims, shrunkDiskBytes)
+	p.awaitReadOnly(count)
 	if count == 1 {
 		p.endure()
 	} else {
@@ -308,6 +294,29 @@ func (p *phase) fillDisks(count int) {
 	}
 	_, err := kadm.NewClient(client).DeleteTopic(p.t.Context(), ballastTopic)
 	harness.Check(p.t, "deleting the ballast", err)
+	p.awaitReadOnly(0)
+	p.clients.awaitClients()
+	p.limitDisks(victims, diskBytes)
+}
+
+func (p *phase) limitDisks(nodes []*harness.Node, bytes int) {
+	for _, node := range nodes {
+		p.sample()
+		p.stop(node)
+		node.Flags[slices.Index(node.Flags, "--disk-limit")+1] = strconv.Itoa(bytes)
+		p.start(node)
+	}
+}
+
+func (p *phase) awaitReadOnly(count int) {
+	p.t.Helper()
+	harness.Eventually(p.t, fmt.Sprint(count, " disks to be full"), func(ctx context.Context) error {
+		const gauge = "terrace_bookie_read_only"
+		if full, writable := p.nodesWith(ctx, gauge, 1), p.nodesWith(ctx, gauge, 0); full != count || full+writable != len(p.Nodes) {
+			return fmt.Errorf("%d are full, and %d are not", full, writable)
+		}
+		return nil
+	})
 }
 
 func (p *phase) sendBallast(batches int) error {

@@ -29,6 +29,9 @@ type Transaction struct {
 	Span
 	Producer string
 	Fate     Fate
+	// A transaction commits its own index as the offset of its producer's group. Follows is the stable offset that the
+	// group had when it began, or NoTransaction.
+	Follows int
 }
 
 // NoTransaction marks a write by an idempotent producer.

@@ -114,13 +114,22 @@ func (tp *txnProducer) count(how ending, err error) {
 	}
 }
 
+func (tp *txnProducer) transactionalID() string {
+	return fmt.Sprintf("classic-%t-%d", tp.classic, tp.generation)
+}
+
+// versions keep the requests about offsets to those that name their topics.
+func (tp *txnProducer) versions() *kversion.Versions {
+	if tp.classic {
+		return kversion.V3_7_0()
+	}
+	return kversion.V4_0_0()
+}
+
 // connect fences the producer's earlier clients.
 func (tp *txnProducer) connect(ctx context.Context) (err error) {
 	options := append(writerOptions(), kgo.SeedBrokers(tp.seeds...), kgo.ClientID(clientID(tp.namespace)), kgo.WithHooks(tp),
-		kgo.TransactionalID(fmt.Sprintf("classic-%t-%d", tp.classic, tp.generation)), kgo.TransactionTimeout(txnTimeout))
-	if tp.classic {
-		options = append(options, kgo.MaxVersions(kversion.V3_7_0()))
-	}
+		kgo.TransactionalID(tp.transactionalID()), kgo.TransactionTimeout(txnTimeout), kgo.MaxVersions(tp.versions()))
 	if tp.client, err = kgo.NewClient(options...); err == nil {
 		_, _, err = tp.client.ProducerID(ctx)
 	}
@@ -141,16 +150,23 @@ func (tp *txnProducer) transact(ctx context.Context, how ending) error {
 		}
 	}
 	client := tp.client
+	follows, err := tp.stableOffset(ctx)
+	if err != nil {
+		return err
+	}
 	if err := client.BeginTransaction(); err != nil {
 		return err
 	}
-	txn, fate := tp.beginTransaction(tp.name), Aborted
+	txn, fate := tp.beginTransaction(tp.name, int(follows)), Aborted
 	defer func() { tp.endTransaction(txn, fate) }()
 	// With two rounds, a transaction can have another's records, or the end of a ledger, inside it.
 	for range 1 + tp.random.IntN(2) {
 		if err := tp.writeEverywhere(ctx, client, txn); err != nil {
 			return err
 		}
+	}
+	if err := tp.sendOffset(ctx, txn); err != nil {
+		return err
 	}
 	if tp.addedPartitions.Load() != tp.classic {
 		tp.complain("%s speaks the other protocol", tp.name)

@@ -59,10 +59,10 @@ func newTxnRecorder(clock func() time.Duration) *txnRecorder {
 	}
 }
 
-func (r *txnRecorder) beginTransaction(producer string) int {
+func (r *txnRecorder) beginTransaction(producer string, follows int) int {
 	r.txnMu.Lock()
 	defer r.txnMu.Unlock()
-	r.txns.Transactions = append(r.txns.Transactions, Transaction{Span: Span{Began: r.clock()}, Producer: producer})
+	r.txns.Transactions = append(r.txns.Transactions, Transaction{Span: Span{Began: r.clock()}, Producer: producer, Follows: follows})
 	return len(r.txns.Transactions) - 1
 }
 

@@ -18,6 +18,11 @@ func listings(s *script) {
 	}
 }
 
+var someACL = fields{
+	"ResourceType": kmsg.ACLResourceTypeTopic, "ResourceName": "orders", "Principal": "User:a", "Host": "*",
+	"Operation": kmsg.ACLOperationRead, "PermissionType": kmsg.ACLPermissionTypeAllow,
+}
+
 func clusterAPIs(s *script) {
 	cluster := get[string](s.must(kmsg.DescribeCluster, fields{"EndpointType": 1}), "ClusterID")
 	s.each(kmsg.DescribeCluster, fields{"EndpointType": 1},
@@ -38,12 +43,8 @@ func clusterAPIs(s *script) {
 		s.send(kmsg.FindCoordinator, fields{"CoordinatorType": kind, "CoordinatorKey": "a", "CoordinatorKeys": "a"})
 	}
 
-	acl := fields{
-		"ResourceType": kmsg.ACLResourceTypeTopic, "ResourceName": "orders", "Principal": "User:a", "Host": "*",
-		"Operation": kmsg.ACLOperationRead, "PermissionType": kmsg.ACLPermissionTypeAllow,
-	}
 	for _, key := range []kmsg.Key{kmsg.DescribeACLs, kmsg.CreateACLs, kmsg.DeleteACLs} {
-		s.send(key, acl)
+		s.send(key, someACL)
 	}
 }
 

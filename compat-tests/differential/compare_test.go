@@ -95,14 +95,14 @@ func (c *comparison) elements(path string, kafka, terrace reflect.Value) {
 
 // nameFields are the fields that tell an element from its neighbours, best first.
 var nameFields = []string{
-	"Topic", "Group", "TransactionalID", "Key", "ResourceName", "Name", "MemberID", "TopicID", "ApiKey", "Partition",
+	"Topic", "Group", "TransactionalID", "Key", "ResourceName", "Name", "User", "Mechanism", "MemberID", "TopicID", "ApiKey", "Partition",
 	"FirstOffset", "RelativeOffset", "ProducerID",
 }
 
 func elementName(element reflect.Value, asKafkaID func(id) id) string {
 	var kind string
 	for _, name := range []string{"ResourceType", "Type"} {
-		if v := element.FieldByName(name); v.IsValid() {
+		if v := element.FieldByName(name); v.CanInt() {
 			kind = kmsg.ConfigResourceType(v.Int()).String() + " "
 		}
 	}

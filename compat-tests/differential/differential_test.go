@@ -52,6 +52,9 @@ var scenarios = []scenario{
 	{"static-group", staticGroup, about(kmsg.Heartbeat)},
 	{"consumer-group", consumerGroup, about(kmsg.ConsumerGroupHeartbeat, kmsg.ConsumerGroupDescribe)},
 	{"transactions", transactions, about(kmsg.EndTxn, kmsg.TxnOffsetCommit, kmsg.InitProducerID)},
+	{"sasl", sasl, about(kmsg.SASLAuthenticate)},
+	{"scram-users", scramUsers, nil},
+	{"client-quotas", clientQuotas, about(kmsg.AlterClientQuotas)},
 	{"held-groups", heldGroups, nil},
 	{"markers", markers, about(kmsg.WriteTxnMarkers, kmsg.AddPartitionsToTxn)},
 }
@@ -69,10 +72,19 @@ func TestDifferential(t *testing.T) {
 		})
 	}
 	if complete == len(scenarios) { // Not under -run.
-		p.checkCoverage(t)
+		p.checkCoverage(t, "scenario")
+		p.checkAllowances(t)
 	}
+	clear(p.compared)
+	complete = 0
 	for _, seed := range seeds(t) {
-		t.Run(fmt.Sprint("random-", seed), func(t *testing.T) { random(&script{pair: p, t: t, prefix: fmt.Sprint("random", seed)}, seed) })
+		t.Run(fmt.Sprint("random-", seed), func(t *testing.T) {
+			random(&script{pair: p, t: t, prefix: fmt.Sprint("random", seed)}, seed)
+			complete++
+		})
+	}
+	if complete >= defaultSeeds && !t.Failed() {
+		p.checkCoverage(t, "random walk")
 	}
 }
 
@@ -84,15 +96,19 @@ func (p *pair) rounds(keys []kmsg.Key) int16 {
 	return span + 1
 }
 
-func (p *pair) checkCoverage(t *testing.T) {
+func (p *pair) checkCoverage(t *testing.T, sender string) {
 	t.Helper()
 	for key, versions := range p.terrace.versions {
 		for version := versions.min; version <= versions.max; version++ {
-			if !p.compared[key][version] {
-				t.Errorf("%s v%d is advertised, and no scenario sends it", key.Name(), version)
+			if p.compared[key][version] == 0 {
+				t.Errorf("%s v%d is advertised, and no %s sends it", key.Name(), version, sender)
 			}
 		}
 	}
+}
+
+func (p *pair) checkAllowances(t *testing.T) {
+	t.Helper()
 	for _, a := range allowances {
 		if !p.needed[a.name] {
 			t.Errorf("the difference %q never showed: remove it, here and in %s", a.name, compatibilityPage)
@@ -100,16 +116,21 @@ func (p *pair) checkCoverage(t *testing.T) {
 	}
 }
 
+func newPair(t *testing.T, kafka, terrace, clientID string) *pair {
+	t.Helper()
+	return &pair{
+		kafka: connect(t, kafka, clientID), terrace: connect(t, terrace, clientID),
+		ids: idMap{map[id]id{}, map[id]id{}}, startMs: time.Now().UnixMilli(), topicIDs: map[string][16]byte{},
+		compared: map[kmsg.Key]map[int16]int{}, needed: map[string]bool{}, reported: map[string]bool{},
+	}
+}
+
 func startPair(t *testing.T) *pair {
 	t.Helper()
 	kafka := harness.StartKafka(t, harness.KafkaOptions{Nodes: 1, Settings: kafkaSettings, Unset: []string{"log.segment.delete.delay.ms", "min.insync.replicas"}})
-	terrace := harness.StartTerrace(t, harness.Nodes(1))
-	clientID := terrace.CreateNamespace(t, "acme/prod")
-	p := &pair{
-		kafka: connect(t, kafka.Seeds()[0], clientID), terrace: connect(t, terrace.Seeds()[0], clientID),
-		ids: idMap{map[id]id{}, map[id]id{}}, startMs: time.Now().UnixMilli(), topicIDs: map[string][16]byte{},
-		compared: map[kmsg.Key]map[int16]bool{}, needed: map[string]bool{}, reported: map[string]bool{},
-	}
+	// Three nodes hold the records and the metadata. One is the broker, so that requests need not be split among leaders.
+	terrace := harness.StartTerrace(t, harness.Layout{Roles: []string{"", "bookie,meta", "bookie,meta"}})
+	p := newPair(t, kafka.Seeds()[0], terrace.Seeds()[0], terrace.CreateNamespace(t, "acme/prod"))
 	s := (&script{pair: p, t: t, prefix: "setup"}).newest()
 	s.topic("barrier", 1)
 

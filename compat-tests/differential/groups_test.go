@@ -152,6 +152,10 @@ func staticGroup(s *script) {
 	s.describeGroup(group)
 }
 
+func consumerJoinOf(topic string) fields {
+	return fields{"MemberEpoch": 0, "RebalanceTimeoutMillis": 300_000, "SubscribedTopicNames": topic, "ServerAssignor": "range", "Topics": []fields{}}
+}
+
 func consumerGroup(s *script) {
 	topic, group := s.topic("t", 4), s.name("g")
 	owning := func(partitions ...int32) fields {
@@ -167,7 +171,7 @@ func consumerGroup(s *script) {
 		s.t.Helper()
 		member["MemberEpoch"] = get[int32](s.must(kmsg.ConsumerGroupHeartbeat, member.with(parts...)), "MemberEpoch")
 	}
-	join := fields{"MemberEpoch": 0, "RebalanceTimeoutMillis": 300_000, "SubscribedTopicNames": topic, "ServerAssignor": "range", "Topics": []fields{}}
+	join := consumerJoinOf(topic)
 	s.each(kmsg.ConsumerGroupHeartbeat, a.with(join),
 		fields{"Group": ""}, fields{"RebalanceTimeoutMillis": -1}, fields{"SubscribedTopicNames": nil}, fields{"Topics": nil}, owning(0),
 		fields{"ServerAssignor": "odd"}, fields{"InstanceID": ""}, fields{"RackID": ""}, fields{"MemberEpoch": 1}, fields{"MemberEpoch": -1},

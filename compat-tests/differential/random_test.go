@@ -13,7 +13,7 @@ import (
 
 const (
 	defaultSeeds = 3
-	randomSteps  = 500
+	randomSteps  = 900
 )
 
 // seeds returns TERRACE_SEED alone, or as many as TERRACE_SEEDS says.
@@ -39,25 +39,28 @@ func seeds(t *testing.T) (list []uint64) {
 // A walk sends random requests in random versions. They are about few things, so that they meet.
 type walk struct {
 	*script
-	dice       *rand.Rand
-	topics     []any
-	groups     []any
-	trimmed    map[any]bool // By topic.
-	idempotent fields
-	txn        *transactor
-	txnTopic   string
-	txnGroup   string
-	inTxn      bool
+	dice              *rand.Rand
+	topics            []any
+	groups            []any
+	trimmed           map[any]bool // By topic.
+	idempotent        fields
+	txn               *transactor
+	txnTopic          string
+	txnGroup          string
+	inTxn             bool
+	scratch           []any // Topics that come and go.
+	classic, consumer lone
 }
 
 func random(s *script, seed uint64) {
 	w := &walk{script: s, dice: rand.New(rand.NewPCG(seed, 0)), trimmed: map[any]bool{}}
+	// Each step draws among the versions that the walks have sent least, so that they come to all.
+	drawn := map[kmsg.Key]int16{}
 	s.version = func(key kmsg.Key) int16 {
-		v := s.terrace.versions[key]
-		if key == kmsg.Produce {
-			v.min = 3
+		if _, known := drawn[key]; !known {
+			drawn[key] = w.rarestVersion(key)
 		}
-		return v.min + int16(w.dice.IntN(int(v.max-v.min)+1))
+		return drawn[key]
 	}
 	first, second := s.topic("a", 2), s.topic("b", 1)
 	w.topics, w.groups = []any{first, first, first, second, second, s.name("missing")}, []any{s.name("g"), s.name("h")}
@@ -69,10 +72,28 @@ func random(s *script, seed uint64) {
 		}
 	}
 
-	steps := []func(){w.write, w.write, w.read, w.read, w.administer, w.commit, w.transact}
+	s.newest().must(kmsg.OffsetCommit, commitOf(w.txnGroup, barrierTopic, 0)) // The two differ on a group with no offsets.
+	w.scratch, w.classic.group, w.consumer.group = []any{s.name("d"), s.name("e")}, s.name("j"), s.name("k")
+
+	steps := []func(){
+		w.write, w.write, w.read, w.read, w.administer, w.commit, w.transact, w.mistake,
+		w.classicMember, w.consumerMember, w.discover, w.reshape, w.operate, w.secure,
+	}
 	for i := 0; i < randomSteps && !s.t.Failed(); i++ { // After one difference the two may have parted for good.
+		clear(drawn)
 		steps[w.dice.IntN(len(steps))]()
 	}
+}
+
+func (w *walk) rarestVersion(key kmsg.Key) int16 {
+	versions := w.terrace.versions[key]
+	rarest := versions.min + int16(w.dice.IntN(int(versions.max-versions.min)+1))
+	for version := versions.min; version <= versions.max; version++ {
+		if w.compared[key][version] < w.compared[key][rarest] {
+			rarest = version
+		}
+	}
+	return rarest
 }
 
 func (w *walk) pick(choices ...any) any { return choices[w.dice.IntN(len(choices))] }

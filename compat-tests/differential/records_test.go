@@ -108,6 +108,13 @@ func produce(s *script) {
 		s.send(kmsg.Produce, produceOf(special, 0, records))
 	}
 	s.newest().send(kmsg.Fetch, fetchOf(special, 0))
+
+	bounded := s.topic("v", 1, "max.decompressed.message.bytes", "20")
+	for codec := range 2 {
+		for length := 11; length <= 13; length++ { // The record has eight bytes more.
+			s.send(kmsg.Produce, produceOf(bounded, 0, s.batch(1, fields{"Attributes": codec, "Value": strings.Repeat("x", length)})))
+		}
+	}
 }
 
 // producerOf returns the ID and epoch that a reply gives.

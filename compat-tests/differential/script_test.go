@@ -24,9 +24,9 @@ type pair struct {
 	topicIDs       map[string][16]byte // Kafka's.
 	barriers       int
 
-	compared map[kmsg.Key]map[int16]bool
-	needed   map[string]bool // Allowances.
-	reported map[string]bool // Kinds of difference, so that each fails once.
+	compared map[kmsg.Key]map[int16]int // How often each version was sent.
+	needed   map[string]bool            // Allowances.
+	reported map[string]bool            // Kinds of difference, so that each fails once.
 }
 
 // A script is one run of a scenario.
@@ -74,7 +74,8 @@ func (s *script) send(key kmsg.Key, parts ...fields) reply {
 	s.t.Helper()
 	r := s.start(key, parts...)()
 	switch key {
-	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs:
+	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs,
+		kmsg.AlterUserSCRAMCredentials, kmsg.AlterClientQuotas:
 		if r.Response != nil && anySucceeded(r) {
 			s.awaitMetadata()
 		}
@@ -170,9 +171,9 @@ func (s *script) judge(req kmsg.Request, f fields, differences []string) {
 	s.t.Helper()
 	key := kmsg.Key(req.Key())
 	if s.compared[key] == nil {
-		s.compared[key] = map[int16]bool{}
+		s.compared[key] = map[int16]int{}
 	}
-	s.compared[key][req.GetVersion()] = true
+	s.compared[key][req.GetVersion()]++
 
 	var news []string
 	for _, difference := range differences {
