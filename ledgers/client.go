@@ -6,7 +6,8 @@
 // it there, and the writer confirms nothing beyond the end that recovery settles on. That rests
 // on fencing alone: no clock and no verdict on a bookie's health can break it.
 //
-// Bytes leave a bookie only after Delete has marked their ledger dead.
+// Bytes leave a bookie only after Delete has marked their ledger dead, or after their copy has
+// moved to another pool and the record bars that bookie.
 //
 // Everything is safe for concurrent use, except that one Writer takes one Append, Close or Roll
 // at a time.

@@ -56,7 +56,8 @@ type mark struct {
 // trail is what a surveyor remembers of a partition that groups read. The chain tells sizes and
 // times only for whole segments, and the marks tell them in between.
 type trail struct {
-	marks []mark
+	marks  []mark
+	seenUs int64 // When the last mark was last found to be the end.
 	// skipped is where evicting has moved the groups to. A running consumer commits its own
 	// position again, which must not bring the skipped records back as backlog.
 	skipped int64
@@ -94,12 +95,18 @@ func (tr *trail) measure(h *Holding, p *Partition, settings *Settings, cursor in
 // and then the one that tells least.
 func (tr *trail) note(m mark, cursor int64) {
 	if n := len(tr.marks); m.bytes > 0 && (n == 0 || tr.marks[n-1].offset < m.offset) {
+		if n > 0 && tr.marks[n-1].us < tr.seenUs {
+			// Without the end of a quiet spell, the new records would seem to be spread over it.
+			tr.marks = append(tr.marks, tr.marks[n-1])
+			tr.marks[n].us = tr.seenUs
+		}
 		tr.marks = append(tr.marks, m)
 	}
+	tr.seenUs = m.us
 	for len(tr.marks) > 1 && tr.marks[1].offset <= cursor {
 		tr.marks = slices.Delete(tr.marks, 0, 1)
 	}
-	if len(tr.marks) > maxMarks {
+	for len(tr.marks) > maxMarks {
 		gap := func(i int) int64 { return tr.marks[i+1].offset - tr.marks[i-1].offset }
 		least := 1
 		for i := 2; i < len(tr.marks)-1; i++ {

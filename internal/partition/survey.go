@@ -11,8 +11,13 @@ import (
 	"github.com/terrace/terrace/tenancy"
 )
 
-// maxSlices bounds each list in a Holding.
-const maxSlices = 128
+// The lists in a survey share surveySlices, so that it fits a report. Each has about as many slices
+// as the other two allow.
+const (
+	surveySlices = 16 << 10
+	minSlices    = 16
+	maxSlices    = 128
+)
 
 // Holding is what one namespace's partitions hold on one broker, in bytes of batches. Its JSON is
 // part of the reports that brokers exchange.
@@ -113,8 +118,16 @@ func (s *Surveyor) Survey(cursors map[tenancy.NamespaceID]Cursors) map[tenancy.N
 		p.mu.Unlock()
 	}
 	s.trails = trails
+	var lists []*[]Slice
 	for _, h := range holdings {
-		h.OldestHot, h.OldestStored, h.OldestBacklog = condense(h.OldestHot), condense(h.OldestStored), condense(h.OldestBacklog)
+		for _, list := range []*[]Slice{&h.OldestHot, &h.OldestStored, &h.OldestBacklog} {
+			if len(*list) > 0 {
+				lists = append(lists, list)
+			}
+		}
+	}
+	for _, list := range lists {
+		*list = condense(*list, int64(min(max(surveySlices/len(lists), minSlices), maxSlices)))
 	}
 	return holdings
 }
@@ -218,8 +231,8 @@ func SortSlices(all []Slice) {
 	slices.SortFunc(all, func(a, b Slice) int { return cmp.Compare(a.ThroughUs, b.ThroughUs) })
 }
 
-// condense sorts slices, and joins neighbours until about maxSlices are left.
-func condense(all []Slice) (joined []Slice) {
+// condense sorts slices, and joins neighbours until about so many are left.
+func condense(all []Slice, count int64) (joined []Slice) {
 	SortSlices(all)
 	var total int64
 	for _, s := range all {
@@ -227,7 +240,7 @@ func condense(all []Slice) (joined []Slice) {
 	}
 	for _, s := range all {
 		last := len(joined) - 1
-		if last >= 0 && (joined[last].ThroughUs == s.ThroughUs || joined[last].Bytes+s.Bytes <= 2*total/maxSlices && s.ThroughUs != Unsealed) {
+		if last >= 0 && (joined[last].ThroughUs == s.ThroughUs || joined[last].Bytes+s.Bytes <= 2*total/count && s.ThroughUs != Unsealed) {
 			joined[last] = Slice{s.ThroughUs, joined[last].Bytes + s.Bytes}
 		} else {
 			joined = append(joined, s)

@@ -51,6 +51,8 @@ type plan struct {
 	byID     map[tenancy.NamespaceID]*account
 	tenants  map[string]*scope
 	disks    []disk
+	at       time.Time
+	version  uint64 // Of tenancy.
 }
 
 // A planner turns worlds into plans, and holds what lasts between them. It is for one goroutine.

@@ -211,6 +211,7 @@ func (g *Guard) round(now time.Time) {
 		}
 	}
 	p := g.planner.decide(w)
+	p.at, p.version = now, g.version
 	g.options.Partitions.Order(p.orders())
 	g.logChanges(g.plan.Swap(p), p)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/terrace/terrace/bookie"
 	"github.com/terrace/terrace/internal/cluster"
@@ -85,10 +86,13 @@ type Query struct {
 	Bookie string `json:"bookie,omitempty"`
 }
 
-// Report gives the figures of a round that begins after the call does.
+// Report gives figures that are at most a round old, under the policies as they stand.
 func (g *Guard) Report(ctx context.Context, query Query) (Report, error) {
-	g.awaitRound(ctx)
 	p := g.plan.Load()
+	if p == nil || p.version != g.tenancy.Version() || time.Since(p.at) > roundEvery {
+		g.awaitRound(ctx)
+		p = g.plan.Load()
+	}
 	if p == nil {
 		return Report{}, errors.New("this broker has yet to measure storage: try again")
 	}

@@ -1,0 +1,530 @@
+package usage
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/terrace/terrace/bookie"
+	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/ledgers"
+	"github.com/terrace/terrace/offload"
+	"github.com/terrace/terrace/tenancy"
+)
+
+const (
+	mib        = 1 << 20
+	modelSeeds = 1
+	modelTick  = 25 * time.Millisecond
+)
+
+// A model is brokers that run the real planner and gate, each on its own beat and on reports that
+// arrive late, over disks and partitions that are only numbers.
+type model struct {
+	t          *testing.T
+	random     *rand.Rand
+	now        time.Time
+	brokers    []*modelBroker
+	disks      []*modelDisk
+	namespaces []*tenancy.Namespace
+	producers  []*modelProducer
+	storeDown  bool
+	eager      bool // Sealed ledgers are offloaded unasked.
+	// localOn is the disk that the local store shares, and measured that store as last walked.
+	localOn         *modelDisk
+	local, measured map[tenancy.NamespaceID]int64
+	// first is when each remedy was first used.
+	first map[string]time.Time
+}
+
+type modelDisk struct {
+	id       bookie.ID
+	pool     string
+	size     int64
+	accounts map[bookie.Account]int64
+}
+
+type modelLedger struct {
+	bytes            int64
+	disks            []*modelDisk // Nil once the hot copy is gone.
+	sealed, archived bool
+}
+
+type modelBroker struct {
+	planner     planner
+	plan        *plan
+	phase       int
+	own, public witness // The others hear of it a few ticks later.
+	ledgers     map[tenancy.NamespaceID][]*modelLedger
+}
+
+type modelProducer struct {
+	namespace  *tenancy.Namespace
+	broker     *modelBroker
+	batchBytes int64
+	quiet      bool // It must never be refused or throttled.
+	next       time.Time
+}
+
+func newModel(t *testing.T, seed uint64, brokers int, diskMiB ...int64) *model {
+	m := &model{
+		t: t, random: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(1e9, 0),
+		local: map[tenancy.NamespaceID]int64{}, first: map[string]time.Time{},
+	}
+	for range brokers {
+		m.brokers = append(m.brokers, &modelBroker{phase: m.random.IntN(40), ledgers: map[tenancy.NamespaceID][]*modelLedger{}})
+	}
+	for i, size := range diskMiB {
+		m.disks = append(m.disks, &modelDisk{id: bookie.ID{byte(i + 1)}, size: size * mib, accounts: map[bookie.Account]int64{}})
+	}
+	return m
+}
+
+func (m *model) namespace(tenant string, set ...func(*tenancy.Policy)) *tenancy.Namespace {
+	quotas := tenancy.Quotas{HotBytes: tenancy.Auto, StoredBytes: tenancy.Unlimited, BacklogBytes: tenancy.Unlimited}
+	n := &tenancy.Namespace{
+		ID: tenancy.NamespaceID(len(m.namespaces) + 1), Tenant: tenant, Name: fmt.Sprint("n", len(m.namespaces)),
+		Policy: tenancy.Policy{Quotas: quotas, TenantQuotas: quotas},
+	}
+	for _, change := range set {
+		change(&n.Policy)
+	}
+	m.namespaces = append(m.namespaces, n)
+	return n
+}
+
+func unbounded(p *tenancy.Policy) {
+	p.Quotas.HotBytes, p.TenantQuotas.HotBytes = tenancy.Unlimited, tenancy.Unlimited
+}
+
+func storeIs(name string) func(*tenancy.Policy) {
+	return func(p *tenancy.Policy) { p.OffloadStore = name }
+}
+
+// flood gives a namespace two connections to every broker, which each send a batch a tick.
+func (m *model) flood(n *tenancy.Namespace, batchBytes int64) *tenancy.Namespace {
+	for _, b := range slices.Concat(m.brokers, m.brokers) {
+		m.producers = append(m.producers, &modelProducer{namespace: n, broker: b, batchBytes: batchBytes})
+	}
+	return n
+}
+
+func (m *model) quiet(n *tenancy.Namespace) {
+	m.producers = append(m.producers, &modelProducer{namespace: n, broker: m.brokers[int(n.ID)%len(m.brokers)], batchBytes: 200, quiet: true})
+}
+
+func (m *model) quietTenants(count int) {
+	for i := range count {
+		m.quiet(m.namespace(fmt.Sprint("quiet", i)))
+	}
+}
+
+func sum[K comparable](bytes map[K]int64) (total int64) {
+	for _, part := range bytes {
+		total += part
+	}
+	return total
+}
+
+func (m *model) status(d *modelDisk) bookie.Status {
+	s := bookie.Status{CapacityBytes: d.size, UsedBytes: sum(d.accounts)}
+	if d == m.localOn {
+		s.CapacityBytes -= sum(m.measured)
+	}
+	s.FreeBytes = s.CapacityBytes - s.UsedBytes
+	return s
+}
+
+// place picks three disks of the pool, those with the most room that are not crowded first.
+func (m *model) place(n *tenancy.Namespace) []*modelDisk {
+	pool := slices.DeleteFunc(slices.Clone(m.disks), func(d *modelDisk) bool { return d.pool != n.Policy.Bookies.Pool })
+	weight := func(d *modelDisk) int64 {
+		if s := m.status(d); !ledgers.Crowded(s) {
+			return s.FreeBytes
+		}
+		return 0
+	}
+	slices.SortStableFunc(pool, func(a, b *modelDisk) int { return cmp.Compare(weight(b), weight(a)) })
+	return pool[:min(len(pool), 3)]
+}
+
+func (m *model) run(d time.Duration) {
+	m.t.Helper()
+	for tick := range int(d / modelTick) {
+		m.now = m.now.Add(modelTick)
+		if tick%40 == 0 {
+			m.measured = maps.Clone(m.local)
+		}
+		for _, b := range m.brokers {
+			beat := tick + b.phase
+			if beat%40 == 0 {
+				m.survey(b)
+			}
+			if beat%10 == 0 || b.plan == nil || len(b.plan.accounts) < len(m.namespaces) {
+				m.round(b)
+			}
+			if beat%10 == 3 {
+				b.public = b.own
+			}
+			if beat%40 == 5 {
+				m.relieve(b)
+			}
+		}
+		for _, i := range m.random.Perm(len(m.producers)) {
+			m.produce(m.producers[i])
+		}
+		for i, disk := range m.disks {
+			if used := sum(disk.accounts); used >= disk.size || disk == m.localOn && used+sum(m.local) >= disk.size {
+				m.t.Fatalf("disk %d is full: %v, and %v in the local store", i, disk.accounts, m.local)
+			}
+		}
+	}
+}
+
+func (m *model) note(remedy string) {
+	if m.first[remedy].IsZero() {
+		m.first[remedy] = m.now
+	}
+}
+
+func (m *model) produce(p *modelProducer) {
+	if m.now.Before(p.next) {
+		return
+	}
+	n, b := p.namespace, p.broker
+	a := b.plan.byID[n.ID]
+	throttle, refused := a.verdict.admit(p.batchBytes)
+	if p.quiet && (refused != nil || throttle > 0) {
+		m.t.Fatalf("quiet namespace %v was throttled for %v: %v", n, throttle, refused)
+	}
+	if p.next = m.now.Add(throttle); refused != nil {
+		if refused.full {
+			m.note("hold")
+		}
+		return
+	}
+	chain := b.ledgers[n.ID]
+	if len(chain) == 0 || chain[len(chain)-1].sealed {
+		chain = append(chain, &modelLedger{disks: m.place(n)})
+		b.ledgers[n.ID] = chain
+	}
+	open := chain[len(chain)-1]
+	for _, d := range open.disks {
+		d.accounts[bookie.Account(n.ID)] += p.batchBytes
+	}
+	open.bytes += p.batchBytes
+	open.sealed = open.bytes >= a.relief.LedgerBytes
+}
+
+func (m *model) survey(b *modelBroker) {
+	s := survey{Holdings: map[tenancy.NamespaceID]*partition.Holding{}, Admitted: map[tenancy.NamespaceID]int64{}}
+	for _, n := range m.namespaces {
+		h := &partition.Holding{Partitions: 1}
+		for _, l := range b.ledgers[n.ID] {
+			if h.StoredBytes += l.bytes; l.archived && n.Policy.OffloadStore == offload.LocalStore {
+				h.LocalBytes += l.bytes
+			}
+			if l.disks != nil {
+				h.HotBytes, h.AutoBytes = h.HotBytes+l.bytes, h.AutoBytes+l.bytes
+			}
+			if l.disks != nil && l.archived {
+				h.ArchivedBytes += l.bytes
+			}
+			if !l.sealed {
+				h.OpenBytes, h.OpenLedgers = l.bytes, 1
+				for _, d := range l.disks {
+					h.Bookies = append(h.Bookies, d.id)
+				}
+			}
+		}
+		h.BacklogBytes, s.Holdings[n.ID] = h.StoredBytes, h
+		if past := b.planner.histories[n.ID]; past != nil {
+			s.Admitted[n.ID] = past.meter.bytes.Load()
+		}
+	}
+	b.own.survey = s
+}
+
+func (m *model) round(b *modelBroker) {
+	b.own.pulse = b.planner.begin(m.now)
+	w := &world{
+		now: m.now, brokers: len(m.brokers), namespaces: m.namespaces, witnesses: []witness{b.own}, steady: true, autoReplicas: min(len(m.disks), 3),
+		partitions: func(tenancy.NamespaceID) int64 { return int64(len(m.brokers)) },
+		likely: func(n *tenancy.Namespace) (replicas int, ids []bookie.ID) {
+			for _, d := range m.place(n) {
+				ids = append(ids, d.id)
+			}
+			return len(ids), ids
+		},
+	}
+	for _, other := range m.brokers {
+		if other != b {
+			w.witnesses = append(w.witnesses, other.public)
+		}
+	}
+	for _, d := range m.disks {
+		s := m.status(d)
+		w.disks = append(w.disks, disk{
+			id: d.id, pool: d.pool, up: true, writable: true, crowded: ledgers.Crowded(s),
+			capacityBytes: s.CapacityBytes, freeBytes: s.FreeBytes, accounts: maps.Clone(d.accounts),
+		})
+	}
+	if m.localOn != nil {
+		w.archive = &Archive{Bookie: m.localOn.id, Bytes: m.measured}
+	}
+	b.plan = b.planner.decide(w)
+}
+
+func (m *model) relieve(b *modelBroker) {
+	for _, a := range b.plan.accounts {
+		n, order := a.namespace, a.relief
+		for _, l := range b.ledgers[n.ID] {
+			leaves := slices.ContainsFunc(l.disks, func(d *modelDisk) bool { return slices.Contains(order.Leave, d.id) })
+			switch {
+			case !l.sealed:
+				l.sealed = leaves || order.SealBytes > 0 && l.bytes >= order.SealBytes
+			case !l.archived && n.Policy.OffloadStore != "" && !m.storeDown && (m.eager || order.Offload):
+				if l.archived = true; n.Policy.OffloadStore == offload.LocalStore {
+					m.local[n.ID] += l.bytes
+				}
+				if !m.eager {
+					m.note("offload")
+				}
+			case l.archived && l.disks != nil && order.FreeBytes > 0:
+				for _, d := range l.disks {
+					d.accounts[bookie.Account(n.ID)] -= l.bytes
+				}
+				l.disks, order.FreeBytes = nil, order.FreeBytes-l.bytes
+				m.note("free")
+			}
+		}
+	}
+}
+
+// written is all that some namespaces have had admitted.
+func (m *model) written(namespaces ...*tenancy.Namespace) (bytes int64) {
+	for _, b := range m.brokers {
+		for _, n := range namespaces {
+			for _, l := range b.ledgers[n.ID] {
+				bytes += l.bytes
+			}
+		}
+	}
+	return bytes
+}
+
+func (m *model) wantMiB(least, most float64, namespaces ...*tenancy.Namespace) {
+	m.t.Helper()
+	if got := float64(m.written(namespaces...)) / mib; got < least || got > most {
+		m.t.Errorf("%v wrote %.1f MiB, want %v to %v", namespaces, got, least, most)
+	}
+}
+
+func (m *model) wantHeld(n *tenancy.Namespace, want bound) {
+	m.t.Helper()
+	for _, b := range m.brokers {
+		if met := b.plan.byID[n.ID].verdict.met(); met == nil || met.bound != want {
+			m.t.Errorf("%v has met %v, want %v", n, met, want)
+		}
+	}
+}
+
+func eachSeed(t *testing.T, scenarios map[string]func(*testing.T, uint64)) {
+	for name, scenario := range scenarios {
+		for seed := range uint64(modelSeeds) {
+			t.Run(fmt.Sprintf("%s/seed %d", name, seed), func(t *testing.T) { scenario(t, seed) })
+		}
+	}
+}
+
+func TestQuotasAreReachedAndOvershotByLessThanFivePercent(t *testing.T) {
+	scenarios := map[string]func(*testing.T, uint64){}
+	for q := hot; q < disks; q++ {
+		for _, brokers := range []int{1, 3, 7} {
+			scenarios[fmt.Sprint(q, " on ", brokers)] = func(t *testing.T, seed uint64) {
+				m := newModel(t, seed, brokers, 4000, 4000, 4000)
+				set := func(quotas *tenancy.Quotas) {
+					*[...]*int64{&quotas.HotBytes, &quotas.StoredBytes, &quotas.BacklogBytes}[q] = 100 * mib
+				}
+				batchBytes := int64(768<<10) / int64(brokers) // Each namespace offers 60 MiB a second.
+				alone := m.flood(m.namespace("alone", func(p *tenancy.Policy) { set(&p.Quotas) }), batchBytes)
+				var together []*tenancy.Namespace
+				for range 3 {
+					together = append(together, m.flood(m.namespace("many", func(p *tenancy.Policy) { set(&p.TenantQuotas) }), batchBytes))
+				}
+				m.run(12 * time.Second)
+				m.wantMiB(100, 105, alone)
+				m.wantMiB(100, 105, together...)
+				m.wantHeld(alone, q)
+				m.wantHeld(together[0], q)
+			}
+		}
+	}
+	eachSeed(t, scenarios)
+}
+
+func TestNoDiskFillsAndQuietTenantsAreNeverHeld(t *testing.T) {
+	const long = 15 * time.Second
+	eachSeed(t, map[string]func(*testing.T, uint64){
+		"one flood with default policies": func(t *testing.T, seed uint64) {
+			m := newModel(t, seed, 3, 100, 100, 100)
+			m.quietTenants(12)
+			n := m.flood(m.namespace("flood"), 512<<10)
+			m.run(long)
+			m.wantMiB(50, 52.5, n)
+			m.wantHeld(n, hot)
+		},
+		"quotas that add up to more than the disks, flooded at once": func(t *testing.T, seed uint64) {
+			m := newModel(t, seed, 3, 100, 100, 100)
+			m.quietTenants(6)
+			for i := range 7 {
+				m.flood(m.namespace(fmt.Sprint("flood", i)), 256<<10)
+			}
+			m.run(long)
+			for _, n := range m.namespaces[6:] {
+				m.wantMiB(9, 16, n)
+				m.wantHeld(n, disks)
+			}
+		},
+		"floods one after another": func(t *testing.T, seed uint64) {
+			m := newModel(t, seed, 3, 100, 100, 100)
+			m.quietTenants(4)
+			for i := range 4 {
+				n := m.flood(m.namespace(fmt.Sprint("flood", i), unbounded), 256<<10)
+				m.run(6 * time.Second)
+				m.wantMiB(1, 87, n)
+			}
+		},
+		"one tenant with many namespaces": func(t *testing.T, seed uint64) {
+			m := newModel(t, seed, 3, 100, 100, 100)
+			m.quietTenants(2)
+			for range 20 {
+				m.flood(m.namespace("many", unbounded), 256<<10)
+			}
+			other := m.namespace("other")
+			m.run(10 * time.Second)
+			m.wantMiB(75, 90, m.namespaces[2:22]...)
+			m.flood(other, 64<<10)
+			m.run(5 * time.Second)
+			m.wantMiB(4, 20, other)
+		},
+		"a tenant's small namespace outlasts its flood": func(t *testing.T, seed uint64) {
+			m := newModel(t, seed, 3, 100, 100, 100)
+			n := m.flood(m.namespace("acme", unbounded), 64<<10)
+			m.quiet(m.namespace("acme", unbounded))
+			m.run(long)
+			m.wantHeld(n, disks)
+		},
+		"the smallest of three bookies decides": func(t *testing.T, seed uint64) {
+			m := newModel(t, seed, 3, 40, 400, 4000)
+			m.quietTenants(3)
+			byDefault := m.flood(m.namespace("default"), 128<<10)
+			m.run(long / 2)
+			m.wantMiB(20, 21, byDefault)
+			m.flood(m.namespace("flood", unbounded), 128<<10)
+			m.run(long / 2)
+		},
+		"a small bookie among five holds nobody back": func(t *testing.T, seed uint64) {
+			m := newModel(t, seed, 3, 20, 200, 200, 200, 200)
+			m.quietTenants(3)
+			n := m.flood(m.namespace("flood", unbounded), 256<<10)
+			m.run(2 * long)
+			m.wantMiB(190, 260, n)
+		},
+		"a pool fills alone": func(t *testing.T, seed uint64) {
+			m := newModel(t, seed, 3, 40, 40, 40, 200, 200, 200)
+			pinned := func(p *tenancy.Policy) { p.Bookies.Pool = "own" }
+			for _, d := range m.disks[:3] {
+				d.pool = "own"
+			}
+			m.quiet(m.namespace("neighbour", pinned))
+			inside, outside := m.flood(m.namespace("inside", pinned, unbounded), 128<<10), m.flood(m.namespace("outside"), 256<<10)
+			m.run(long)
+			m.wantMiB(30, 37, inside)
+			m.wantMiB(100, 105, outside)
+		},
+		"the store is down, and comes back": func(t *testing.T, seed uint64) {
+			m := newModel(t, seed, 3, 100, 100, 100)
+			m.quietTenants(3)
+			n := m.flood(m.namespace("flood", storeIs("s3")), 256<<10)
+			m.eager, m.storeDown = true, true
+			m.run(long)
+			m.wantMiB(50, 52.5, n)
+			m.storeDown = false
+			m.run(long)
+			m.wantMiB(120, 1e6, n)
+		},
+		"the local store shares the disk": func(t *testing.T, seed uint64) {
+			m := newModel(t, seed, 1, 100)
+			m.quietTenants(3)
+			n := m.flood(m.namespace("flood", storeIs(offload.LocalStore)), 512<<10)
+			m.eager, m.localOn = true, m.disks[0]
+			m.run(2 * long)
+			m.wantMiB(60, 90, n)
+		},
+	})
+}
+
+func TestPressureIsRelievedInOrder(t *testing.T) {
+	m := newModel(t, 1, 3, 100, 100, 100)
+	m.eager = true
+	archived := m.flood(m.namespace("archived", storeIs("s3")), 16<<10)
+	m.run(5 * time.Second)
+	m.producers, m.eager = nil, false
+	lazy := m.flood(m.namespace("lazy", storeIs("s3")), 16<<10)
+	m.run(5 * time.Second)
+	if len(m.first) != 0 {
+		t.Fatalf("with disks that are %d MiB full: %v", m.written(archived, lazy)/mib, m.first)
+	}
+	m.producers = nil
+	n := m.flood(m.namespace("flood", unbounded), 16<<10)
+	m.run(40 * time.Second)
+	if f := m.first; f["free"].IsZero() || !f["free"].Before(f["offload"]) || !f["offload"].Before(f["hold"]) {
+		t.Errorf("the remedies came at %v", f)
+	}
+	m.wantHeld(n, disks)
+	m.wantMiB(78, 90, n)
+}
+
+func TestCapacityCountsEachCopyOnADiskOfItsOwn(t *testing.T) {
+	for _, test := range []struct {
+		sizes    []int64
+		replicas int
+		want     int64
+	}{
+		{[]int64{90}, 1, 90}, {[]int64{90, 90, 90}, 3, 90}, {[]int64{900, 30, 90}, 3, 30}, {[]int64{900, 30, 90}, 1, 1020},
+		{[]int64{60, 60, 60, 60, 900}, 3, 120}, {[]int64{90, 60}, 3, 60}, {nil, 3, 0},
+	} {
+		if got := capacityOf(test.sizes, test.replicas); got != test.want {
+			t.Errorf("%d copies on %v: got %d, want %d", test.replicas, test.sizes, got, test.want)
+		}
+	}
+}
+
+func TestFiguresHoldWhilePartitionsMove(t *testing.T) {
+	var past history
+	now := time.Unix(1e9, 0)
+	for _, step := range []struct {
+		name                              string
+		expected, counted, reported, want int64
+	}{
+		{"all are loaded", 4, 4, 400, 400},
+		{"a broker dies", 4, 2, 200, 400},
+		{"the others write", 4, 2, 250, 450},
+		{"one is loaded again", 4, 3, 350, 450},
+		{"the other too", 4, 4, 440, 440},
+		{"one is in two reports", 4, 5, 550, 440},
+		{"a topic is deleted", 2, 4, 440, 440},
+		{"its partitions leave the reports", 2, 2, 100, 100},
+		{"a topic is created", 9, 2, 100, 100},
+	} {
+		now = now.Add(time.Second)
+		if got := past.bridge(now, byQuota{stored: step.reported}, step.expected, step.counted)[stored]; got != step.want {
+			t.Errorf("%s: got %d, want %d", step.name, got, step.want)
+		}
+	}
+}
