@@ -170,11 +170,14 @@ func (r *reader) block(ctx context.Context, index *format.Index, number int, ahe
 			return nil, err
 		}
 	}
-	if ahead {
+	if ahead && p.depth > 0 {
 		r.readAhead(index, number+1, p.depth)
 	}
 	switch _, err = c.wait(ctx, p); {
 	case err == nil:
+		if ahead && p.depth == 0 { // After a jump, nothing competes with the first records.
+			r.readAhead(index, number+1, 0)
+		}
 		return p.batches(number), nil
 	case p.count > 1 && errors.Is(err, ErrDamaged):
 		return r.block(ctx, index, number, false) // The damage may lie in a neighbour.

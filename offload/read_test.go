@@ -54,7 +54,7 @@ func TestReadAtTimeWhereTimesFall(t *testing.T) {
 	}
 }
 
-func TestDownloadsAreParallelSharedAndOutliveTheirReader(t *testing.T) {
+func TestDownloadsAreSharedAndOutliveTheirReader(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, m := newService(t, 0)
 		batches := makeBatches(11, wholeBlock)
@@ -71,7 +71,7 @@ func TestDownloadsAreParallelSharedAndOutliveTheirReader(t *testing.T) {
 			})
 		}
 		running.Wait()
-		if m.count("get .idx") != 1 || m.count("get .log") != 2 {
+		if m.count("get .idx") != 1 || m.count("get .log") != 1 {
 			t.Errorf("under way: %q", m.operations)
 		}
 		release()

@@ -9,10 +9,10 @@ const (
 	// noDepth is for fetching the very block that a reader has jumped to.
 	noDepth = -1
 	// maxAheadBytes keeps one partition at several hundred MB/s from a store that is 30 ms away.
-	maxAheadBytes = 32 << 20
-	// maxRangeBytes is the most that one request reads ahead. Fewer, larger requests cost the store
-	// and the broker less.
-	maxRangeBytes = 4 << 20
+	maxAheadBytes = 64 << 20
+	// maxRangeBytes is the most that one request reads ahead. A request costs MinIO as much CPU as
+	// sending nearly 3 MiB does, and S3 bills each.
+	maxRangeBytes = 8 << 20
 	// FollowingObjects is how many later objects a read has use for.
 	FollowingObjects = 4
 )
@@ -33,7 +33,8 @@ func (r *reader) readAhead(index *format.Index, from, depth int) {
 	defer c.mu.Unlock()
 	s, room := c.follow(r.object)
 	w := window{share: s, depth: min(depth+1, maxDepth)}
-	w.bytes = max(format.BlockBytes, min(format.BlockBytes<<(2*max(depth, 0)), maxAheadBytes, room))
+	// The window also spans the rest of the range that the reader is in, which takes none of the room.
+	w.bytes = max(format.BlockBytes, min(format.BlockBytes<<(2*max(depth, 0)), maxAheadBytes, room+room/3))
 	w.rangeBytes = min(w.bytes/2, maxRangeBytes)
 	if !r.fill(&w, index, from) || depth == noDepth {
 		return
