@@ -1,6 +1,7 @@
 package kafkaproto
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -124,8 +125,12 @@ func findMetadataTopics(ctx context.Context, s *scope, req *kmsg.MetadataRequest
 		ref.need = acl.Describe
 		topic, err := s.find(ctx, ref)
 		if isUnknownTopic(err) && !ref.byID {
-			if invalid := cluster.ValidateTopicName(ref.name); invalid != nil {
-				err = invalid
+			var refusal error
+			if create {
+				refusal = s.mayCreate(ref.name)
+			}
+			if refusal = cmp.Or(refusal, cluster.ValidateTopicName(ref.name)); refusal != nil {
+				err = refusal
 			} else if create && !cluster.IsReservedName(ref.name) {
 				topic, err = autoCreate(ctx, s, ref)
 			}
@@ -136,9 +141,6 @@ func findMetadataTopics(ctx context.Context, s *scope, req *kmsg.MetadataRequest
 }
 
 func autoCreate(ctx context.Context, s *scope, ref topicRef) (*cluster.Topic, error) {
-	if err := s.mayCreate(ref.name); err != nil {
-		return nil, err
-	}
 	catalogue := s.server.opts.Cluster
 	topic, err := catalogue.CreateTopic(ctx, s.topicSpec(ref.name, s.namespace.Policy.DefaultPartitions, nil))
 	if errors.Is(s.changedUnless(err, "auto-created topic %s", ref.name), cluster.ErrTopicExists) {

@@ -117,6 +117,8 @@ func (b Binding) Validate() error {
 		return invalid("names, principals and hosts must be UTF-8")
 	case b.Name == "":
 		return invalid("the resource's name is empty: %q means all", wildcard)
+	case b.Host == "":
+		return invalid("the host is empty: %q means all", wildcard)
 	case b.Kind == Cluster && b.Name != ClusterName:
 		return invalid("the cluster's name is always %s", ClusterName)
 	case !strings.Contains(b.Principal, ":"):
