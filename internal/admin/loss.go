@@ -68,6 +68,7 @@ func (a *api) lossOfAll(ctx context.Context, namespaces []*tenancy.Namespace) st
 		lost.topics++
 		for _, p := range d.partitions {
 			lost.add(p, p.Segments)
+			lost.add(p, p.Kept)
 		}
 	}
 	return lost.String() + ", from every tier, and all group offsets"
@@ -108,6 +109,9 @@ func (a *api) lossByRetention(ctx context.Context, effects []tenancy.Effect) str
 	}
 	if sooner != (loss{}) {
 		parts = append(parts, "sooner than before, "+sooner.String())
+	}
+	if kept := a.lossOfKept(ctx, effects); kept != "" {
+		parts = append(parts, kept)
 	}
 	return strings.Join(parts, "; ")
 }

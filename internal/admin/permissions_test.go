@@ -18,7 +18,9 @@ import (
 
 	"github.com/terrace/terrace/internal/certs"
 	"github.com/terrace/terrace/internal/certs/certstest"
+	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition/partitiontest"
+	"github.com/terrace/terrace/internal/usage"
 	"github.com/terrace/terrace/tenancy/access"
 )
 
@@ -44,7 +46,14 @@ func newSecuredAPI(t *testing.T) *securedAPI {
 		t.Fatal(err)
 	}
 	t.Cleanup(s.logins.Close)
-	backend.Access = s.logins
+	b := s.broker
+	coordinator := groups.New(groups.Options{Cluster: b.Cluster, Partitions: b.Partitions, Tenancy: b.Tenancy})
+	t.Cleanup(coordinator.Close)
+	storage := usage.New(usage.Options{
+		Tenancy: b.Tenancy, Cluster: b.Cluster, Ledgers: b.Ledgers, Partitions: b.Partitions, Groups: coordinator, Peers: b.Node.Server, Caller: b.Node.Caller,
+	})
+	t.Cleanup(storage.Close)
+	backend.Access, backend.Usage = s.logins, storage
 	s.handler.Attach(backend)
 	s.operator = s.as("root")
 	s.must(`POST /v1/tenants {"name":"acme"}`, `POST /v1/namespaces {"name":"acme/prod"}`, `POST /v1/tenants/acme/users/alice {"tenant_admin":true}`)
