@@ -28,7 +28,8 @@ type poolWriter struct {
 }
 
 func newPoolWriter(t *testing.T, seeds []string, clientID string) *poolWriter {
-	client := harness.Client(t, seeds, clientID, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ConsumeTopics("orders"))
+	client := harness.Client(t, seeds, clientID, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ConsumeTopics("orders"),
+		kgo.ProducerBatchCompression(kgo.NoCompression()))
 	harness.CreateTopic(t, client, "orders", poolPartitions, nil)
 	return &poolWriter{Client: client}
 }
@@ -36,8 +37,11 @@ func newPoolWriter(t *testing.T, seeds []string, clientID string) *poolWriter {
 func (w *poolWriter) send(t *testing.T) {
 	t.Helper()
 	var records []*kgo.Record
+	ballast := make([]byte, 32<<10) // Smaller ledgers get no file before the bookie's next checkpoint.
 	for range 10 * poolPartitions {
-		records = append(records, &kgo.Record{Topic: "orders", Partition: int32(w.sent % poolPartitions), Value: []byte(strconv.Itoa(w.sent))})
+		records = append(records, &kgo.Record{
+			Topic: "orders", Partition: int32(w.sent % poolPartitions), Key: ballast, Value: []byte(strconv.Itoa(w.sent)),
+		})
 		w.sent++
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
@@ -139,7 +143,7 @@ func TestPoolsHoldThroughFailover(t *testing.T) {
 	pinned.send(t)
 	awaitFiles := func(what string, present bool) {
 		harness.Eventually(t, what, func(context.Context) error {
-			if files, err := filepath.Glob(filepath.Join(c.Nodes[0].DataDir, "ledgers", "*.ledger")); err != nil || len(files) > 0 != present {
+			if files, err := filepath.Glob(filepath.Join(c.Nodes[0].DataDir, "ledgers", "*.ledger")); err != nil || (len(files) > 0) != present {
 				return errors.Join(err, fmt.Errorf("it holds %v", files))
 			}
 			return nil
