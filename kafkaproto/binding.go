@@ -94,6 +94,9 @@ func (c *conn) rebind(clientID string) error {
 		return nil
 	}
 	host, _, _ := net.SplitHostPort(c.socket.RemoteAddr().String())
+	if b.namespace == nil && c.login.required {
+		c.server.forgetStranger(c)
+	}
 	b.namespace, b.acceptedID, b.refusal = namespace, clientID, ""
 	b.wrongCluster = b.expectedCluster != nil && *b.expectedCluster != namespace.ClusterID
 	if c.login.identity != nil {

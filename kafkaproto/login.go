@@ -108,7 +108,6 @@ func (c *conn) shakeHands() error {
 func (c *conn) loggedIn(identity *access.Identity, expires time.Time) error {
 	l := &c.login
 	l.identity, l.expires, l.deadline, l.refusal = identity, expires, time.Time{}, ""
-	c.server.forgetStranger(c)
 	c.binding.forgetVerdict()
 	return c.confirmLogin()
 }
@@ -217,8 +216,9 @@ func (s *Server) endRevoked() {
 	}
 }
 
-// admitStranger counts a connection that has yet to log in. At its source's limit the oldest one
-// makes room, so that whoever hoards connections keeps nobody out.
+// admitStranger counts a connection until it has logged in and is bound, from when it counts against
+// its namespace. At its source's limit the oldest one makes room, so that whoever hoards connections
+// keeps nobody out.
 func (s *Server) admitStranger(c *conn) {
 	source := access.SourceOf(c.socket.RemoteAddr().String())
 	s.mu.Lock()

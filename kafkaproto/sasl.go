@@ -74,6 +74,9 @@ func (c *conn) saslAuthenticate(r *request) error {
 	if c.login.exchange == nil {
 		err := explain(kerr.IllegalSaslState, "SaslAuthenticate must follow SaslHandshake, on a listener that has auth")
 		resp.ErrorCode, resp.ErrorMessage = errorCode(err), errorMessage(err)
+		if !c.login.stranger() {
+			return c.reply(r, resp)
+		}
 		return c.failLogin(r, resp, err.Error())
 	}
 	reply, err := c.saslStep(r.body.(*kmsg.SASLAuthenticateRequest).SASLAuthBytes)

@@ -81,7 +81,7 @@ type Server struct {
 	mu        sync.Mutex
 	listeners map[net.Listener]struct{}
 	conns     map[*conn]struct{}
-	// strangers are the connections that have yet to log in, by source, oldest first.
+	// strangers are the connections that have yet to log in and be bound, by source, oldest first.
 	strangers     map[string][]*conn
 	strangerCount int
 }

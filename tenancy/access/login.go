@@ -123,7 +123,7 @@ func (r *Registry) standsLocked(id *Identity, user *userRecord) bool {
 func (r *Registry) confineLocked(id *Identity) {
 	grants := map[tenancy.NamespaceID]Role{}
 	if n, err := r.options.Tenancy.Lookup(id.Tenant + "/" + id.Namespace); err == nil {
-		if token := r.records.tokens[id.proof.tokenID]; token == nil || token.Namespace == n.ID {
+		if token := r.records.tokens[id.proof.tokenID]; token == nil || token.NamespaceID == n.ID {
 			grants[n.ID] = id.Roles(n)
 		}
 	}

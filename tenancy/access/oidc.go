@@ -62,7 +62,9 @@ func (p *Provider) check() error {
 	return nil
 }
 
-func (p *Provider) userIsOneClaim() bool { return p.User != "" && claimPattern.FindString(p.User) == p.User }
+func (p *Provider) userIsOneClaim() bool {
+	return p.User != "" && claimPattern.FindString(p.User) == p.User
+}
 
 // userOf fills in the provider's template. Unless a claim is the whole of that, it fills one part of
 // the name, so that it cannot choose what the operator has fixed.

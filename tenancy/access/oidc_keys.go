@@ -61,8 +61,9 @@ func (s *keySet) named(id string) (keys []crypto.PublicKey) {
 
 // find returns the keys that may have signed a token. It fails only if it cannot tell that there are none.
 func (c *keyCache) find(ctx context.Context, p *Provider, id string) ([]crypto.PublicKey, error) {
+	// A key that is known serves while another caller waits for the provider.
 	set := c.current.Load()
-	if keys := set.named(id); len(keys) > 0 && time.Since(set.fetched) < keyLifetime {
+	if keys := set.named(id); len(keys) > 0 && (time.Since(set.fetched) < keyLifetime || len(c.turn) > 0) {
 		return keys, nil
 	}
 	select {

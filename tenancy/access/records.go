@@ -64,11 +64,12 @@ type tokenRecord struct {
 	TenantID tenancy.TenantID `json:"tenant_id,omitempty"`
 	User     string           `json:"user"`
 	UserID   string           `json:"user_id,omitempty"`
-	// Namespace, if it is not zero, is the only one where the token has rights.
-	Namespace tenancy.NamespaceID `json:"namespace,omitempty"`
-	Note      string              `json:"note,omitempty"`
-	Created   time.Time           `json:"created"`
-	Expires   time.Time           `json:"expires"`
+	// Namespace, if it is set, is the only one where the token has rights.
+	Namespace   string              `json:"namespace,omitempty"`
+	NamespaceID tenancy.NamespaceID `json:"namespace_id,omitempty"`
+	Note        string              `json:"note,omitempty"`
+	Created     time.Time           `json:"created"`
+	Expires     time.Time           `json:"expires"`
 }
 
 type providerRecord struct {

@@ -24,7 +24,7 @@ func goldenOps() []meta.Op {
 		Verifiers: map[Method]Verifier{MethodScram256: {Salt: []byte("salt"), Iterations: 4096, StoredKey: []byte("stored"), ServerKey: []byte("server")}},
 	}
 	token := tokenRecord{
-		ID: "k3qz7w2mfj5a", Hash: hashToken(goldenToken), Tenant: "acme", TenantID: 2, User: "alice", UserID: "U1", Namespace: 3,
+		ID: "k3qz7w2mfj5a", Hash: hashToken(goldenToken), Tenant: "acme", TenantID: 2, User: "alice", UserID: "U1", Namespace: "prod", NamespaceID: 3,
 		Note: "deploys", Created: at, Expires: at.Add(time.Hour),
 	}
 	return []meta.Op{

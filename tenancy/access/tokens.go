@@ -85,7 +85,7 @@ func (r *Registry) CreateToken(ctx context.Context, owner Name, lifetime time.Du
 	if err != nil {
 		return Token{}, "", err
 	}
-	return r.describeToken(&record), text, nil
+	return record.describe(), text, nil
 }
 
 // ownLocked ties a token to its user and its namespace, by IDs that a later holder of their names will not have.
@@ -103,7 +103,7 @@ func (r *Registry) ownLocked(token *tokenRecord, owner Name) error {
 		if err != nil {
 			return err
 		}
-		token.Namespace = n.ID
+		token.Namespace, token.NamespaceID = n.Name, n.ID
 	}
 	return nil
 }
@@ -124,12 +124,8 @@ func deleteAll(tokens []*tokenRecord) (ops []meta.Op) {
 	return ops
 }
 
-func (r *Registry) describeToken(record *tokenRecord) Token {
-	token := Token{ID: record.ID, Owner: Name{Tenant: record.Tenant, User: record.User}, Note: record.Note, Created: record.Created, Expires: record.Expires}
-	if n, found := r.options.Tenancy.Namespace(record.Namespace); found {
-		token.Owner.Namespace = n.Name
-	}
-	return token
+func (t *tokenRecord) describe() Token {
+	return Token{ID: t.ID, Owner: Name{t.Tenant, t.Namespace, t.User}, Note: t.Note, Created: t.Created, Expires: t.Expires}
 }
 
 // Tokens returns the valid tokens of a tenant's users, or with "" those of operators, by owner and age.
@@ -139,7 +135,7 @@ func (r *Registry) Tokens(tenant string) []Token {
 	var tokens []Token
 	for _, record := range r.records.tokensOf[tenant] {
 		if time.Now().Before(record.Expires) && !r.deadTenant(tenant, record.TenantID) {
-			tokens = append(tokens, r.describeToken(record))
+			tokens = append(tokens, record.describe())
 		}
 	}
 	slices.SortFunc(tokens, func(a, b Token) int {
@@ -159,12 +155,12 @@ func (r *Registry) RevokeToken(ctx context.Context, caller *Identity, id string)
 	if record == nil || !caller.Administers(record.Tenant) {
 		return Token{}, failf(tenancy.ErrNotFound, "there is no token with the ID %s: see `terrace token list`", quote(id))
 	}
-	return r.describeToken(record), r.change(ctx, record.Tenant, func(*headRecord) ([]meta.Op, error) {
+	return record.describe(), r.change(ctx, record.Tenant, func(*headRecord) ([]meta.Op, error) {
 		return []meta.Op{meta.Delete(record.key())}, nil
 	})
 }
 
-// checkAPIToken returns the claim that a token makes good, or why it does not.
+// checkAPIToken returns whose a token is, or why it is nobody's.
 func (r *Registry) checkAPIToken(text string) (*Identity, error) {
 	id, err := TokenID(text)
 	if err != nil {
@@ -179,9 +175,8 @@ func (r *Registry) checkAPIToken(text string) (*Identity, error) {
 	case !time.Now().Before(record.Expires):
 		return nil, errors.New("token " + id + " has expired")
 	}
-	owner := r.describeToken(record).Owner
 	return r.resolveLocked(Identity{
-		Operator: owner.Tenant == "", Tenant: owner.Tenant, Namespace: owner.Namespace, Name: owner.User,
+		Operator: record.Tenant == "", Tenant: record.Tenant, Namespace: record.Namespace, Name: record.User,
 		Method: MethodToken, Expires: record.Expires, proof: proof{tokenID: id},
 	})
 }

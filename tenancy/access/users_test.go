@@ -15,7 +15,8 @@ import (
 func TestRightsFollowTheUser(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		r.create("acme/alice", "")
-		whole, confined := r.loggedIn(byBearer(r.token("acme/alice"))), r.loggedIn(byBearer(r.token("acme/test/alice")))
+		forTest := r.token("acme/test/alice")
+		whole, confined := r.loggedIn(byBearer(r.token("acme/alice"))), r.loggedIn(byBearer(forTest))
 		want := func(id *Identity, rights string) {
 			t.Helper()
 			id, err := r.Recheck(id)
@@ -35,8 +36,10 @@ func TestRightsFollowTheUser(t *testing.T) {
 		want(confined, "|admin||false")
 
 		must(t, r.tenancy.DeleteNamespace(t.Context(), "acme/test"))
+		must(t, r.tenancy.RemoveTombstones(t.Context(), r.tenancy.ExpiredTombstones(time.Now().Add(tenancy.TombstoneLife))))
 		r.createNamespaces("acme/test")
 		want(confined, "|||false")
+		want(r.loggedIn(byBearer(forTest)), "|||false")
 		r.set("acme/alice", UserChange{TenantAdmin: new(false)})
 		want(whole, "|||false")
 	})
