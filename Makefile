@@ -41,9 +41,10 @@ lint-go:
 
 lint-python:
 	.ci/install python
-	cd compat-tests/clients/python && $(TOOLS)/python/bin/ruff check --no-cache
-	cd compat-tests/clients/python && $(TOOLS)/python/bin/ruff format --no-cache --check
+	cd compat-tests && $(TOOLS)/python/bin/ruff check --no-cache clients/python archive/python
+	cd compat-tests && $(TOOLS)/python/bin/ruff format --no-cache --check clients/python archive/python
 	cd compat-tests/clients/python && $(TOOLS)/python/bin/mypy --cache-dir $(TOOLS)/mypy-cache .
+	cd compat-tests/archive/python && $(TOOLS)/python/bin/mypy --cache-dir $(TOOLS)/mypy-cache .
 
 lint-shell:
 	.ci/install lint
