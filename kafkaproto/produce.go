@@ -174,6 +174,11 @@ func (a *produceAppend) admit(ctx context.Context, ref topicRef, transactionalID
 	if r.scope == nil {
 		return topicRefusal(r.refusal)
 	}
+	if transactionalID != nil && len(records) >= recordbatch.HeaderBytes && recordbatch.Batch(records).IsTransactional() {
+		if err := r.scope.mayUseProducer(records, transactionalID); err != nil { // Kafka checks this before the topic.
+			return err
+		}
+	}
 	p, id, err := r.scope.partition(ctx, ref, a.reply.Partition, noEpoch)
 	if acks := a.call.acks; (acks < -1 || acks > 1) && id != (cluster.PartitionID{}) {
 		return explain(kerr.InvalidRequiredAcks, "acks must be 0, 1 or -1, not %d", acks)
