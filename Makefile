@@ -53,6 +53,7 @@ lint-shell:
 lint-java:
 	.ci/install java-clients kafka streams
 	javac -Xlint:all -Werror -cp '$(TOOLS)/kafka-clients-4.4.0/lib/*' -d $(TOOLS)/lint-classes compat-tests/clients/java/*.java
+	javac -Xlint:all -Werror -cp '$(TOOLS)/kafka-clients-4.4.0/lib/*' -d $(TOOLS)/lint-classes compat-tests/clients/java/logins/*.java
 	javac -Xlint:all -Werror -cp '$(TOOLS)/kafka-streams/lib/*' -d $(TOOLS)/lint-classes compat-tests/clients/java/streams/*.java
 	javac -Xlint:all,-path -Werror -proc:none -cp '$(TOOLS)/kafka/lib/*' -d $(TOOLS)/lint-classes compat-tests/clients/java/tools/*.java
 
