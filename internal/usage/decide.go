@@ -148,7 +148,7 @@ func (pl *planner) measure(w *world) *plan {
 		a.base, a.tenant.base = pl.bases[a.meter], pl.bases[a.tenant.meter]
 		pool := obtain(pl.pools, before.pools, policy.Bookies.Pool)
 		a.verdict = verdict{
-			namespace: namespace, meters: [...]*meter{a.meter, a.tenant.meter, pool},
+			namespace: namespace, at: w.now, meters: [...]*meter{a.meter, a.tenant.meter, pool},
 			base: a.base, pool: allowance{base: pl.bases[pool]},
 		}
 		a.setLimits(&policy.Quotas, a.placement.capacityBytes)

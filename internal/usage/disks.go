@@ -232,6 +232,14 @@ func (d *disk) relieve(holders []*account) {
 	}
 }
 
+// freeFor spares a tenant that writes little the guess at what is on its way, which errs high.
+func (d *disk) freeFor(tenant *scope) int64 {
+	if tenant.burstBytes+tenant.pendingBytes < d.capacityBytes/lastDiskStepShare {
+		return d.freeBytes
+	}
+	return d.freeBytes - d.comingBytes
+}
+
 // room returns what a namespace may add to the disk by itself, and what it and those that are no
 // further over their shares may add together.
 func (d *disk) room(a *account) (alone, together int64) {
@@ -241,7 +249,7 @@ func (d *disk) room(a *account) (alone, together int64) {
 		share *= 2 / (1 + float64(d.heldBy(a.namespace.ID))/float64(tenant.largestBytes))
 	}
 	held, spread := float64(tenant.bytes+a.tenant.pendingBytes), float64(percentOf(d.capacityBytes, spreadPercent))
-	free := float64(d.freeBytes - d.comingBytes - percentOf(d.capacityBytes, floorPercent))
+	free := float64(d.freeFor(a.tenant) - percentOf(d.capacityBytes, floorPercent))
 	// The tenant stops when it holds x, where free + held - x = spread × x / (x + share).
 	b := spread + share - free - held
 	stop := (math.Sqrt(b*b+4*max(0, free+held)*share) - b) / 2
@@ -264,7 +272,7 @@ func (a *account) shareDisks(brokers int) {
 		alone, together := d.room(a)
 		lastStep := d.capacityBytes / lastDiskStepShare
 		own.bytes, v.pool.bytes = min(own.bytes, step(alone, lastStep, brokers)), min(v.pool.bytes, step(together, lastStep, brokers))
-		v.poolMostBytes = min(v.poolMostBytes, (d.freeBytes-d.comingBytes)/parts)
+		v.poolMostBytes = min(v.poolMostBytes, d.freeFor(a.tenant)/parts)
 		v.privateBytes = min(v.privateBytes, together/parts/2/max(d.shares.namespaces, 1))
 		v.pool.meter = v.meters[2]
 	}

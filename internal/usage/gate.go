@@ -8,8 +8,12 @@ import (
 	"github.com/terrace/terrace/tenancy"
 )
 
-// heldThrottle is how long a producer that is out of room waits between two attempts.
-const heldThrottle = time.Second
+const (
+	// heldThrottle is how long a producer that is out of room waits between two attempts.
+	heldThrottle = time.Second
+	// verdictLifetime keeps a broker that was stalled from using room that the others have since filled.
+	verdictLifetime = 2 * time.Second
+)
 
 // A meter counts the bytes that this broker has let through for a namespace, a tenant or a pool.
 type meter struct{ bytes atomic.Int64 }
@@ -26,6 +30,7 @@ func (a *allowance) spent() int64 { return a.meter.bytes.Load() - a.base }
 // A verdict is a round's decision on one namespace. It never changes.
 type verdict struct {
 	namespace *tenancy.Namespace
+	at        time.Time
 	meters    [3]*meter // The namespace's, its tenant's and its pool's.
 	// Each of these may be overdrawn by one batch, or a large batch could never pass.
 	allowances []allowance
@@ -124,7 +129,7 @@ type gate struct {
 
 // Admit decides on a batch before it has offsets. The producer is to be throttled for the time
 // returned, whether or not there is an error. Admit waits, for one round, only when the namespace
-// is new or its quotas have just changed. A nil Guard admits everything.
+// is new, its quotas have just changed, or the broker has stalled. A nil Guard admits everything.
 func (g *Guard) Admit(namespace *tenancy.Namespace, bytes int) (throttle time.Duration, err error) {
 	if g == nil {
 		return 0, nil
@@ -136,11 +141,9 @@ func (g *Guard) Admit(namespace *tenancy.Namespace, bytes int) (throttle time.Du
 		}
 		return heldThrottle, errPaused
 	}
-	if v == nil || !v.covers(namespace) {
-		if current, known := g.tenancy.Namespace(namespace.ID); known && !current.Deleted && (v == nil || !v.covers(current)) {
-			g.awaitRound(g.ctx)
-			gate, v = g.verdictOn(namespace.ID)
-		}
+	if g.outdated(v, namespace) {
+		g.awaitRound(g.ctx)
+		gate, v = g.verdictOn(namespace.ID)
 	}
 	if v == nil || v.unmeasured {
 		return roundEvery, errUnmeasured
@@ -157,6 +160,15 @@ func (g *Guard) Admit(namespace *tenancy.Namespace, bytes int) (throttle time.Du
 		throttle = roundEvery // The producer is to hear of it soon.
 	}
 	return throttle, refused
+}
+
+// outdated reports whether a round would give a better verdict than one, which may be nil.
+func (g *Guard) outdated(v *verdict, namespace *tenancy.Namespace) bool {
+	if v != nil && v.covers(namespace) {
+		return time.Since(v.at) > verdictLifetime
+	}
+	current, known := g.tenancy.Namespace(namespace.ID)
+	return known && !current.Deleted && (v == nil || !v.covers(current))
 }
 
 // Charge implements groups.Storage.

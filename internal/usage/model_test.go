@@ -32,6 +32,7 @@ type model struct {
 	disks      []*modelDisk
 	namespaces []*tenancy.Namespace
 	producers  []*modelProducer
+	pending    map[tenancy.NamespaceID]int64 // On each broker.
 	storeDown  bool
 	eager      bool // Sealed ledgers are offloaded unasked.
 	// localOn is the disk that the local store shares, and measured that store as last walked.
@@ -253,6 +254,7 @@ func (m *model) round(b *modelBroker) {
 	b.own.pulse = b.planner.begin(m.now)
 	w := &world{
 		now: m.now, brokers: len(m.brokers), namespaces: m.namespaces, witnesses: []witness{b.own}, steady: true, autoReplicas: min(len(m.disks), 3),
+		pending:    m.pending,
 		partitions: func(tenancy.NamespaceID) int64 { return int64(len(m.brokers)) },
 		likely: func(n *tenancy.Namespace) (replicas int, ids []bookie.ID) {
 			for _, d := range m.place(n) {
@@ -488,6 +490,15 @@ func TestPressureIsRelievedInOrder(t *testing.T) {
 	}
 	m.wantHeld(n, disks)
 	m.wantMiB(78, 90, n)
+}
+
+func TestAppendsThatAwaitTheBookiesHoldBackOnlyTheirTenant(t *testing.T) {
+	m := newModel(t, 0, 3, 100, 100, 100)
+	stuck := m.namespace("stuck", unbounded)
+	m.quietTenants(1)
+	m.pending = map[tenancy.NamespaceID]int64{stuck.ID: 40 * mib}
+	m.run(time.Second)
+	m.wantHeld(stuck, disks)
 }
 
 func TestCapacityCountsEachCopyOnADiskOfItsOwn(t *testing.T) {
