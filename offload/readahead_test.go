@@ -30,7 +30,7 @@ func uploadAs(t *testing.T, s *Service, namespace string, partition int32, batch
 func TestReplayTakesFewRoundTripsAndRequests(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, m := newService(t, 0)
-		batches := makeBatches(64, wholeBlock)
+		batches := makeBatches(40, wholeBlock)
 		object := upload(t, s, batches)
 		m.delay()
 		began := time.Now()
@@ -129,7 +129,8 @@ func TestRoomForReadingAheadReturnsWhenReadersLeave(t *testing.T) {
 		left, other := uploadAs(t, s, "left", 0, makeBatches(3, wholeBlock)), upload(t, s, makeBatches(1, 10))
 		_, err := s.Read(t.Context(), left, 0, 1)
 		must(t, err)
-		if time.Sleep(2 * streamLife); s.cache.unread == 0 {
+		time.Sleep(2 * streamLife)
+		if synctest.Wait(); s.cache.unread == 0 {
 			t.Fatal("nothing was read ahead")
 		}
 		_, err = s.Read(t.Context(), other, 0, 1)

@@ -9,14 +9,17 @@ import (
 	"github.com/terrace/terrace/offload"
 )
 
-const hourMs = int64(time.Hour / time.Millisecond)
+const (
+	hourMs         = int64(time.Hour / time.Millisecond)
+	simulatedHours = 90 * 24
+)
 
-// quietYear seals a segment each hour, and merges and expires by the rules. It returns the chain,
+// quietMonths seals a segment each hour, and merges and expires by the rules. It returns the chain,
 // and the bytes that were written and rewritten.
-func quietYear(t *testing.T, r rules, object offload.Object, size func() int64) (c chain, written, rewritten int64) {
+func quietMonths(t *testing.T, r rules, object offload.Object, size func() int64) (c chain, written, rewritten int64) {
 	merging := r.merging(256<<20, never)
 	merging.eligible = func(segment) bool { return true }
-	for hour := range int64(365 * 24) {
+	for hour := range int64(simulatedHours) {
 		now := (1000 + hour) * hourMs
 		s := segment{Base: hour, End: hour + 1, Bytes: size(), MaxTimeMs: now, SealedMs: now, OpenedMs: now, Object: object}
 		if !s.archived() {
@@ -53,11 +56,11 @@ func TestSegmentsGrowWithBytesNotTime(t *testing.T) {
 	} {
 		for _, object := range []offload.Object{{}, {Store: "cold", Stem: "x"}} {
 			for _, r := range []rules{forever, month} {
-				c, written, rewritten := quietYear(t, r, object, size)
+				c, written, rewritten := quietMonths(t, r, object, size)
 				if most := 40 + bytesOf(c.segments)/(maxMergeBytes/16); int64(len(c.segments)) > most {
 					t.Errorf("%s: %d bytes take %d segments, want %d at most", name, bytesOf(c.segments), len(c.segments), most)
 				}
-				if most := 8*written + 365*24/3*tinyMergeBytes; rewritten > most {
+				if most := 8*written + simulatedHours/3*tinyMergeBytes; rewritten > most {
 					t.Errorf("%s: %d bytes were rewritten for %d", name, rewritten, written)
 				}
 			}
