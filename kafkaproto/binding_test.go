@@ -49,11 +49,11 @@ func TestRefusedClientGetsAuthorizationErrorsFromEveryAPI(t *testing.T) {
 	for _, a := range apiTable() {
 		for _, version := range servedVersions(a.key) {
 			req := filledRequest(a.key, version)
-			switch req := req.(type) {
-			case *kmsg.ApiVersionsRequest:
+			if a.beforeLogin() {
 				continue
-			case *kmsg.FetchRequest:
-				req.SessionEpoch = initialEpoch
+			}
+			if fetch, ok := req.(*kmsg.FetchRequest); ok {
+				fetch.SessionEpoch = initialEpoch
 			}
 			codes, messages := errorsIn(reflect.ValueOf(call[kmsg.Response](c, req)))
 			if len(codes) == 0 && (a.key != kmsg.DescribeLogDirs || version >= 3) { // Earlier ones have no such field.

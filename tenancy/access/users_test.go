@@ -2,6 +2,7 @@ package access
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/terrace/terrace/internal/certs"
+	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/tenancy"
 )
 
@@ -183,8 +185,14 @@ func TestTokens(t *testing.T) {
 func TestTwoNodesKeepTheLimitAndSweepADeletedTenant(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		r.create("globex/alice", "")
+		info, _ := r.tenancy.Tenant("acme")
+		var users []meta.Op
 		for i := range MaxUsersPerTenant - 2 {
-			r.create(fmt.Sprint("acme/user", i), "")
+			users = append(users, (&userRecord{Tenant: "acme", TenantID: info.ID, Name: fmt.Sprint("user", i)}).put())
+		}
+		for batch := range slices.Chunk(users, meta.MaxTxnItems) {
+			_, err := r.store.Commit(t.Context(), meta.Txn{Then: batch})
+			must(t, err)
 		}
 		var group sync.WaitGroup
 		for i, node := range []*rig{r, openRig(t, r.store.Client())} {
