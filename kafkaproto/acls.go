@@ -91,6 +91,11 @@ func serveCreateACLs(ctx context.Context, s *scope, req *kmsg.CreateACLsRequest)
 			Principal: c.Principal, Host: c.Host, Operation: c.Operation, Permission: c.PermissionType,
 		}
 	}
+	if growth := s.server.opts.ACLs.Growth(s.namespace.ID, bindings); growth > 0 {
+		if err := s.server.opts.Quotas.AdmitMetadata(s.namespace.ID, growth); err != nil {
+			return createACLsError(req, err)
+		}
+	}
 	resp := createACLsError(req, nil)
 	for i, err := range s.server.opts.ACLs.Create(ctx, s.namespace.ID, bindings) {
 		resp.Results[i].ErrorCode, resp.Results[i].ErrorMessage = aclError(s.changedUnless(err, "added the ACL: %s", bindings[i]))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/tenancy"
 	"github.com/terrace/terrace/tenancy/access"
 	"github.com/terrace/terrace/tenancy/acl"
 )
@@ -314,6 +315,20 @@ func TestACLAPIsInEveryVersion(t *testing.T) {
 			equal(t, "deleted", fmt.Sprint(deleted.ErrorCode, len(deleted.MatchingACLs), b.options.ACLs.Of(b.prod(t).ID).Len()), "0 2 1")
 			bob.mustFail(produceRequest(orders, 0, batchOf("x")), kerr.TopicAuthorizationFailed)
 		}
+	})
+}
+
+func TestACLsCountAsMetadata(t *testing.T) {
+	inAcme(t, byConsumers, func(t *testing.T, b *securedBroker, alice, _ *rawClient) {
+		var many []acl.Binding
+		for i := range 1000 {
+			many = append(many, allowing("bob", onTopic(acl.Read), fmt.Sprint(strings.Repeat("t", 900), i)))
+		}
+		change := tenancy.Change{Set: map[string]string{"quota.metadata": "1MiB"}}
+		check(t, b.Tenancy.SetPolicies(t.Context(), tenancy.Scope{Tenant: "acme", Namespace: "prod"}, change))
+		alice.mustFail(createACLRequest(many...), kerr.PolicyViolation)
+		alice.mustSucceed(createACLRequest(many[0]))
+		equal(t, "ACLs", b.options.ACLs.Of(b.prod(t).ID).Len(), 1)
 	})
 }
 

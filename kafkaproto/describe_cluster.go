@@ -2,9 +2,12 @@ package kafkaproto
 
 import (
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/terrace/terrace/internal/cluster"
 )
 
 const (
@@ -24,9 +27,12 @@ func serveDescribeCluster(_ context.Context, s *scope, req *kmsg.DescribeCluster
 	resp := kmsg.NewPtrDescribeClusterResponse()
 	live := s.brokers()
 	resp.ClusterID, resp.ControllerID = s.namespace.ClusterID, s.controller(live)
+	serving := s.server.opts.Cluster.Brokers()
 	for _, node := range s.server.opts.Cluster.Nodes() {
 		e, listens := endpointOf(node.Node, s.listener)
-		if fenced := !hasBroker(live, node.ID); listens && (!fenced || req.IncludeFencedBrokers) {
+		// A broker that serves only other pools is not fenced, and is not this namespace's to know.
+		fenced := !slices.ContainsFunc(serving, func(n cluster.Node) bool { return n.ID == node.ID })
+		if listens && (hasBroker(live, node.ID) || fenced && req.IncludeFencedBrokers) {
 			resp.Brokers = append(resp.Brokers,
 				kmsg.DescribeClusterResponseBroker{NodeID: e.id, Host: e.host, Port: e.port, Rack: e.rack, IsFenced: fenced})
 		}

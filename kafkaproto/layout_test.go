@@ -37,6 +37,8 @@ func fill(v reflect.Value) {
 		v.SetBool(true)
 	case reflect.Uint8:
 		v.SetUint(7)
+	case reflect.Float64:
+		v.SetFloat(7)
 	default:
 		v.SetInt(7)
 	}

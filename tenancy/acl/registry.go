@@ -25,6 +25,8 @@ const (
 	changeItems = meta.MaxTxnItems - 1
 	// maxMatches bounds the answer to one Delete, whose filters may overlap.
 	maxMatches = 4 * MaxCount
+	// overheadBytes is about what a record's key and its JSON add to its texts.
+	overheadBytes = 160
 )
 
 // Options configures a Registry.
@@ -75,12 +77,22 @@ func (r *Registry) Of(namespace tenancy.NamespaceID) *Set {
 
 // Bytes returns about how much of the metadata store a namespace's ACLs take.
 func (r *Registry) Bytes(namespace tenancy.NamespaceID) int64 {
-	const overheadBytes = 160 // Of a record's key and its JSON.
 	set := r.Of(namespace)
 	if set == nil {
 		return 0
 	}
 	return int64(set.bytes + set.Len()*overheadBytes)
+}
+
+// Growth returns about how much Bytes would rise if the bindings were added.
+func (r *Registry) Growth(namespace tenancy.NamespaceID, bindings []Binding) (bytes int64) {
+	set := r.Of(namespace)
+	for _, b := range bindings {
+		if !set.has(b) {
+			bytes += int64(b.bytes() + overheadBytes)
+		}
+	}
+	return bytes
 }
 
 // Create adds bindings, and returns the outcome of each. One that exists already is no error.

@@ -62,7 +62,7 @@ func TestChangesReachOtherNodesAndNoOtherNamespace(t *testing.T) {
 		if two.Of(1).Len() != len(many) || two.Of(2) != nil {
 			t.Fatalf("the other node has %d and %d", two.Of(1).Len(), two.Of(2).Len())
 		}
-		if bytes := two.Bytes(1); bytes < int64(len(many)*len(many[0].put(1).Value)) || two.Bytes(2) != 0 {
+		if bytes := two.Bytes(1); bytes < int64(len(many)*len(many[0].put(1).Value)) || two.Growth(2, many) != bytes || two.Growth(1, many) != 0 {
 			t.Errorf("they take %d bytes", bytes)
 		}
 		all, first := anyFilter(func(*Filter) {}), anyFilter(func(f *Filter) { f.Name = new("t0") })

@@ -155,6 +155,14 @@ func (s *Set) Select(filter Filter) []Binding {
 	return passed
 }
 
+func (s *Set) has(b Binding) bool {
+	if s == nil {
+		return false
+	}
+	_, found := slices.BinarySearchFunc(s.sorted, b, compare)
+	return found
+}
+
 // Len counts the bindings.
 func (s *Set) Len() int {
 	if s == nil {
