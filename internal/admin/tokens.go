@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -120,6 +121,9 @@ func tokenOwner(ctx context.Context, request TokenRequest) (access.Name, error) 
 
 func (a *api) revokeToken(ctx context.Context, in *tokenInput) (Outcome, error) {
 	token, err := a.Access.RevokeToken(ctx, callerOf(ctx), in.Token)
+	if errors.Is(err, tenancy.ErrNotFound) && !callerOf(ctx).IsOperator() {
+		return Outcome{}, refused(ctx, http.StatusNotFound, "%v", err) // It may be another tenant's.
+	}
 	return done("revoked %s", describeToken(token)), err
 }
 
