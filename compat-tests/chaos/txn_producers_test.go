@@ -110,7 +110,7 @@ func (tp *txnProducer) count(how ending, err error) {
 	case answered:
 		tp.broken[code.Message]++
 	default:
-		tp.broken["no answer"]++
+		tp.broken[fmt.Sprintf("%.40s", err)]++
 	}
 }
 

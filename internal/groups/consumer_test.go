@@ -206,7 +206,7 @@ func TestPatternsMatchWholeNamesAndNoInternalTopicUnawares(t *testing.T) {
 		for pattern, want := range map[string][]string{
 			".*": {"a", "bc"}, "b": nil, "c": nil, "b|bc": {"bc"}, `\Qa`: {"a"}, "a|__consumer_offsets": {cluster.OffsetsTopic, "a"},
 		} {
-			matches, _, err := w.match(w.Context(), testNamespace, pattern, 0)
+			matches, _, err := w.match(w.Context(), testNamespace, pattern, 0, nil)
 			wantEqual(w.T, []any{matches[pattern], err}, []any{want, nil})
 		}
 	})

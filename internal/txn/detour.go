@@ -47,12 +47,22 @@ func (s *Service) call(ctx context.Context, broker cluster.NodeID, method string
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	defer context.AfterFunc(abandoned, cancel)()
-	defer time.AfterFunc(probeTimeout, func() { s.reroute(broker) }).Stop()
+	defer s.rerouteWhileSlow(ctx, broker).Stop()
 	err := s.callVia(ctx, via, broker, method, request, reply)
 	if err != nil || via != broker {
 		s.reroute(broker)
 	}
 	return err
+}
+
+// rerouteWhileSlow goes on looking until a call's context ends, since one search may find nothing.
+func (s *Service) rerouteWhileSlow(ctx context.Context, broker cluster.NodeID) *time.Timer {
+	return time.AfterFunc(probeTimeout, func() {
+		if ctx.Err() == nil {
+			s.reroute(broker)
+			s.rerouteWhileSlow(ctx, broker)
+		}
+	})
 }
 
 func (s *Service) callVia(ctx context.Context, via, broker cluster.NodeID, method string, request, reply any) error {
