@@ -100,7 +100,7 @@ type digests map[tenancy.NamespaceID]uint64
 
 func (s *Service) answerDigests(context.Context, struct{}) (digests, error) {
 	sums, hash, scratch := digests{}, fnv.New64a(), make([]byte, 0, 64)
-	for outline := range s.options.Partitions.Outlines(archives) {
+	for outline := range s.options.Partitions.Outlines(writable) {
 		first, second := outline.Start, outline.KeptFrom
 		if outline.Topic.Name == cluster.OffsetsTopic {
 			first, second = outline.End, 0

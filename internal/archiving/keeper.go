@@ -32,6 +32,8 @@ var errNotController = errors.New("this broker is not the controller")
 type keeper struct {
 	stores     turns[string] // So that a store which hangs holds up no other.
 	namespaces turns[tenancy.NamespaceID]
+	// recorded has those that had a store when this term began. Only keepAll's goroutine uses it.
+	recorded map[tenancy.NamespaceID]bool
 
 	mu   sync.Mutex
 	kept map[tenancy.NamespaceID]kept
@@ -84,19 +86,12 @@ func (k *kept) tidyBy(deadline time.Time) {
 
 // keepAll starts to save the namespaces that may have changed. An idle one costs no I/O of its own.
 func (s *Service) keepAll() {
-	leads := s.leads()
-	s.keeper.forget(func(id tenancy.NamespaceID) bool { return !leads || s.options.Tenancy.Gone(id) })
-	if !leads {
-		return
-	}
-	namespaces := slices.DeleteFunc(slices.Clone(s.options.Tenancy.Namespaces()), func(n *tenancy.Namespace) bool {
-		return n.Deleted || n.Attachment.ReadOnly || !archives(n) && s.keeper.get(n.ID).namespace == nil
-	})
+	ctx, cancel := context.WithTimeout(s.ctx, saveEvery)
+	defer cancel()
+	namespaces := s.namespacesToKeep(ctx)
 	if len(namespaces) == 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(s.ctx, saveEvery)
-	defer cancel()
 	replies, _ := askBrokers(ctx, s, methodDigests, s.answerDigests, struct{}{}) // The sums change again when a broker is back.
 	byStore := map[string][]sighting{}
 	for _, n := range namespaces {
@@ -112,6 +107,30 @@ func (s *Service) keepAll() {
 	for store, due := range byStore {
 		s.keeper.stores.spawn(&s.running, store, func() { s.keepEach(due) })
 	}
+}
+
+// namespacesToKeep includes those that no longer offload, since their stores still hold what they did.
+func (s *Service) namespacesToKeep(ctx context.Context) []*tenancy.Namespace {
+	k, controller := &s.keeper, s.isController()
+	if k.forget(func(id tenancy.NamespaceID) bool { return !controller || s.options.Tenancy.Gone(id) }); !controller {
+		k.recorded = nil
+	}
+	if !s.leads() {
+		return nil
+	}
+	if k.recorded == nil {
+		records, err := s.records(ctx)
+		if err != nil {
+			return nil // The next round tries again.
+		}
+		k.recorded = make(map[tenancy.NamespaceID]bool, len(records))
+		for _, r := range records {
+			k.recorded[r.ID] = len(r.Stores) > 0
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(s.options.Tenancy.Namespaces()), func(n *tenancy.Namespace) bool {
+		return !writable(n) || !archives(n) && !k.recorded[n.ID] && k.get(n.ID).namespace == nil
+	})
 }
 
 func (s *Service) keepEach(due []sighting) {
@@ -146,7 +165,7 @@ func (s *Service) keep(ctx context.Context, id tenancy.NamespaceID, digest uint6
 	switch {
 	case !s.leads():
 		return errNotController
-	case !found || n.Deleted || n.Attachment.ReadOnly:
+	case !found || !writable(n):
 		return nil
 	}
 	// A topic that the cache has yet to hear of would be taken for a deleted one.

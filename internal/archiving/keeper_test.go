@@ -1,6 +1,7 @@
 package archiving
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -58,7 +59,7 @@ func TestStateIsSavedWhenItChangesAndOnlyThen(t *testing.T) {
 // A write that is reported as failed has happened. Each fails in turn, and then its broker dies.
 func TestParquetHasEachRecordOnceWhateverFails(t *testing.T) {
 	for failing := 1; failing <= 5; failing++ {
-		inBubble(t, 2, []string{"offload.parquet=on", "topic.cleanup.policy=compact"}, func(s *site) {
+		inBubble(t, 2, []string{"offload.parquet=on", "topic.cleanup.policy=compact", "topic.min.cleanable.dirty.ratio=0.01"}, func(s *site) {
 			left := failing
 			s.setFault(func(call string) error {
 				if strings.HasPrefix(call, "put acme/prod/parquet/") {
@@ -87,6 +88,29 @@ func TestParquetHasEachRecordOnceWhateverFails(t *testing.T) {
 			s.wantConsumed("orders", "5:a4 6:b1")
 		})
 	}
+}
+
+func TestParquetGoesOnAcrossAMerge(t *testing.T) {
+	inBubble(t, 1, []string{"offload.parquet=on"}, func(s *site) {
+		const segments = 18
+		var want []string
+		for offset := range segments {
+			s.produce("orders", "a")
+			s.must(s.tryOffload("orders"))
+			if want = append(want, fmt.Sprint(offset, ":a")); offset == 4 {
+				s.pass(exportEvery)
+				s.set("offload.parquet=off")
+			}
+		}
+		s.pass(saveEvery)
+		if logs := s.objects(".log"); len(logs) >= segments {
+			t.Fatalf("nothing was merged: %q", logs)
+		}
+		s.wantParquet("orders", strings.Join(want[:5], " "))
+		s.set("offload.parquet=on")
+		s.pass(exportEvery)
+		s.wantParquet("orders", strings.Join(want, " "))
+	})
 }
 
 func TestDeletionsReachParquetAndState(t *testing.T) {

@@ -27,6 +27,8 @@ type record struct {
 	// Restored has the saved policies that a read-only restore has dealt with. So running it again
 	// undoes nothing that was set here.
 	Restored map[string]string `json:"restored,omitempty"`
+	// Claiming means that a take-over has begun, and that the archive is not yet the namespace's.
+	Claiming bool `json:"claiming,omitempty"`
 	// Swept means that the leftovers of its take-over have been deleted.
 	Swept bool `json:"swept,omitempty"`
 }
@@ -55,6 +57,30 @@ func (s *Service) editRecord(ctx context.Context, n *tenancy.Namespace, edit fun
 			return r, err
 		}
 	}
+}
+
+// records reads every namespace's, and passes over those that it cannot decode.
+func (s *Service) records(ctx context.Context) ([]record, error) {
+	stored, _, err := s.options.Store.List(ctx, recordPrefix)
+	var records []record
+	for _, kv := range stored {
+		var r record
+		if err := meta.Decode(kv, recordVersion, &r); err != nil {
+			s.report("cleanup", r.dir(), err)
+		} else {
+			records = append(records, r)
+		}
+	}
+	return records, err
+}
+
+func (s *Service) setClaiming(ctx context.Context, n *tenancy.Namespace, claiming bool) error {
+	_, err := s.editRecord(ctx, n, func(r *record) bool {
+		changed := r.Claiming != claiming
+		r.Claiming = claiming
+		return changed
+	})
+	return err
 }
 
 // rememberStore comes before any write to a store.

@@ -208,6 +208,26 @@ func TestTakeOverCanBeCutOffAnywhere(t *testing.T) {
 	})
 }
 
+func TestDeletingAnUnfinishedTakeOverFreesTheFormerCluster(t *testing.T) {
+	inBubble(t, 1, nil, func(old *site) {
+		old.produce("orders", "a")
+		old.offload("orders")
+		before, s := old.objects(""), newSite(old.T, old.ArchiveDir, 1)
+		ctx, cancel := context.WithTimeout(s.Context(), fenceLease)
+		defer cancel()
+		if _, err := s.any().service.Restore(ctx, Request{Store: offload.LocalStore, From: prod, To: prod, TakeOver: true}); err == nil || len(s.objects("/claims/")) != 1 {
+			t.Fatalf("got %v, with the claims %q", err, s.objects("/claims/"))
+		}
+		s.must(s.any().Tenancy.DeleteNamespace(s.Context(), prod.String()))
+		s.pass(saveEvery)
+		if after := old.objects(""); !slices.Equal(before, after) {
+			t.Errorf("the archive had %q, and has %q", before, after)
+		}
+		old.produce("orders", "b")
+		old.offload("orders")
+	})
+}
+
 func TestRetentionWaitsToBeAskedAfterTakeOver(t *testing.T) {
 	for apply, want := range map[bool]string{false: "0:a", true: ""} {
 		inBubble(t, 1, []string{"retention.time=15s"}, func(old *site) {

@@ -149,9 +149,12 @@ func (s *Service) controller(context.Context) (cluster.NodeID, error) {
 	return s.options.Cluster.Controller(), nil
 }
 
-func (s *Service) leads() bool {
-	return s.options.Cluster.Controller() == s.options.Cluster.Self().ID && s.options.Store.Available()
+func (s *Service) isController() bool {
+	return s.options.Cluster.Controller() == s.options.Cluster.Self().ID
 }
+
+// leads is false without etcd, since another broker may be the controller by then.
+func (s *Service) leads() bool { return s.isController() && s.options.Store.Available() }
 
 func (s *Service) writer(namespace tenancy.NamespaceID) state.Writer {
 	return state.Writer{ClusterID: s.options.Identity.ClusterID, NamespaceID: uint64(namespace)}
@@ -162,9 +165,11 @@ func dirOf(n *tenancy.Namespace) state.Dir {
 	return state.Dir{Tenant: tenant, Namespace: name}
 }
 
+func writable(n *tenancy.Namespace) bool { return !n.Deleted && !n.Attachment.ReadOnly }
+
 // archives reports whether this cluster writes the namespace's archive.
 func archives(n *tenancy.Namespace) bool {
-	return !n.Deleted && !n.Attachment.ReadOnly && n.Policy.OffloadStore != ""
+	return writable(n) && n.Policy.OffloadStore != ""
 }
 
 func (s *Service) userTopics(namespace tenancy.NamespaceID) []*cluster.Topic {

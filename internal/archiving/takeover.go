@@ -37,6 +37,9 @@ func (s *Service) takeOver(ctx context.Context, n *tenancy.Namespace, request Re
 	if err := s.options.Tenancy.SetPolicies(ctx, scopeOf(n), tenancy.Change{Set: map[string]string{"offload.store": request.Store}}); err != nil {
 		return nil, err
 	}
+	if err := s.setClaiming(ctx, n, true); err != nil {
+		return nil, err
+	}
 	if _, err := s.rememberStore(ctx, n, request.Store); err != nil {
 		return nil, err
 	}
@@ -120,6 +123,9 @@ func (s *Service) liftRetention(ctx context.Context, n *tenancy.Namespace, reque
 
 // openForWriting does the namespace first, or its fence would refuse what its topics delete.
 func (s *Service) openForWriting(ctx context.Context, n *tenancy.Namespace, request Request) error {
+	if err := s.setClaiming(ctx, n, false); err != nil {
+		return err
+	}
 	if err := s.options.Tenancy.Attach(ctx, n.ID, request.attachment(false)); err != nil {
 		return err
 	}

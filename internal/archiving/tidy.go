@@ -13,6 +13,7 @@ import (
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/offload"
+	"github.com/terrace/terrace/offload/archive"
 	"github.com/terrace/terrace/offload/parquet"
 	"github.com/terrace/terrace/offload/state"
 	"github.com/terrace/terrace/tenancy"
@@ -123,7 +124,10 @@ func (s *Service) wasDeletedHere(ctx context.Context, r record, store string, ob
 		return false, nil
 	}
 	marker, err := objects[i].Marker(ctx, s.options.Stores.Bucket(store))
-	if err != nil || marker.Writer != s.writer(r.ID) {
+	if errors.Is(err, archive.ErrDamaged) {
+		s.report("cleanup", r.dir(), err)
+		return false, nil
+	} else if err != nil || marker.Writer != s.writer(r.ID) {
 		return false, err
 	}
 	if err := s.options.Cluster.Sync(ctx); err != nil {
@@ -176,8 +180,10 @@ type cleanup struct {
 }
 
 func (j *janitor) look() {
-	if !j.leads() {
+	if !j.isController() {
 		j.version, j.pending = 0, nil
+	}
+	if !j.leads() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(j.ctx, workTimeout)
@@ -209,19 +215,16 @@ func (j *janitor) look() {
 }
 
 func (j *janitor) findDeleted(ctx context.Context) error {
-	records, _, err := j.options.Store.List(ctx, recordPrefix)
+	records, err := j.records(ctx)
 	if err != nil {
 		return err
 	}
 	pending := map[tenancy.NamespaceID]*cleanup{}
-	for _, kv := range records {
-		c := &cleanup{topics: map[cluster.TopicID]bool{}}
-		if err := meta.Decode(kv, recordVersion, &c.record); err != nil {
-			j.report("cleanup", c.dir(), err)
-		} else if known := j.pending[c.ID]; known != nil {
-			known.record, pending[c.ID] = c.record, known
-		} else if j.options.Tenancy.Gone(c.ID) {
-			pending[c.ID] = c
+	for _, r := range records {
+		if known := j.pending[r.ID]; known != nil {
+			known.record, pending[r.ID] = r, known
+		} else if j.options.Tenancy.Gone(r.ID) {
+			pending[r.ID] = &cleanup{record: r, topics: map[cluster.TopicID]bool{}}
 		}
 	}
 	j.pending = pending
@@ -251,6 +254,9 @@ func (j *janitor) clean(ctx context.Context, c *cleanup) (done bool, err error) 
 // cleanStore removes the state last, since that says which topics were the namespace's.
 func (j *janitor) cleanStore(ctx context.Context, c *cleanup, store string) error {
 	bucket, writer := j.options.Stores.Bucket(store), j.writer(c.ID)
+	if c.Claiming {
+		return c.dir().Withdraw(ctx, bucket, writer.ClusterID)
+	}
 	saved, err := c.dir().Latest(ctx, bucket, writer)
 	if err != nil {
 		return err

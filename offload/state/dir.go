@@ -249,6 +249,19 @@ func (d Dir) Owner(ctx context.Context, store Reader) (uuid.UUID, error) {
 	return claims[len(claims)-1].writer.ClusterID, nil
 }
 
+// Withdraw deletes the claims that a cluster made after all others, which frees the former owner.
+func (d Dir) Withdraw(ctx context.Context, store Store, cluster uuid.UUID) error {
+	claims, err := d.list(ctx, store, d.claimsPrefix())
+	if err != nil {
+		return err
+	}
+	slices.Reverse(claims)
+	if i := slices.IndexFunc(claims, func(v version) bool { return v.writer.ClusterID != cluster }); i >= 0 {
+		claims = claims[:i]
+	}
+	return deleteAll(ctx, store, claims)
+}
+
 // Remove deletes a writer's states. If it made the last claim, the states of the clusters that it
 // has stopped go too, and last of all the claims.
 func (d Dir) Remove(ctx context.Context, store Store, writer Writer) error {
