@@ -163,10 +163,11 @@ func (ps *pass) compact(ctx context.Context, group []segment) error {
 // segmentScan is a place in a segment.
 type segmentScan struct {
 	segment
-	aborted abortIndex
-	next    int64
-	whole   bool // It began at the base.
-	read    int64
+	aborted  abortIndex
+	next     int64
+	whole    bool // It began at the base.
+	read     int64
+	vanished bool // Its ledger has, so what was read stands in for it.
 }
 
 func (ps *pass) scan(ctx context.Context, s segment, from int64) (_ *segmentScan, err error) {
@@ -180,13 +181,13 @@ func (ps *pass) scan(ctx context.Context, s segment, from int64) (_ *segmentScan
 // read returns a scan's next batches. It fails on a segment that is not all there, because that is
 // deleted on the strength of what was read.
 func (ps *pass) read(ctx context.Context, in *segmentScan) ([]recordbatch.Batch, error) {
-	batches, err := ps.readSource(ctx, source{segment: in.segment}, in.next, scanBytes)
+	batches, vanished, err := ps.readOrPassOver(ctx, source{segment: in.segment}, in.next, scanBytes)
 	if err != nil {
 		return nil, err
 	}
 	size := int(sizeOf(batches))
 	in.next, in.read = batches[len(batches)-1].LastOffset()+1, in.read+int64(size)
-	if in.whole && in.next >= in.End && in.read != in.Bytes {
+	if in.vanished = vanished; !vanished && in.whole && in.next >= in.End && in.read != in.Bytes {
 		return nil, fmt.Errorf("the segment at offset %d holds %d bytes of batches, and should hold %d", in.Base, in.read, in.Bytes)
 	}
 	for ; size > 0 && err == nil; size -= compactionBurstBytes {
@@ -248,7 +249,7 @@ func (r *rewrite) next(ctx context.Context) (entries []offload.Entry, err error)
 		if kept == nil && batch.LastOffset() == r.End-1 {
 			kept = batch.Emptied()
 		}
-		if r.changed = r.changed || !bytes.Equal(kept, batch); kept != nil {
+		if r.changed = r.changed || r.in.vanished || !bytes.Equal(kept, batch); kept != nil {
 			r.count(kept)
 			entries = append(entries, offload.Entry{Batch: kept})
 		}

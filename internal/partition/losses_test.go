@@ -90,7 +90,7 @@ func TestCoordinatorsOpenLedgersOnFullDisks(t *testing.T) {
 }
 
 func TestOnlyACoordinatorsLogPassesOverAVanishedSegment(t *testing.T) {
-	for internal, wantStart := range map[bool]int64{true: 1, false: 0} {
+	for _, internal := range []bool{true, false} {
 		synctest.Test(t, func(t *testing.T) {
 			f := newFixture(t, nil)
 			var err error
@@ -98,14 +98,30 @@ func TestOnlyACoordinatorsLogPassesOverAVanishedSegment(t *testing.T) {
 				Namespace: f.topic.Namespace, Name: "log", Partitions: 1, Internal: internal,
 			})
 			f.check(err)
-			f.append(batchOf(nil, "a"))
+			// The first is too large for the others to make compaction due.
+			write := func(key string, valueBytes int) {
+				f.append(recordbatch.Build([]recordbatch.Record{{Key: []byte(key), Value: make([]byte, valueBytes), Timestamp: time.Now().UnixMilli()}}, recordbatch.BuildOptions{}))
+				f.check(f.partition().Seal(t.Context()))
+				time.Sleep(time.Second)
+			}
+			write("a", 1000)
+			write("b", 1)
+			write("c", 1)
 			f.restart()
-			f.append(batchOf(nil, "b"))
-			synctest.Wait()
-			f.dropFromBookies(f.Bookies[0].Ledgers()[0])
-			_, _, err = f.partition().Read(t.Context(), 0, oneBatch)
-			if start := f.offsets().Start; err == nil || errors.Is(err, partition.ErrOffsetOutOfRange) != internal || start != wantStart {
-				t.Errorf("internal %v: got %v, and the start is %d", internal, err, start)
+			f.dropFromBookies(bookie.LedgerID(f.describe().Segments[1].Ledger))
+			if !internal {
+				if _, _, err = f.partition().Read(t.Context(), 1, oneBatch); err == nil || errors.Is(err, partition.ErrOffsetOutOfRange) {
+					t.Errorf("a user's topic: got %v", err)
+				}
+				return
+			}
+			if got := offsetsOf(f.readCommitted(0, 1)); !slices.Equal(got, []int64{0, 2}) {
+				t.Errorf("read the offsets %v", got)
+			}
+			write("d", 2000)
+			f.awaitTiers("[hot]")
+			if got := offsetsOf(f.readCommitted(0, 1)); !slices.Equal(got, []int64{0, 2, 3}) {
+				t.Errorf("after compaction, read the offsets %v", got)
 			}
 		})
 	}

@@ -49,7 +49,7 @@ func TestSegmentsGrowWithBytesNotTime(t *testing.T) {
 	forever := rules{retentionTime: never, retentionBytes: never, ledgerMaxAge: never, maxTime: never}
 	month := forever
 	month.retentionTime = 30 * 24 * time.Hour
-	random := rand.New(rand.NewPCG(1, 0))
+	random := rand.New(rand.NewPCG(1, 0)) // Only one of the sizes draws from it, so their order does not matter.
 	for name, size := range map[string]func() int64{
 		"tiny": func() int64 { return 200 }, "small": func() int64 { return 100 << 10 },
 		"uneven": func() int64 { return 1 << random.IntN(20) },
@@ -57,7 +57,11 @@ func TestSegmentsGrowWithBytesNotTime(t *testing.T) {
 		for _, object := range []offload.Object{{}, {Store: "cold", Stem: "x"}} {
 			for _, r := range []rules{forever, month} {
 				c, written, rewritten := quietMonths(t, r, object, size)
-				if most := 40 + bytesOf(c.segments)/(maxMergeBytes/16); int64(len(c.segments)) > most {
+				periods := int64(1)
+				if r.retentionTime != never {
+					periods = periodsPerRetention + 1
+				}
+				if most := segmentsPerChange*periods + bytesOf(c.segments)/(maxMergeBytes/16); int64(len(c.segments)) > most {
 					t.Errorf("%s: %d bytes take %d segments, want %d at most", name, bytesOf(c.segments), len(c.segments), most)
 				}
 				if most := 8*written + simulatedHours/3*tinyMergeBytes; rewritten > most {

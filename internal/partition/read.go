@@ -52,11 +52,11 @@ func (p *Partition) Read(ctx context.Context, offset int64, limit Limit) ([]reco
 		if !found {
 			continue // The partition has stopped, or its start has passed the offset.
 		}
-		batches, err = p.readSource(ctx, from, offset, min(limit.Bytes, maxStoredReadBytes))
+		batches, _, err = p.readOrPassOver(ctx, from, offset, min(limit.Bytes, maxStoredReadBytes))
 		if err == nil {
 			batches, err = p.within(ctx, from, batches, offset, offsets, limit)
 		}
-		if err != nil && ctx.Err() == nil && (p.moved(from) || p.passOverVanished(ctx, from)) {
+		if err != nil && ctx.Err() == nil && p.moved(from) {
 			continue
 		}
 		p.traffic.count(batches...)

@@ -7,6 +7,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/terrace/terrace/internal/meta"
+	"github.com/terrace/terrace/internal/recordbatch"
 )
 
 // RewriteForRestore is this package's meta.Rewrite. It drops the marks on uploads: one that
@@ -22,14 +23,18 @@ func RewriteForRestore(kv meta.KV, _, _ meta.Identity) ([]byte, error) {
 	return kv.Value, nil
 }
 
-// passOverVanished trims a coordinator's log past a segment that no bookie has, as a restored
-// backup can name one. Otherwise the coordinator would never finish its replay. A user's topic
-// keeps such a segment, and its readers get an error.
-func (p *Partition) passOverVanished(ctx context.Context, from source) bool {
-	if !p.Settings().Topic.Internal || from.reader != nil || !p.manager.ledgers.Vanished(ctx, from.Ledger) {
-		return false
+// readOrPassOver is readSource, but a part of a coordinator's log that no bookie has, as a restored
+// backup can name one, reads as one batch with no records. Otherwise the coordinator would never
+// finish its replay. The readers of a user's topic get the error.
+func (p *Partition) readOrPassOver(ctx context.Context, from source, offset int64, maxBytes int) (batches []recordbatch.Batch, vanished bool, err error) {
+	batches, err = p.readSource(ctx, from, offset, maxBytes)
+	if err == nil || !p.Settings().Topic.Internal || from.reader != nil || !p.manager.ledgers.Vanished(ctx, from.Ledger) || p.moved(from) {
+		return batches, false, err
 	}
 	p.log(zerolog.ErrorLevel).Uint64("ledger", uint64(from.Ledger)).
 		Msg("no bookie has this part of a coordinator's log: what it held, such as committed offsets, is lost")
-	return p.Trim(ctx, from.End) == nil
+	empty := recordbatch.Build([]recordbatch.Record{{}}, recordbatch.BuildOptions{}).Emptied()
+	empty.SetBaseOffset(from.End - 1)
+	empty.SetLeaderEpoch(p.EpochAt(from.End - 1))
+	return []recordbatch.Batch{empty}, true, nil
 }
