@@ -270,7 +270,7 @@ func (s *Service) restoreGroups(ctx context.Context, n *tenancy.Namespace, src *
 func (s *source) report(request Request) Restored {
 	restored := Restored{Namespace: request.To.String(), ReadOnly: !request.TakeOver, Saved: s.Saved, Groups: len(s.Groups), Warnings: s.warnings}
 	if more := len(s.warnings) - maxWarnings; more > 0 {
-		restored.Warnings = append(s.warnings[:maxWarnings:maxWarnings], fmt.Sprintf("and %d more", more))
+		restored.Warnings = slices.Concat(s.warnings[:maxWarnings], []string{fmt.Sprintf("and %d more", more)})
 	}
 	for _, t := range s.topics {
 		topic := RestoredTopic{Name: t.Name}

@@ -3,6 +3,7 @@ package archiving
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -135,6 +136,37 @@ func TestReadOnlyPartitionFollowsCompaction(t *testing.T) {
 		}
 		s.pass(2 * exportEvery)
 		s.wantConsumed("orders", "1:b1 2:a2")
+	})
+}
+
+func TestTransactionsWhoseMarkersAreLostSurviveMergingAndCompaction(t *testing.T) {
+	inBubble(t, 1, nil, func(old *site) {
+		old.produce("orders", "a1")
+		abort, commit := old.begin("orders", 7, "a2"), old.begin("orders", 8, "b1")
+		old.offload("orders")
+		abort(false)
+		commit(true)
+		old.pass(saveEvery)
+		old.brokers[0].kill()
+
+		s := newSite(old.T, old.ArchiveDir, 1)
+		s.restore(Request{TakeOver: true})
+		want := "0:a1 2:b1"
+		for offset := 3; offset < 20; offset++ {
+			s.produce("orders", "c")
+			s.must(s.tryOffload("orders"))
+			want += fmt.Sprintf(" %d:c", offset)
+		}
+		s.pass(saveEvery)
+		if logs := s.objects(".log"); len(logs) > 10 {
+			t.Fatalf("nothing was merged: %q", logs)
+		}
+		s.wantConsumed("orders", want)
+		s.wantArchived("orders", want)
+		s.set("topic.cleanup.policy=compact")
+		s.pass(saveEvery)
+		s.wantConsumed("orders", "0:a1 2:b1 19:c")
+		s.wantArchived("orders", "0:a1 2:b1 19:c")
 	})
 }
 

@@ -92,7 +92,7 @@ func (r *Reader) Records(ctx context.Context, partition Partition, filter Filter
 				relistings++
 				var rest []span
 				if rest, err = r.replacement(ctx, partition, span{max(s.from, next), s.to, nil}, err); err == nil {
-					spans = append(rest, spans[1:]...)
+					spans = slices.Concat(rest, spans[1:])
 				}
 			}
 			if err != nil {
