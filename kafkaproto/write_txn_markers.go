@@ -1,8 +1,8 @@
 package kafkaproto
 
 import (
-	"errors"
 	"context"
+	"errors"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -24,6 +24,7 @@ func serveWriteTxnMarkers(ctx context.Context, s *scope, req *kmsg.WriteTxnMarke
 	defer cancel()
 	return markersReply(req, func(asked *askedMarker, topic string, index int32) error {
 		if asked.Committed {
+			s.refused("only a coordinator commits a transaction")
 			return kerr.ClusterAuthorizationFailed
 		}
 		p, _, err := s.partition(ctx, topicRef{name: topic, cleared: true}, index, noEpoch)
