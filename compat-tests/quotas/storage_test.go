@@ -264,6 +264,20 @@ func TestOneTenantCannotFillTheDisksOfThirteen(t *testing.T) {
 			t.Errorf("after %d bytes of %d: %v", acked, quota, err)
 		}
 	})
+
+	t.Run("a full namespace ends its transaction", func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+		defer cancel()
+		clientID := c.CreateNamespace(t, "payer/prod")
+		producer := harness.Client(t, c.Seeds(), clientID, kgo.TransactionalID("payer"), kgo.TransactionTimeout(harness.Patience))
+		harness.CreateTopic(t, producer, "flood", 1, nil)
+		harness.Check(t, "beginning", producer.BeginTransaction())
+		harness.Check(t, "producing", producer.ProduceSync(ctx, &kgo.Record{Topic: "flood", Value: []byte("paid")}).FirstErr())
+		c.SetPolicies(t, "payer/prod", "quota.hot-storage=1")
+		awaitStorageState(t, c, "payer/prod", "held", "quota.hot-storage")
+		harness.Check(t, "committing over quota", producer.EndTransaction(ctx, kgo.TryCommit))
+		wantToConsumeAndCommit(t, c, clientID)
+	})
 }
 
 func TestOffloadingToTheSameDiskCannotFillIt(t *testing.T) {
@@ -283,7 +297,7 @@ func wantToConsumeAndCommit(t *testing.T, c *harness.Cluster, clientID string) {
 	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
 	defer cancel()
 	consumer := harness.Client(t, c.Seeds(), clientID, kgo.ConsumerGroup("readers"), kgo.ConsumeTopics("flood"),
-		kgo.DisableAutoCommit(), kgo.FetchMaxBytes(1<<20))
+		kgo.DisableAutoCommit(), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxBytes(1<<20))
 	defer consumer.Close()
 	fetches := consumer.PollRecords(ctx, 1)
 	harness.Check(t, "consuming over quota", fetches.Err())
