@@ -25,6 +25,11 @@ func (s *scope) mayManageUsers(operation acl.Operation) error {
 	if s.server.opts.Access == nil {
 		return explain(kerr.SecurityDisabled, "this server keeps no users")
 	}
+	if operation == acl.Alter && s.login == nil && slices.Contains(slices.Collect(maps.Values(s.server.opts.LoginRequired)), true) {
+		// Otherwise a listener without auth would hand out the keys to those that have it.
+		s.refused("a client without a login may not change passwords")
+		return explain(kerr.ClusterAuthorizationFailed, "passwords are changed only after a login: use a listener with auth, or `terrace user`")
+	}
 	return s.mayOnCluster(operation)
 }
 

@@ -56,7 +56,9 @@ func TestScramCredentialAPIs(t *testing.T) {
 		alter(alice, kerr.DuplicateResource, []deletion{{Name: "bob", Mechanism: 1}}, of("bob", 1, 4096))
 		alter(alice, kerr.ResourceNotFound, []deletion{{Name: "bob", Mechanism: 1}})
 		alter(alice, kerr.ClusterAuthorizationFailed, nil, of("tester", 1, 4096))
-		alter(b.dial(t, "acme/prod/anonymous"), kerr.ClusterAuthorizationFailed, nil, of("tester", 1, 4096))
+		for _, name := range []string{"tester", "alice", "planted"} {
+			alter(b.dial(t, "acme/prod/anonymous"), kerr.ClusterAuthorizationFailed, nil, of(name, 1, 4096))
+		}
 		equal(t, "users after the refusals", describe(), "alice:0,1=8192,2=8192 ")
 
 		alter(alice, nil, nil, of("bob", 1, 4096))

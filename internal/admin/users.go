@@ -173,6 +173,8 @@ func userWarnings(user access.User) []string {
 	switch {
 	case len(user.Roles) == 0 && !user.TenantAdmin:
 		return []string{"the user has no role, so its clients are refused: add one with --role NAMESPACE=ROLE"}
+	case user.PasswordWithin != "" && (user.TenantAdmin || len(user.Roles) > 1 || user.Roles[user.PasswordWithin] == 0):
+		return []string{"the user's password was set by an admin of namespace " + user.PasswordWithin + ", and counts only there: set another with --password-stdin"}
 	case user.Home == "" || user.Roles[user.Home] == 0 && !user.TenantAdmin:
 		return []string{"the user has no home namespace that it may enter, so each Kafka client must name one: set it with --home"}
 	}

@@ -3,6 +3,8 @@ package access
 import (
 	"bytes"
 	"context"
+	"crypto/pbkdf2"
+	"crypto/sha256"
 	"errors"
 	"strings"
 	"sync"
@@ -104,6 +106,17 @@ func (r *rig) create(path, password string) {
 func (r *rig) set(path string, change UserChange) {
 	r.t.Helper()
 	must(r.t, r.SetUser(r.t.Context(), path, change))
+}
+
+// setByKafka sets a password as Kafka's tools do, with a salt of their own.
+func (r *rig) setByKafka(caller *Identity, namespace, user, password string) {
+	r.t.Helper()
+	salted, err := pbkdf2.Key(sha256.New, password, []byte("salt"), minIterations, sha256.Size)
+	must(r.t, err)
+	verifier, err := NewVerifier(MethodScram256, []byte("salt"), salted, minIterations)
+	must(r.t, err)
+	change := VerifierChange{Set: map[Method]Verifier{MethodScram256: verifier}}
+	must(r.t, r.ChangeVerifiers(r.t.Context(), caller, r.lookup(namespace), user, change))
 }
 
 func (r *rig) token(owner string) string {

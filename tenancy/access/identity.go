@@ -104,7 +104,8 @@ type proof struct {
 	user     *userRecord
 	tokenID  string
 	provider *providerRecord
-	issued   time.Time // Of a certificate.
+	issued   time.Time           // Of a certificate.
+	within   tenancy.NamespaceID // Of a password's verifier.
 }
 
 // IsOperator reports whether the caller may do anything in the cluster.

@@ -1,9 +1,11 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,6 +18,7 @@ var (
 	errNoUser        = errors.New("no such user")
 	errWrongPassword = errors.New("wrong password")
 	errNoPassword    = errors.New("the user has no password for this mechanism")
+	errAmbiguous     = errors.New("users of several tenants have this name and password: log in as tenant/user")
 	errRevoked       = errors.New("the credential has been revoked")
 )
 
@@ -23,17 +26,23 @@ var (
 var (
 	errBadPassword    = failf(ErrLoginFailed, "Authentication failed: wrong user name or password")
 	errBadToken       = failf(ErrLoginFailed, "Authentication failed: the token is not valid, has expired or has been revoked")
-	errBadCertificate = failf(ErrLoginFailed, "Authentication failed: the certificate belongs to no user or operator, or has been revoked")
+	errBadCertificate = failf(ErrLoginFailed, "Authentication failed: the certificate belongs to no user or operator, has expired or has been revoked")
 )
+
+// maxTokenBytes bounds what is parsed for a stranger, whatever carried it.
+const maxTokenBytes = 16 << 10
 
 // Token logs in with an API token, or with one from an OIDC provider. Source is the caller's address.
 func (r *Registry) Token(ctx context.Context, text, source string) (*Identity, error) {
 	attempt := attempt{method: MethodToken, source: source}
 	var id *Identity
 	var err error
-	if strings.HasPrefix(text, tokenScheme) {
+	switch {
+	case len(text) > maxTokenBytes:
+		err = fmt.Errorf("a token may have %d bytes, not %d", maxTokenBytes, len(text))
+	case strings.HasPrefix(text, tokenScheme):
 		id, err = r.checkAPIToken(text)
-	} else {
+	default:
 		attempt.method = MethodOIDC
 		id, err = r.checkOIDCToken(ctx, text)
 	}
@@ -53,8 +62,13 @@ func (r *Registry) Certificate(subject certs.Subject, source string) (*Identity,
 		Method: MethodCertificate, Expires: subject.Expires, proof: proof{issued: subject.Issued},
 	}
 	var id *Identity
-	err := errors.New("a node's certificate is not a login")
-	if subject.Kind == certs.Operator || subject.Kind == certs.User {
+	var err error
+	switch {
+	case subject.Kind != certs.Operator && subject.Kind != certs.User:
+		err = errors.New("a node's certificate is not a login")
+	case time.Now().After(subject.Expires): // TLS looks only once, and an HTTP connection can be kept for good.
+		err = errors.New("the certificate has expired")
+	default:
 		id, err = r.resolve(claim)
 	}
 	// A certificate cannot be guessed, so there is nothing to slow.
@@ -92,8 +106,10 @@ func (r *Registry) resolveLocked(id Identity) (*Identity, error) {
 	}
 	id.proof.user = user
 	id.TenantAdmin, id.Grants, id.Home = user.TenantAdmin, user.Roles, user.Home
-	if id.Namespace != "" && !id.Method.usesPassword() {
-		r.confineLocked(&id)
+	if id.proof.within != 0 {
+		id.confine(r.namespace(id.proof.within))
+	} else if id.Namespace != "" && !id.Method.usesPassword() {
+		id.confine(r.namedLocked(&id))
 	}
 	return &id, nil
 }
@@ -119,15 +135,22 @@ func (r *Registry) standsLocked(id *Identity, user *userRecord) bool {
 	}
 }
 
-// confineLocked takes away all rights outside the namespace that a credential names.
-func (r *Registry) confineLocked(id *Identity) {
-	grants := map[tenancy.NamespaceID]Role{}
-	if n, err := r.options.Tenancy.Lookup(id.Tenant + "/" + id.Namespace); err == nil {
-		if token := r.records.tokens[id.proof.tokenID]; token == nil || token.NamespaceID == n.ID {
-			grants[n.ID] = id.Roles(n)
-		}
+// namedLocked returns the namespace that a token or a certificate names, or nil if that is gone.
+func (r *Registry) namedLocked(id *Identity) *tenancy.Namespace {
+	n, err := r.options.Tenancy.Lookup(id.Tenant + "/" + id.Namespace)
+	if token := r.records.tokens[id.proof.tokenID]; err != nil || token != nil && token.NamespaceID != n.ID {
+		return nil
 	}
-	id.TenantAdmin, id.Grants, id.Home = false, grants, 0
+	return n
+}
+
+// confine takes away all rights outside a namespace, which may be nil.
+func (id *Identity) confine(n *tenancy.Namespace) {
+	grants := map[tenancy.NamespaceID]Role{}
+	if n != nil {
+		grants[n.ID] = id.Roles(n)
+	}
+	id.TenantAdmin, id.Grants = false, grants
 }
 
 // Origin is what is known of a client before it logs in.
@@ -139,31 +162,29 @@ type Origin struct {
 	Outright bool
 }
 
-// find returns the user that a login names, or nil. A bare name that nothing else places belongs to
-// its oldest holder, so that no tenant can spoil another's logins by making a user.
-func (r *Registry) find(name Name, origin Origin) *userRecord {
+// find returns the users that a login may mean. For a bare name that nothing places outright, those
+// are all its holders, and the password tells them apart. The one in the origin's tenant comes first,
+// and then the oldest, so that a new user changes nothing for those of other tenants.
+func (r *Registry) find(name Name, origin Origin) (users []*userRecord) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	if name.Tenant != "" {
-		return r.userLocked(name.Tenant, name.User)
+	tenant := cmp.Or(name.Tenant, origin.Tenant)
+	if user := r.userLocked(tenant, name.User); user != nil {
+		users = append(users, user)
 	}
-	if user := r.userLocked(origin.Tenant, name.User); user != nil || origin.Outright {
-		return user
+	if name.Tenant != "" || origin.Outright {
+		return users
 	}
-	var oldest *userRecord
-	for tenant := range r.records.namesakes[name.User] {
-		if user := r.userLocked(tenant, name.User); user != nil && (oldest == nil || user.olderThan(oldest)) {
-			oldest = user
+	placed := len(users)
+	for other := range r.records.namesakes[name.User] {
+		if user := r.userLocked(other, name.User); user != nil && other != tenant {
+			users = append(users, user)
 		}
 	}
-	return oldest
-}
-
-func (u *userRecord) olderThan(other *userRecord) bool {
-	if u.Created.Equal(other.Created) {
-		return u.TenantID < other.TenantID
-	}
-	return u.Created.Before(other.Created)
+	slices.SortFunc(users[placed:], func(a, b *userRecord) int {
+		return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.TenantID, b.TenantID))
+	})
+	return users
 }
 
 // An attempt is one try at logging in.

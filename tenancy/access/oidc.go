@@ -75,6 +75,10 @@ func (p *Provider) userOf(claims map[string]any) (Name, error) {
 		if value == "" || strings.Contains(value, "/") && !p.userIsOneClaim() {
 			bad = fmt.Errorf("claim %s is missing, is not text, or has a slash", braced)
 		}
+		// Some providers write the flag as text.
+		if verified, said := claims["email_verified"]; braced == "{email}" && said && verified != true && verified != "true" {
+			bad = errors.New("the provider has not verified the mail address")
+		}
 		return value
 	})
 	name, err := ParseName(text)

@@ -96,6 +96,8 @@ func checkURL(text string) error {
 	return fmt.Errorf("%s is not an https URL without a password, nor an http URL on loopback", quote(text))
 }
 
+func usesTLS(address string) bool { return strings.HasPrefix(strings.ToLower(address), "https://") }
+
 func fetchKeys(ctx context.Context, p *Provider) ([]jose.JSONWebKey, error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
@@ -113,6 +115,9 @@ func fetchKeys(ctx context.Context, p *Provider) ([]jose.JSONWebKey, error) {
 		}
 		if discovered.Issuer != p.Issuer {
 			return nil, fmt.Errorf("it calls itself %s, which must be given exactly", quote(discovered.Issuer))
+		}
+		if usesTLS(p.Issuer) && !usesTLS(discovered.KeysURL) { // It could otherwise aim the node at its own loopback ports.
+			return nil, fmt.Errorf("it has its keys at %s, which is not an https URL", quote(discovered.KeysURL))
 		}
 	}
 	var published struct {

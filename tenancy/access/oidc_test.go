@@ -4,6 +4,7 @@ import (
 	"crypto/ed25519"
 	"encoding/json"
 	"encoding/pem"
+	"fmt"
 	"maps"
 	"net/http"
 	"net/http/httptest"
@@ -23,7 +24,7 @@ type issuer struct {
 	*httptest.Server
 	t                 *testing.T
 	current, requests atomic.Int32
-	down              atomic.Bool
+	down, plainKeys   atomic.Bool
 }
 
 func signingKey(number int32) jose.JSONWebKey {
@@ -42,8 +43,12 @@ func startIssuer(t *testing.T) *issuer {
 		} else if r.URL.Path == "/moved" {
 			http.Redirect(w, r, "/keys", http.StatusFound)
 		}
+		keys := root + "/keys"
+		if i.plainKeys.Load() {
+			keys = "http://" + r.Host + "/keys"
+		}
 		_ = json.NewEncoder(w).Encode(map[string]any{ // The client reports what it did not get.
-			"issuer": root, "jwks_uri": root + "/keys", "keys": []any{map[string]string{"kty": "future"}, key.Public()},
+			"issuer": root, "jwks_uri": keys, "keys": []any{map[string]string{"kty": "future"}, key.Public()},
 		})
 	}))
 	t.Cleanup(i.Close)
@@ -98,6 +103,8 @@ func TestOIDCTokens(t *testing.T) {
 	}
 	equal(t, "requests that tokens caused", i.requests.Load(), requests)
 
+	r.wantRefused(byBearer(i.token(0, map[string]any{"padding": strings.Repeat("x", maxTokenBytes)})))
+
 	must(t, r.PutProvider(t.Context(), i.provider("acme/{sub}")))
 	r.wantHolds(session, true)
 	must(t, r.PutProvider(t.Context(), i.provider("{login}")))
@@ -108,6 +115,17 @@ func TestOIDCTokens(t *testing.T) {
 	wantError(t, err, errNoUser, "")
 	must(t, r.DeleteProvider(t.Context(), "sso"))
 	r.wantHolds(session, false)
+}
+
+func TestAnUnverifiedMailAddressNamesNobody(t *testing.T) {
+	byMail, bySubject := Provider{User: "acme/{email}"}, Provider{User: "acme/{sub}"}
+	for verified, want := range map[any]bool{true: true, "true": true, false: false, "false": false} {
+		claims := map[string]any{"sub": "alice", "email": "alice@acme.example", "email_verified": verified}
+		_, err := byMail.userOf(claims)
+		equal(t, fmt.Sprintf("accepted with %#v", verified), err == nil, want)
+		_, err = bySubject.userOf(claims)
+		must(t, err)
+	}
 }
 
 func TestOIDCKeysRotateAndOutliveTheirProvider(t *testing.T) {
@@ -158,6 +176,8 @@ func TestBadProviders(t *testing.T) {
 		spoil(&provider)
 		wantError(t, r.PutProvider(t.Context(), provider), tenancy.ErrInvalid, text)
 	}
+	i.plainKeys.Store(true)
+	wantError(t, r.PutProvider(t.Context(), i.provider("acme/{sub}")), tenancy.ErrInvalid, "has its keys at")
 	equal(t, "plain HTTP beyond loopback is taken", checkURL("http://sso.example/keys") == nil, false)
 	equal(t, "providers", len(r.Providers()), 0)
 }

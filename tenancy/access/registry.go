@@ -49,6 +49,11 @@ type Registry struct {
 	logins   *prometheus.CounterVec
 	stop     context.CancelFunc
 	sweeping sync.WaitGroup
+	catchUps struct {
+		begun atomic.Uint64
+		turn  chan struct{}
+		done  uint64 // The number of the last that succeeded. Guarded by turn.
+	}
 
 	version atomic.Uint64
 	mu      sync.RWMutex
@@ -64,6 +69,7 @@ func Open(ctx context.Context, options Options) (*Registry, error) {
 			Name: "terrace_access_logins_total", Help: "Logins, by method and outcome.",
 		}, []string{"method", "outcome"}),
 	}
+	r.catchUps.turn = make(chan struct{}, 1)
 	for i := range r.lanes {
 		r.lanes[i] = make(chan struct{}, 1)
 	}
@@ -117,12 +123,28 @@ func (r *Registry) Sync(ctx context.Context) error {
 	return r.options.Tenancy.Sync(ctx)
 }
 
-// CatchUp is Sync, except that it does not wait for a store that is known to be away.
+// CatchUp is Sync for callers who have yet to log in. They take turns and share the result, so that
+// no number of them loads the store. It does not wait for a store that is known to be away.
 func (r *Registry) CatchUp(ctx context.Context) error {
 	if !r.options.Store.Available() {
 		return nil
 	}
-	return r.Sync(ctx)
+	earlier := r.catchUps.begun.Load()
+	select {
+	case r.catchUps.turn <- struct{}{}:
+		defer func() { <-r.catchUps.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if r.catchUps.done > earlier {
+		return nil
+	}
+	number := r.catchUps.begun.Add(1)
+	if err := r.Sync(ctx); err != nil {
+		return err
+	}
+	r.catchUps.done = number
+	return nil
 }
 
 // Version rises with every change to users, tokens or providers. Read it before what it is to guard.

@@ -12,7 +12,11 @@ import (
 	"strings"
 )
 
-const mechanismBearer = "OAUTHBEARER"
+const (
+	mechanismBearer = "OAUTHBEARER"
+	// maxScramFirstBytes bounds what is kept, several times over, for a client that has proven nothing.
+	maxScramFirstBytes = 1024
+)
 
 // Mechanisms returns the names of the SASL mechanisms.
 func Mechanisms() []string {
@@ -26,10 +30,11 @@ type Exchange struct {
 	origin    Origin
 	attempt   attempt
 
-	// Whose password is being checked. The user is nil, and the verifier blank, if there is none.
-	name     Name
-	user     *userRecord
-	verifier Verifier
+	// Whose password is being checked, and how it is hashed.
+	name    Name
+	users   []*userRecord
+	hashing Method
+	salting Verifier // That of the first user who has one, or else a blank.
 
 	// What SCRAM's first round leaves for its second.
 	header, clientNonce, nonce, transcript string
@@ -68,43 +73,73 @@ func (e *Exchange) malformed(ctx context.Context, reason string) error {
 }
 
 // claim looks a name up. Whether it is a user's must not show before the end, nor in the time taken.
-func (e *Exchange) claim(text string, methods ...Method) Method {
+func (e *Exchange) claim(text string, methods ...Method) {
 	name, err := ParseName(text)
 	if err == nil {
-		e.user = e.registry.find(name, e.origin)
+		e.users = e.registry.find(name, e.origin)
 	}
 	e.name, e.attempt.claimed = name, text
 	e.attempt.user = strings.Clone(name.User[:min(len(name.User), maxUserNameBytes)])
-	e.verifier = e.registry.blank(methods[0], name.User)
-	if e.user != nil {
+	e.hashing, e.salting = methods[0], e.registry.blank(methods[0], name.User)
+	for _, user := range e.users {
 		for _, method := range methods {
-			if verifier, found := e.user.Verifiers[method]; found {
-				e.verifier = verifier
-				return method
+			if verifier, found := user.Verifiers[method]; found {
+				e.hashing, e.salting = method, verifier
+				return
 			}
 		}
 	}
-	return methods[0]
 }
 
-// conclude ends an exchange in which the client has shown the stored key that its password gives.
-func (e *Exchange) conclude(ctx context.Context, storedKey []byte) (id *Identity, err error) {
-	switch {
-	case e.user == nil:
-		err = errNoUser
-	case e.verifier.StoredKey == nil:
-		err = errNoPassword
-	case !hmac.Equal(storedKey, e.verifier.StoredKey):
-		err = errWrongPassword
-	default:
+// A prover returns the stored key that the client's password gives, if it is that of the verifier.
+type prover func(Verifier) []byte
+
+// match returns the user whose password the client has. Of several it takes the one in the origin's
+// tenant, and otherwise none: a guess would send one tenant's records to another.
+func (e *Exchange) match(prove prover) (matched *userRecord, err error) {
+	if e.salting.StoredKey == nil {
+		prove(e.salting) // For the time that it takes.
+		if len(e.users) == 0 {
+			return nil, errNoUser
+		}
+		return nil, errNoPassword
+	}
+	for _, user := range e.users {
+		verifier, found := user.Verifiers[e.hashing]
+		switch {
+		case !found || !hmac.Equal(prove(verifier), verifier.StoredKey):
+		case user.Tenant == e.origin.Tenant:
+			return user, nil
+		case matched != nil:
+			return nil, errAmbiguous
+		default:
+			matched = user
+		}
+	}
+	if matched == nil {
+		return nil, errWrongPassword
+	}
+	return matched, nil
+}
+
+// conclude ends an exchange by a password, and returns the verifier that accepted it.
+func (e *Exchange) conclude(ctx context.Context, prove prover) (id *Identity, verifier Verifier, err error) {
+	user, err := e.match(prove)
+	if err == nil {
+		verifier = user.Verifiers[e.hashing]
 		id, err = e.registry.resolve(Identity{
-			Tenant: e.user.Tenant, Namespace: strings.Clone(e.name.Namespace), Name: e.user.Name, Method: e.attempt.method, proof: proof{user: e.user},
+			Tenant: user.Tenant, Namespace: strings.Clone(e.name.Namespace), Name: user.Name, Method: e.attempt.method,
+			proof: proof{user: user, within: verifier.Within},
 		})
 	}
-	if e.registry.settle(ctx, e.attempt, err) != nil {
-		return nil, errBadPassword
+	err = e.registry.settle(ctx, e.attempt, err)
+	switch {
+	case ctx.Err() != nil: // The delay may have been cut short, so there is no verdict.
+		return nil, Verifier{}, fmt.Errorf("%w: %w", ErrUnavailable, ctx.Err())
+	case err != nil:
+		return nil, Verifier{}, errBadPassword
 	}
-	return id, nil
+	return id, verifier, nil
 }
 
 const otherUser = "the authorization ID must be empty or the user's own name"
@@ -118,12 +153,13 @@ func (e *Exchange) plain(ctx context.Context, message string) (*Identity, error)
 	case parts[0] != "" && parts[0] != parts[1]:
 		return nil, e.malformed(ctx, otherUser)
 	}
-	method := e.claim(parts[1], MethodScram256, MethodScram512)
-	derived, err := e.registry.derive(ctx, method, parts[2], e.verifier)
+	e.claim(parts[1], MethodScram256, MethodScram512)
+	derived, err := e.registry.derive(ctx, e.hashing, parts[2], e.salting)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
-	return e.conclude(ctx, derived.StoredKey)
+	id, _, err := e.conclude(ctx, func(Verifier) []byte { return derived.StoredKey })
+	return id, err
 }
 
 var saslNameEscapes = strings.NewReplacer("=2C", ",", "=3D", "=")
@@ -141,6 +177,9 @@ func cutHeader(message string) (actAs, rest string, ok bool) {
 
 // scramFirst reads RFC 5802's first message, header n=name,r=nonce, and answers with the salt.
 func (e *Exchange) scramFirst(ctx context.Context, message string) ([]byte, error) {
+	if len(message) > maxScramFirstBytes {
+		return nil, e.malformed(ctx, fmt.Sprintf("SCRAM's first message may have %d bytes", maxScramFirstBytes))
+	}
 	actAs, bare, ok := cutHeader(message)
 	fields := strings.SplitN(bare, ",", 3)
 	if !ok || len(fields) < 2 || !strings.HasPrefix(fields[0], "n=") || !strings.HasPrefix(fields[1], "r=") || fields[1] == "r=" {
@@ -153,7 +192,7 @@ func (e *Exchange) scramFirst(ctx context.Context, message string) ([]byte, erro
 	e.claim(name, e.attempt.method)
 	e.header, e.clientNonce = message[:len(message)-len(bare)], fields[1][len("r="):]
 	e.nonce = e.clientNonce + rand.Text()
-	reply := fmt.Sprintf("r=%s,s=%s,i=%d", e.nonce, base64.StdEncoding.EncodeToString(e.verifier.Salt), e.verifier.Iterations)
+	reply := fmt.Sprintf("r=%s,s=%s,i=%d", e.nonce, base64.StdEncoding.EncodeToString(e.salting.Salt), e.salting.Iterations)
 	e.transcript = bare + "," + reply
 	return []byte(reply), nil
 }
@@ -163,19 +202,22 @@ func (e *Exchange) scramFinal(ctx context.Context, message string) ([]byte, *Ide
 	h := scramHashes[e.attempt.method]
 	signed, encodedProof, _ := strings.Cut(message, ",p=")
 	fields := strings.SplitN(signed, ",", 3)
-	clientKey, err := base64.StdEncoding.DecodeString(encodedProof)
+	clientProof, err := base64.StdEncoding.DecodeString(encodedProof)
 	// librdkafka before 2.6.1 puts its own nonce in front once more.
-	if err != nil || len(clientKey) != h().Size() || len(fields) < 2 || fields[0] != "c="+base64.StdEncoding.EncodeToString([]byte(e.header)) ||
+	if err != nil || len(clientProof) != h().Size() || len(fields) < 2 || fields[0] != "c="+base64.StdEncoding.EncodeToString([]byte(e.header)) ||
 		fields[1] != "r="+e.nonce && fields[1] != "r="+e.clientNonce+e.nonce {
 		return nil, nil, e.malformed(ctx, "this is not SCRAM's final message for this exchange")
 	}
 	transcript := e.transcript + "," + signed
-	subtle.XORBytes(clientKey, clientKey, keyed(h, e.verifier.StoredKey, transcript))
-	id, err := e.conclude(ctx, digest(h, clientKey))
+	id, verifier, err := e.conclude(ctx, func(v Verifier) []byte {
+		clientKey := keyed(h, v.StoredKey, transcript)
+		subtle.XORBytes(clientKey, clientKey, clientProof)
+		return digest(h, clientKey)
+	})
 	if err != nil {
 		return nil, nil, err
 	}
-	return []byte("v=" + base64.StdEncoding.EncodeToString(keyed(h, e.verifier.ServerKey, transcript))), id, nil
+	return []byte("v=" + base64.StdEncoding.EncodeToString(keyed(h, verifier.ServerKey, transcript))), id, nil
 }
 
 // bearer reads RFC 7628: the header, then key=value pairs between bytes of 1, of which auth has the token.

@@ -1,6 +1,7 @@
 package access
 
 import (
+	"context"
 	"crypto/pbkdf2"
 	"crypto/sha256"
 	"encoding/base64"
@@ -99,20 +100,58 @@ func TestScramAgainstTheRFC(t *testing.T) {
 	})
 }
 
-func TestWhoseABareNameIs(t *testing.T) {
+func TestThePasswordSaysWhoseABareNameIs(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
-		r.create("globex/alice", "")
-		time.Sleep(time.Second)
-		r.create("acme/alice", "")
-		for origin, want := range map[Origin]string{
-			{}: "globex", {Tenant: "acme"}: "acme", {Tenant: "acme", Outright: true}: "acme",
-			{Tenant: "public"}: "globex", {Tenant: "public", Outright: true}: "",
+		r.createNamespaces("initech/prod", "umbrella/prod")
+		for _, user := range [][2]string{{"umbrella", ""}, {"globex", "shared"}, {"acme", "own"}, {"initech", "shared"}} {
+			r.create(user[0]+"/alice", user[1])
+			time.Sleep(time.Second)
+		}
+		// A salt of its own would shut the others out, if it were the one shown.
+		r.setByKafka(nil, "public/default", "alice", "latest")
+		for _, c := range []struct {
+			origin         Origin
+			password, want string
+		}{
+			{Origin{}, "own", "acme"},
+			{Origin{}, "shared", ""},
+			{Origin{Tenant: "initech"}, "shared", "initech"},
+			{Origin{Tenant: "initech"}, "own", "acme"},
+			{Origin{Tenant: "initech", Outright: true}, "own", ""},
+			{Origin{Tenant: "public"}, "latest", "public"},
 		} {
-			got := ""
-			if user := r.find(Name{User: "alice"}, origin); user != nil {
-				got = user.Tenant
+			for _, by := range []func(string, string) sasl.Mechanism{byPlain, byScram256} {
+				got := ""
+				if id, err := r.loginFrom(c.origin, by("alice", c.password)); err == nil {
+					got = id.Tenant
+				}
+				equal(t, fmt.Sprint("the tenant for ", c), got, c.want)
 			}
-			equal(t, fmt.Sprint("the tenant from ", origin), got, want)
+		}
+	})
+}
+
+func TestScramKeepsLittleForAStranger(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		longest := strings.Repeat("t", 63) + "/" + strings.Repeat("n", 63) + "/" + strings.Repeat("u", maxUserNameBytes)
+		first := func(nonceBytes int) error {
+			message := "n,a=" + longest + ",n=" + longest + ",r=" + strings.Repeat("x", nonceBytes)
+			_, _, err := r.Begin("SCRAM-SHA-256", Origin{}).Step(t.Context(), []byte(message))
+			return err
+		}
+		must(t, first(256))
+		wantError(t, first(maxScramFirstBytes), ErrLoginFailed, "1024 bytes")
+	})
+}
+
+func TestADelayCutShortGivesNoVerdict(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.create("acme/alice", "secret")
+		for _, password := range []string{"guess", "secret"} {
+			ctx, cancel := context.WithTimeout(t.Context(), firstDelay/2)
+			_, _, err := r.Begin("PLAIN", Origin{}).Step(ctx, []byte("\x00acme/alice\x00"+password))
+			cancel()
+			wantError(t, err, ErrUnavailable, "")
 		}
 	})
 }

@@ -27,7 +27,9 @@ type User struct {
 	Roles        map[string]Role // By the name of a namespace of its tenant.
 	Home         string          // Empty if it has none, or that has been deleted.
 	Iterations   map[Method]int  // Of each verifier. Empty without a password.
-	Created      time.Time
+	// PasswordWithin is the namespace to which a password is confined, since an admin of that alone set it.
+	PasswordWithin string
+	Created        time.Time
 }
 
 // UserChange sets what it names, and leaves the rest.
@@ -78,6 +80,9 @@ func (r *Registry) describe(record *userRecord) User {
 	}
 	for method, verifier := range record.Verifiers {
 		user.Iterations[method] = verifier.Iterations
+		if n := r.namespace(verifier.Within); n != nil {
+			user.PasswordWithin = n.Name
+		}
 	}
 	return user
 }

@@ -225,6 +225,22 @@ func TestLoginsGoOnWithoutTheStore(t *testing.T) {
 	})
 }
 
+func TestStrangersShareACatchUp(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		var strangers sync.WaitGroup
+		r.catchUps.turn <- struct{}{}
+		for range 100 {
+			strangers.Go(func() { equal(t, "catching up", r.CatchUp(t.Context()), nil) })
+		}
+		synctest.Wait()
+		<-r.catchUps.turn
+		strangers.Wait()
+		equal(t, "syncs for those who came together", r.catchUps.begun.Load(), 1)
+		must(t, r.CatchUp(t.Context()))
+		equal(t, "syncs after one more has come", r.catchUps.begun.Load(), 2)
+	})
+}
+
 func TestANamespaceManagesOnlyItsOwnUsers(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		prod := r.lookup("acme/prod")
@@ -255,5 +271,41 @@ func TestANamespaceManagesOnlyItsOwnUsers(t *testing.T) {
 			_, err := r.User("acme/" + name)
 			equal(t, name+" outlives its last verifier", err == nil, stays)
 		}
+	})
+}
+
+func TestAPasswordThatANamespaceSetsOpensNoOther(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		prod, test := r.lookup("acme/prod"), r.lookup("acme/test")
+		want := func(id *Identity, rights string) {
+			t.Helper()
+			id, err := r.Recheck(id)
+			must(t, err)
+			equal(t, "rights", fmt.Sprintf("%v|%v|%v", id.Roles(prod), id.Roles(test), id.Administers("acme")), rights)
+		}
+		r.setByKafka(&Identity{Tenant: "acme", Grants: map[tenancy.NamespaceID]Role{test.ID: RoleAdmin}}, "acme/test", "ops", "planted")
+		early := r.loggedIn(byScram256("ops", "planted"))
+		r.set("acme/ops", UserChange{Roles: map[string]Role{"prod": RoleConsume}})
+		want(early, "|member|false")
+		r.set("acme/ops", UserChange{TenantAdmin: new(true)})
+		want(r.loggedIn(byPlain("acme/prod/ops", "planted")), "|admin|false")
+		user, err := r.User("acme/ops")
+		must(t, err)
+		equal(t, "where the password counts", user.PasswordWithin, "test")
+
+		r.setByKafka(&Identity{Tenant: "acme", TenantAdmin: true}, "acme/test", "ops", "proper")
+		want(r.loggedIn(byPlain("ops", "proper")), "admin|admin|true")
+		want(early, "|admin|false")
+	})
+}
+
+func TestACertificateExpiresOnAKeptConnection(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		subject := certificate(certs.Operator, "", "admin")
+		_, err := r.Certificate(subject, here)
+		must(t, err)
+		time.Sleep(time.Until(subject.Expires) + time.Second)
+		_, err = r.Certificate(subject, here)
+		equal(t, "the expired certificate", err, errBadCertificate)
 	})
 }

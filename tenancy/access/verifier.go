@@ -7,7 +7,6 @@ import (
 	"crypto/sha256"
 	"crypto/sha512"
 	"hash"
-	"maps"
 	"strings"
 	"unicode/utf8"
 
@@ -33,6 +32,8 @@ type Verifier struct {
 	Iterations int    `json:"iterations"`
 	StoredKey  []byte `json:"stored_key"`
 	ServerKey  []byte `json:"server_key"`
+	// Within, if it is set, is the only namespace where the password gives rights: see ChangeVerifiers.
+	Within tenancy.NamespaceID `json:"within,omitempty"`
 }
 
 // NewVerifier makes a verifier from a password that a client has already salted. It keeps neither slice.
@@ -114,7 +115,8 @@ type VerifierChange struct {
 // user becomes its member, and one who is no more than that goes with its last verifier.
 //
 // Setting a password gives the caller all of the user's rights. So a user who has any outside the
-// namespace is left to those who administer the tenant.
+// namespace is left to those who administer the tenant, and a password that anyone else sets never
+// opens what the user is given elsewhere later.
 func (r *Registry) ChangeVerifiers(ctx context.Context, caller *Identity, n *tenancy.Namespace, name string, change VerifierChange) error {
 	if err := checkUserName(name); err != nil {
 		return err
@@ -130,12 +132,22 @@ func (r *Registry) ChangeVerifiers(ctx context.Context, caller *Identity, n *ten
 			}
 			delete(user.Verifiers, method)
 		}
-		maps.Copy(user.Verifiers, change.Set)
+		for method, verifier := range change.Set {
+			if !runsTenant(caller, n) {
+				verifier.Within = n.ID
+			}
+			user.Verifiers[method] = verifier
+		}
 		if len(user.Verifiers) == 0 && !user.TenantAdmin && len(user.Roles) == 1 && user.Roles[n.ID] == RoleMember {
 			return r.removeLocked(user, head), nil
 		}
 		return []meta.Op{user.put()}, nil
 	})
+}
+
+// runsTenant is false of a caller without a login, who is in charge of its namespace and of nothing beyond.
+func runsTenant(caller *Identity, n *tenancy.Namespace) bool {
+	return caller != nil && caller.Administers(n.Tenant)
 }
 
 // userOfNamespaceLocked returns a record to edit, which is new if there is no such user.
@@ -152,9 +164,7 @@ func (r *Registry) userOfNamespaceLocked(caller *Identity, n *tenancy.Namespace,
 		return user, err
 	}
 	user := r.copyOf(old)
-	// A caller without a login is in charge of its namespace, and of nothing beyond.
-	administers := caller != nil && caller.Administers(n.Tenant)
-	if user.Roles[n.ID] == 0 || !administers && (user.TenantAdmin || len(user.Roles) > 1) {
+	if user.Roles[n.ID] == 0 || !runsTenant(caller, n) && (user.TenantAdmin || len(user.Roles) > 1) {
 		return nil, failf(ErrForbidden, "user %s does not belong to namespace %s alone: a tenant admin can change it with `terrace user set`", name, n)
 	}
 	return user, nil
