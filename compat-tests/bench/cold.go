@@ -153,23 +153,14 @@ func (b *bench) catchUp(t harness.T, w workload) figures {
 
 	var speeds rounds
 	w.steady = func(ctx context.Context, target load.Target, timing load.Timing) (figures, error) {
-		replaying, stop := context.WithCancel(ctx)
-		var replays errgroup.Group
-		replays.Go(func() (err error) {
-			for err == nil {
-				var replayed load.Replayed
-				if replayed, err = b.coldData.Replay(replaying, pace); err == nil || len(speeds) == 0 {
-					speeds = append(speeds, replayed.BytesPerSecond/1e6)
-				}
-			}
-			if replaying.Err() != nil {
-				return nil
-			}
-			return err
-		})
+		stop, err := startReplayer(ctx, replayOrder{b.coldData.Stored, pace})
+		if err != nil {
+			return nil, err
+		}
 		measured, err := latency(catchUpRate)(ctx, target, timing)
-		stop()
-		return measured, errors.Join(err, replays.Wait())
+		var replayErr error
+		speeds, replayErr = stop()
+		return measured, errors.Join(err, replayErr)
 	}
 	beside := b.steady(t, w, terrace, b.round)
 	beside[replayMegabytes], beside[tailAlone], beside[tailRatio] = speeds.median(), alone[tail], beside[tail]/alone[tail]

@@ -44,6 +44,10 @@ type options struct {
 }
 
 func main() {
+	debug.SetGCPercent(400) // The generator's heap is small, and its collections take CPU from the servers.
+	if order := os.Getenv(replayerVariable); order != "" {
+		os.Exit(harness.Main(func(t harness.T) { harness.Check(t, "replaying", runReplayer(order)) }))
+	}
 	o, err := parseOptions(os.Args[1:])
 	if err == nil {
 		err = os.Setenv("TMPDIR", o.dir)
@@ -52,7 +56,6 @@ func main() {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(2)
 	}
-	debug.SetGCPercent(400) // The generator's heap is small, and its collections take CPU from the servers.
 	os.Exit(harness.Main(func(t harness.T) {
 		b := &bench{options: o, results: results{}}
 		machine := describeMachine(t, o.dir)

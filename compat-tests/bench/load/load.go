@@ -14,7 +14,6 @@ import (
 	"crypto/rand"
 	"fmt"
 	"hash/crc32"
-	"hash/maphash"
 	mathrand "math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -81,10 +80,7 @@ func randomValue(size int) []byte {
 	return pool()[start : start+size : start+size]
 }
 
-var (
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-	tallySeed  = maphash.MakeSeed()
-)
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // tally sums up a set of records in a way that does not depend on their order.
 type tally struct {
@@ -93,9 +89,9 @@ type tally struct {
 }
 
 func (t *tally) add(record *kgo.Record) {
-	t.sum.Add(maphash.Comparable(tallySeed, [3]int64{
-		int64(record.Partition), record.Offset, int64(crc32.Checksum(record.Value, castagnoli)),
-	}))
+	// A generator's first number mixes its seeds well, and is the same in every process.
+	place := uint64(record.Partition)<<40 ^ uint64(record.Offset)
+	t.sum.Add(mathrand.NewPCG(place, uint64(crc32.Checksum(record.Value, castagnoli))).Uint64())
 	t.count.Add(1)
 }
 

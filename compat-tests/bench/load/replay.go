@@ -14,8 +14,8 @@ const replayTime = 20 * time.Minute
 // Stored is a topic that has been filled, and the account of its records.
 type Stored struct {
 	Target
-	records int64
-	sum     uint64
+	Records int64
+	Sum     uint64
 }
 
 // Fill writes that many bytes of 1 KiB records, as Bulk does.
@@ -31,7 +31,7 @@ func Fill(ctx context.Context, target Target, bytes int64) (*Stored, error) {
 		producer.Produce(r.ctx, &kgo.Record{Partition: int32(i % r.Partitions), Value: randomValue(largeValueBytes)}, promise)
 	}
 	err = r.flush(producer)
-	return &Stored{Target: target, records: r.acknowledged.count.Load(), sum: r.acknowledged.sum.Load()}, err
+	return &Stored{Target: target, Records: r.acknowledged.count.Load(), Sum: r.acknowledged.sum.Load()}, err
 }
 
 // Replayed is how a replay went. Both figures count from the making of its consumer.
@@ -50,7 +50,7 @@ func (s *Stored) Replay(ctx context.Context, bytesPerSecond float64) (replayed R
 	if err != nil {
 		return replayed, err
 	}
-	for err == nil && r.read.count.Load() < s.records {
+	for err == nil && r.read.count.Load() < s.Records {
 		fetches := consumer.PollFetches(r.ctx)
 		if err = fetches.Err(); replayed.First == 0 && !fetches.Empty() {
 			replayed.First = time.Since(began)
@@ -62,8 +62,8 @@ func (s *Stored) Replay(ctx context.Context, bytesPerSecond float64) (replayed R
 		}
 		replayed.BytesPerSecond = bytes / time.Since(began).Seconds()
 	}
-	if err == nil && (r.read.count.Load() != s.records || r.read.sum.Load() != s.sum) {
-		err = fmt.Errorf("the %d records read back are not the %d that were acknowledged", r.read.count.Load(), s.records)
+	if err == nil && (r.read.count.Load() != s.Records || r.read.sum.Load() != s.Sum) {
+		err = fmt.Errorf("the %d records read back are not the %d that were acknowledged", r.read.count.Load(), s.Records)
 	}
 	return replayed, err
 }
