@@ -69,7 +69,7 @@ func (c *conn) fetch(r *request) error {
 	}
 	session, full, err := f.sessionFor(r.scope, req)
 	if err != nil {
-		c.pacer.fetched(0, 0)
+		c.pacer.payForFetch(c.ctx, &poll{fetcher: f})
 		return c.reply(r, &kmsg.FetchResponse{ErrorCode: errorCode(err)})
 	}
 	if session.id == noSession {
@@ -83,8 +83,8 @@ func (c *conn) fetch(r *request) error {
 	} else {
 		p.run(c.ctx)
 	}
+	c.pacer.payForFetch(c.ctx, p)
 	reply := p.reply(full)
-	c.pacer.fetched(p.bytes, p.records())
 	reply.throttleMillis = throttleMillis(c.pacer.throttle(kmsg.Fetch))
 	c.server.metrics.fetchedBytes.Add(float64(p.bytes))
 

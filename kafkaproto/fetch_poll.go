@@ -44,6 +44,7 @@ type poll struct {
 	req     *kmsg.FetchRequest
 	started time.Time
 
+	room     int // The memory that the reply may take without waiting for it.
 	maxBytes int
 	bytes    int   // Gathered so far.
 	reserved int   // For the reads that this fetch has started and not collected.
@@ -58,7 +59,7 @@ func newPoll(f *fetcher, r *request, session *fetchSession) *poll {
 	req := r.body.(*kmsg.FetchRequest)
 	room := max(r.scope.server.memory.replies.free(r.scope.namespace.ID)/2, minFetchBytes)
 	return &poll{
-		fetcher: f, scope: r.scope, session: session, req: req, started: r.received,
+		fetcher: f, scope: r.scope, session: session, req: req, started: r.received, room: room,
 		maxBytes: f.conn.pacer.client.FetchRoom(min(max(int(req.MaxBytes), 0), maxFetchBytes, room)),
 	}
 }
@@ -165,7 +166,13 @@ func (p *poll) examine(ctx context.Context, e *fetchEntry) (entryState, error) {
 		limit.Aborted = &e.aborted
 	}
 	batches, offsets, err := e.source.ReadTail(e.batches, e.next(), limit)
-	if err == nil {
+	switch {
+	case err != nil:
+	case had == 0 && len(batches) > 0 && len(batches[0]) > p.room:
+		// A reply keeps its batches after the cache drops them. This one waits for memory, as a stored one does.
+		clear(batches)
+		e.aborted, err = nil, partition.ErrNotInTail
+	default:
 		err = p.scope.server.translate(e.source, batches[had:])
 	}
 	switch {
@@ -269,6 +276,16 @@ func (p *poll) records() (n int) {
 		}
 	}
 	return n
+}
+
+// withhold leaves all that was gathered to a later fetch.
+func (p *poll) withhold() {
+	for _, e := range p.fetcher.touched {
+		if e.bytes > 0 {
+			e.batches, e.bytes, e.aborted, e.state = emptied(e.batches), 0, nil, entryCut
+		}
+	}
+	p.bytes = 0
 }
 
 // fail drops what an entry has gathered, since an error comes with no records.

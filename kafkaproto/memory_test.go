@@ -136,6 +136,29 @@ func TestManyNamespacesThatFloodLeaveRoomForAnother(t *testing.T) {
 	})
 }
 
+func TestReadersOfLargeCachedBatchesWaitForMemory(t *testing.T) {
+	inBubble(t, func(t *testing.T, tc *testCluster) {
+		const readers, batchBytes = 6, 600 << 10
+		tc.memoryBytes = 8 << 20 // A namespace has room for two such replies.
+		b := tc.add(t, 1)
+		c := b.dial(t, "app")
+		topic := c.createTopic("orders", 1)
+		c.produce(topic, 0, strings.Repeat("x", batchBytes))
+		req := fetchRequest(topic, 0)
+		req.MaxBytes = 1
+		var clients []*rawClient
+		for range readers {
+			clients = append(clients, b.dial(t, "app"))
+			clients[len(clients)-1].send(req)
+			synctest.Wait()
+		}
+		equal(t, "replies in memory", b.server.memory.replies.usedBytes()/batchBytes, 2)
+		for _, reader := range clients {
+			equal(t, "records", len(valuesIn(t, receive[*kmsg.FetchResponse](reader).Topics[0].Partitions[0].RecordBatches)), 1)
+		}
+	})
+}
+
 func TestReadersOfLargeStoredBatchesTakeTurns(t *testing.T) {
 	inBubble(t, func(t *testing.T, tc *testCluster) {
 		const readers, batchBytes = 6, 600 << 10

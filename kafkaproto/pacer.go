@@ -48,7 +48,11 @@ type pacer struct {
 	// heldUntil is for a throttle that no queue stands behind.
 	heldUntil time.Time
 
+	// overtakers is how many more requests may have been sent before the client heard of a refusal.
+	overtakers int
+
 	// The current request's.
+	deadline   time.Time // Of its patience, if a rate limits it.
 	missedTurn bool
 	endShift   func()
 }
@@ -138,16 +142,16 @@ func (p *pacer) identify(r *request) {
 
 func (p *pacer) wait(c *conn, r *request, headerBytes int) error {
 	key, class := r.api.key, classOf(r.api.key)
-	var deadline time.Time
+	p.deadline = time.Time{}
 	if patience := c.patience(r, headerBytes); patience > 0 {
-		deadline = time.Now().Add(patience)
+		p.deadline = time.Now().Add(patience)
 	}
 	if !urgent(key) {
-		if err := p.sitOut(c.ctx, class, deadline); err != nil {
+		if err := p.sitOut(c.ctx, class, p.deadline); err != nil {
 			return err
 		}
 	}
-	served, err := p.client.Await(c.ctx, class, r.frameBytes, deadline)
+	served, err := p.client.Await(c.ctx, class, r.frameBytes, p.deadline)
 	switch {
 	case err != nil || served:
 		return err
@@ -211,11 +215,21 @@ func (c *conn) patience(r *request, headerBytes int) time.Duration {
 	return min(max(timeout/5*4, fetchPatience), maxPatience)
 }
 
-// fetched pays for a Fetch reply. One that missed its turn has nothing, and keeps its place.
-func (p *pacer) fetched(bytes, records int) {
-	if !p.missedTurn {
-		p.client.Fetched(bytes, records)
+// payForFetch pays for a reply, or empties it and keeps its place. Stored batches cannot be cut, and
+// one from each broker can be many seconds of a quota.
+func (p *pacer) payForFetch(ctx context.Context, reply *poll) {
+	if p.missedTurn {
+		return
 	}
+	records := reply.records()
+	if reply.bytes > 0 && p.client.Limited(quota.Fetch) {
+		if paid, _ := p.client.AwaitCost(ctx, quota.Fetch, reply.bytes, records, time.Now().Add(fetchPatience)); !paid {
+			p.missedTurn = true
+			reply.withhold()
+			return
+		}
+	}
+	p.client.Fetched(reply.bytes, records)
 }
 
 // throttle mutes the connection if the request left it over a quota, and returns for how long.
@@ -225,7 +239,7 @@ func (p *pacer) throttle(key kmsg.Key) time.Duration {
 	}
 	class := classOf(key)
 	wait := p.client.Throttle(class)
-	if class == quota.Other {
+	if class == quota.Other || class == quota.Fetch && p.missedTurn { // Asking again is cheap, and the share may grow.
 		wait = min(wait, maxOtherThrottle)
 	}
 	if wait > 0 {

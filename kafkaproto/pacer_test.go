@@ -17,16 +17,16 @@ import (
 
 const limitedClient = "acme/prod/app"
 
-// withQuotas runs a test on one broker, in whose namespace acme/prod the policies hold.
+// withQuotas runs a test on one broker, in whose namespace acme/prod the policies hold. It may add others.
 func withQuotas(t *testing.T, policies map[string]string, test func(*testing.T, *testBroker)) {
 	inBubble(t, func(t *testing.T, tc *testCluster) {
 		tc.configure = func(b *testBroker, o *Options) {
+			demand := cluster.NewExchange[quota.DemandReport](b.Cluster, b.Node.Server, quota.DemandMethod)
+			t.Cleanup(demand.Close)
+			reports := cluster.NewExchange[quota.UsageReport](b.Cluster, b.Node.Server, quota.UsageMethod)
+			t.Cleanup(reports.Close)
 			var err error
-			o.Quotas, err = quota.Open(t.Context(), quota.Options{
-				Store: b.Node.Store, Tenancy: b.Tenancy,
-				Demand: cluster.NewExchange[quota.DemandReport](b.Cluster, b.Node.Server, quota.DemandMethod),
-				Usage:  cluster.NewExchange[quota.UsageReport](b.Cluster, b.Node.Server, quota.UsageMethod),
-			})
+			o.Quotas, err = quota.Open(t.Context(), quota.Options{Store: b.Node.Store, Tenancy: b.Tenancy, Demand: demand, Usage: reports})
 			check(t, err)
 			t.Cleanup(o.Quotas.Close)
 			o.Groups = groups.New(groups.Options{Cluster: b.Cluster, Partitions: b.Partitions, Tenancy: b.Tenancy, Quotas: o.Quotas})
@@ -64,29 +64,30 @@ func wantMessage(t *testing.T, message *string, part string) {
 func TestAThrottledProducerIsAnsweredAtOnceAndThenNotRead(t *testing.T) {
 	for _, version := range []int16{3, 12} { // Clients of the first do not wait by themselves.
 		withQuotas(t, map[string]string{"quota.produce-bytes": "100000"}, func(t *testing.T, b *testBroker) {
+			const cost = 500 * time.Millisecond
 			c := b.dial(t, limitedClient)
-			req := produceRequest(c.createTopic("orders", 1), 0, batchOf(strings.Repeat("x", 300_000)))
+			req := produceRequest(c.createTopic("orders", 1), 0, batchOf(strings.Repeat("x", 49_000)))
 			req.Version = version
 			produce := func(c *rawClient) func() {
 				return func() {
 					resp := call[*kmsg.ProduceResponse](c, req)
 					wantCode(t, resp.Topics[0].Partitions[0].ErrorCode, nil)
-					wantAbout(t, "throttle time", millis(resp.ThrottleMillis), 3*time.Second)
+					wantAbout(t, "throttle time", millis(resp.ThrottleMillis), cost)
 				}
 			}
 			equal(t, "time for the first reply", timeOf(produce(c)), 0)
-			time.AfterFunc(time.Second, func() {
+			time.AfterFunc(cost/4, func() {
 				if held := b.server.memory.produce.usedBytes(); held != 0 {
 					t.Errorf("a request that waits holds %d bytes", held)
 				}
 			})
-			wantAbout(t, "time for the second", timeOf(produce(c)), 3*time.Second)
+			wantAbout(t, "time for the second", timeOf(produce(c)), cost)
 			c = b.dial(t, limitedClient)
-			wantAbout(t, "time on a new connection", timeOf(produce(c)), 3*time.Second)
+			wantAbout(t, "time on a new connection", timeOf(produce(c)), cost)
 
 			equal(t, "time for a heartbeat", timeOf(func() { c.heartbeat(4, "group", "member", 1) }), 0)
 			equal(t, "time for another namespace", timeOf(func() { b.dial(t, "app").metadata() }), 0)
-			wantAbout(t, "time for other requests", timeOf(func() { c.metadata() }), 3*time.Second)
+			wantAbout(t, "time for other requests", timeOf(func() { c.metadata() }), cost)
 		})
 	}
 }
@@ -95,7 +96,7 @@ func TestAProducerIsAnsweredBeforeItTimesOutAndKeepsItsOrder(t *testing.T) {
 	withQuotas(t, map[string]string{"quota.produce-records": "10"}, func(t *testing.T, b *testBroker) {
 		c := b.dial(t, limitedClient)
 		topic, id := c.createTopic("orders", 2), c.producerID()
-		c.produce(topic, 1, make([]string, 60)...)
+		wantAbout(t, "time to pay ahead", timeOf(func() { c.produce(topic, 1, make([]string, 260)...) }), 19750*time.Millisecond)
 		first, second := sequenced(topic, id, 0, 0, "a"), sequenced(topic, id, 0, 1, "b")
 		first.TimeoutMillis, second.TimeoutMillis = 5000, 5000
 
@@ -113,6 +114,23 @@ func TestAProducerIsAnsweredBeforeItTimesOutAndKeepsItsOrder(t *testing.T) {
 	})
 }
 
+func TestARetryKeepsWhatWasPaidWhenAnotherBatchOvertakesIt(t *testing.T) {
+	for overtakerBytes, want := range map[int]time.Duration{1: 5250 * time.Millisecond, 600_000: 5750 * time.Millisecond} {
+		withQuotas(t, map[string]string{"quota.produce-bytes": "100000"}, func(t *testing.T, b *testBroker) {
+			c := b.dial(t, limitedClient)
+			topic, id := c.createTopic("orders", 1), c.producerID()
+			wantCode(t, c.tryProduce(sequenced(topic, id, 0, 0, "a")).ErrorCode, nil)
+			large := sequenced(topic, id, 0, 1, strings.Repeat("b", 600_000))
+			large.TimeoutMillis = 5000
+			wantAbout(t, "time until the batch is stored", timeOf(func() {
+				wantCode(t, c.tryProduce(large).ErrorCode, kerr.NotEnoughReplicas)
+				wantCode(t, c.tryProduce(sequenced(topic, id, 0, 2, strings.Repeat("c", overtakerBytes))).ErrorCode, kerr.OutOfOrderSequenceNumber)
+				wantCode(t, c.tryProduce(large).ErrorCode, nil)
+			}), want)
+		})
+	}
+}
+
 func TestRecordsWithoutAcksWaitAndAreNotDropped(t *testing.T) {
 	withQuotas(t, map[string]string{"quota.produce-records": "1"}, func(t *testing.T, b *testBroker) {
 		c := b.dial(t, limitedClient)
@@ -122,7 +140,7 @@ func TestRecordsWithoutAcksWaitAndAreNotDropped(t *testing.T) {
 		c.send(req, req)
 		watcher := b.dial(t, limitedClient)
 		for _, want := range []int64{30, 60} {
-			time.Sleep(20 * time.Second)
+			time.Sleep(28 * time.Second)
 			equal(t, "end offset", watcher.listOffset("orders", 0, -1).Offset, want)
 		}
 	})
@@ -137,11 +155,14 @@ func TestALargeThrottledRequestReachesTheDisksInPieces(t *testing.T) {
 			req.Topics[0].Partitions = append(req.Topics[0].Partitions, kmsg.ProduceRequestTopicPartition{Partition: index + 1, Records: batch})
 		}
 		c.send(req)
-		time.Sleep(maxSpread / 8)
+		const spread = 500 * time.Millisecond // It is what the request leaves unpaid.
+		for watcher.listOffset("orders", 0, -1).Offset == 0 {
+			time.Sleep(spread / 8)
+		}
 		for index := range int32(4) {
 			equal(t, "records before their time", watcher.listOffset("orders", min(index+1, 3), -1).Offset, int64(index/3))
 			equal(t, "records", watcher.listOffset("orders", index, -1).Offset, 1)
-			time.Sleep(maxSpread / 4)
+			time.Sleep(spread / 4)
 		}
 		receive[*kmsg.ProduceResponse](c)
 	})
@@ -153,20 +174,24 @@ func TestAThrottledConsumerGetsSmallRepliesAndEmptyOnesInTime(t *testing.T) {
 		topic := c.createTopic("orders", 1)
 		c.produce(topic, 0, strings.Repeat("a", 50_000))
 		c.produce(topic, 0, strings.Repeat("b", 50_000))
-		session := c.openSession(fetchRequest(topic, 0), topic, "0:a")
+		opening := fetchRequest(topic, 0)
+		opening.SessionEpoch = initialEpoch
+		session := &sessionClient{rawClient: c, topic: topic, id: c.wantFetch(opening, "0:", fetchPatience).SessionID}
 
 		var resp *kmsg.FetchResponse
-		equal(t, "time for a reply", timeOf(func() { resp = call[*kmsg.FetchResponse](c, session.next(map[int32]int64{0: 1})) }), fetchPatience)
+		equal(t, "time for a reply", timeOf(func() { resp = call[*kmsg.FetchResponse](c, session.next(nil)) }), fetchPatience)
 		wantCode(t, resp.ErrorCode, nil)
 		equal(t, "topics", len(resp.Topics), 0)
-		wantAbout(t, "throttle time", millis(resp.ThrottleMillis), 3*time.Second)
+		wantAbout(t, "throttle time", millis(resp.ThrottleMillis), 250*time.Millisecond)
+		equal(t, "reply at the session's turn", summary(t, call[*kmsg.FetchResponse](c, session.next(nil))), "0:a")
+		equal(t, "the next reply", summary(t, call[*kmsg.FetchResponse](c, session.next(map[int32]int64{0: 1}))), "")
 
 		resp = call[*kmsg.FetchResponse](b.dial(t, limitedClient), fetchRequest(topic, 0))
 		if len(resp.Topics) > 0 || resp.ThrottleMillis == 0 {
 			t.Fatalf("a new connection got %q, and a throttle time of %d", summary(t, resp), resp.ThrottleMillis)
 		}
 		resp = call[*kmsg.FetchResponse](c, session.next(nil))
-		equal(t, "reply at the session's turn", summary(t, resp), "0:b")
+		equal(t, "reply at the session's next turn", summary(t, resp), "0:b")
 	})
 }
 
@@ -274,8 +299,9 @@ func TestClientQuotaAPIs(t *testing.T) {
 
 			alter(clientQuotaChange(version, key, 0, "user", "*"), nil)
 			equal(t, "all after a removal", describe(c, false), "4021 0")
-			resp := call[*kmsg.ProduceResponse](c, produceRequest(c.createTopic("orders", 1), 0, batchOf(strings.Repeat("x", 8000))))
-			wantAbout(t, "throttle time", millis(resp.ThrottleMillis), 2*time.Second)
+			req, began := produceRequest(c.createTopic("orders", 1), 0, batchOf(strings.Repeat("x", 8000))), time.Now()
+			throttle := millis(call[*kmsg.ProduceResponse](c, req).ThrottleMillis)
+			wantAbout(t, "time until the next request", time.Since(began)+throttle, 2*time.Second)
 		})
 	}
 }

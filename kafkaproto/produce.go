@@ -90,6 +90,9 @@ func (c *conn) produce(r *request) error {
 		c.pipeline = newPipeline(c)
 	}
 	req := r.body.(*kmsg.ProduceRequest)
+	if err := c.pacer.awaitRecords(c.ctx, r, req); err != nil {
+		return err
+	}
 	call := newProduceCall(c.pipeline, r, req)
 	call.refusal = c.pacer.produceRefusal()
 	acceptedBytes := call.admit(c.ctx, req, &r.memory)
@@ -102,6 +105,7 @@ func (c *conn) produce(r *request) error {
 	r.memory = lease{} // The call has it.
 
 	call.handOver(c, acceptedBytes, throttle)
+	call.voidOvertakers(&c.pacer)
 	call.settleOne()
 	return nil
 }

@@ -22,7 +22,44 @@ const (
 
 	// quickBatchBytes of uncompressed records are checked too quickly to be worth taking turns.
 	quickBatchBytes = 64 << 10
+
+	// maxOvertakers is how many requests an idempotent producer may send behind one that is not answered.
+	maxOvertakers = 4
 )
+
+// awaitRecords has a request wait for its records to be paid for, since its header did not tell how many it has.
+func (p *pacer) awaitRecords(ctx context.Context, r *request, req *kmsg.ProduceRequest) error {
+	if p.missedTurn || !p.client.Limited(quota.Produce) {
+		return nil
+	}
+	records := 0
+	for i := range req.Topics {
+		for _, wanted := range req.Topics[i].Partitions {
+			records += claimedRecords(wanted.Records)
+		}
+	}
+	paid, err := p.client.AwaitCost(ctx, quota.Produce, r.frameBytes, records, p.deadline)
+	p.missedTurn, r.received = !paid, time.Now()
+	return err
+}
+
+// voidOvertakers keeps a turn from being lost to batches that were sent behind refused ones, and so
+// are out of sequence. A partition answers those before Append returns.
+func (call *produceCall) voidOvertakers(p *pacer) {
+	if p.missedTurn {
+		p.overtakers = maxOvertakers
+		return
+	}
+	if p.overtakers == 0 {
+		return
+	}
+	p.overtakers--
+	for i := range call.appends {
+		if a := &call.appends[i]; a.target != nil && a.settled.Load() && a.err != nil {
+			p.client.Void(min(a.bytes, call.request.frameBytes), a.records)
+		}
+	}
+}
 
 // produceRefusal returns the error, which clients retry, for a request that a quota does not let in.
 func (p *pacer) produceRefusal() error {

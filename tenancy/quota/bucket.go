@@ -10,6 +10,12 @@ const (
 	// A bucket saves up idleBurst of an even share of its limit, or busyBurst of what it lately used.
 	idleBurst = 250 * time.Millisecond
 	busyBurst = 500 * time.Millisecond
+	// A request may leave creditSpan of an even share unpaid when it is served. It pays for the rest
+	// first, but for no more than maxPrepay: clients would give up on it.
+	creditSpan = 500 * time.Millisecond
+	maxPrepay  = 20 * time.Second
+	// shareLifetime is how long more than an even share holds if the broker stalls, and hears no news.
+	shareLifetime = 2 * shareInterval
 	// maxWait keeps a wait well under the time after which an idle connection is closed.
 	maxWait = 5 * time.Minute
 
@@ -25,11 +31,12 @@ const (
 type bucket struct {
 	limit atomic.Int64 // A second, across the cluster. Zero if there is none.
 
-	mu           sync.Mutex
-	share, burst float64
-	owed, paid   float64
-	paidAt       time.Time
-	typical      float64 // What a request has lately cost.
+	mu          sync.Mutex
+	share, even float64 // A second. The share is never less than an even one.
+	burst       float64
+	owed, paid  float64
+	paidAt      time.Time
+	typical     float64 // What a request has lately cost.
 
 	// Since the last report.
 	since    time.Time
@@ -45,8 +52,8 @@ func (b *bucket) setLimit(limit int64, brokers int, now time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.advance(now)
-	b.share = float64(limit) / float64(brokers)
-	b.burst = b.share * idleBurst.Seconds()
+	b.even = float64(limit) / float64(brokers)
+	b.share, b.burst = b.even, b.even*idleBurst.Seconds()
 	if old := b.limit.Swap(limit); old == 0 || limit == 0 {
 		b.paid, b.since, b.absorbed = b.owed+b.burst, now, 0
 	}
@@ -55,7 +62,9 @@ func (b *bucket) setLimit(limit int64, brokers int, now time.Time) {
 
 func (b *bucket) advance(now time.Time) {
 	if now.After(b.paidAt) {
-		gain := b.share * now.Sub(b.paidAt).Seconds()
+		span := now.Sub(b.paidAt)
+		informed := min(max(b.since.Add(shareLifetime).Sub(b.paidAt), 0), span)
+		gain := b.share*informed.Seconds() + b.even*(span-informed).Seconds()
 		b.paidAt, b.absorbed = now, b.absorbed+gain
 		b.pay(gain)
 	}
@@ -70,6 +79,7 @@ func (b *bucket) pay(amount float64) {
 
 // A place is a request's position in a bucket's queue.
 type place struct {
+	start   float64 // What was owed before it.
 	ticket  float64 // Its turn has come once this much is paid.
 	prepaid float64
 }
@@ -86,8 +96,26 @@ func (b *bucket) join(cost float64, guessed bool, now time.Time) place {
 	case cost < 0:
 		cost = b.typical
 	}
-	p := place{ticket: b.owed, prepaid: cost}
+	p := place{start: b.owed, ticket: b.owed, prepaid: cost}
 	b.owed += cost
+	return p
+}
+
+// price puts a request's turn off until most of its true cost is paid. One that proves to cost much
+// more than it joined with goes to the back of the queue.
+func (b *bucket) price(p place, cost float64, now time.Time) place {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.advance(now)
+	credit := max(b.even*creditSpan.Seconds(), b.share*fetchSpan.Seconds())
+	cost = min(cost, credit+b.even*maxPrepay.Seconds())
+	if more := cost - p.prepaid; more > 0 {
+		if more > credit {
+			p.start = b.owed - p.prepaid
+		}
+		b.owed, p.prepaid = b.owed+more, cost
+	}
+	p.ticket = p.start + max(cost-credit, 0)
 	return p
 }
 
@@ -100,7 +128,11 @@ func (b *bucket) settle(p place, cost float64, now time.Time) {
 	if cost >= p.prepaid {
 		b.owed += cost - p.prepaid
 	} else {
-		b.pay(p.prepaid - cost)
+		refund := p.prepaid - cost
+		if cost > 0 { // What was paid for a large request is not lost if a small one is served in its place.
+			b.burst = max(b.burst, min(b.paid+refund-b.owed, refund, b.even*maxPrepay.Seconds()))
+		}
+		b.pay(refund)
 	}
 	if cost > 0 {
 		b.typical += (cost - b.typical) / memory
@@ -140,8 +172,9 @@ func (b *bucket) reshare(others []float64, brokers int, now time.Time) (demand f
 	}
 	b.since, b.absorbed, b.spilled = now, 0, false
 	b.share = fairShare(limit, others)
+	b.even = min(limit/float64(brokers), b.share)
 	// What is saved up stays: the other brokers went without it.
-	b.burst = max(limit/float64(brokers)*idleBurst.Seconds(), min(used, limit)*busyBurst.Seconds(), b.paid-b.owed)
+	b.burst = max(b.even*idleBurst.Seconds(), min(used, limit)*busyBurst.Seconds(), b.paid-b.owed)
 	return demand
 }
 

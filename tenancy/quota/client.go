@@ -37,8 +37,8 @@ type Caller struct {
 }
 
 // A Client is one connection, which stays in one namespace. A request first awaits its turn, which
-// comes when all that the holder used before it is paid for. So more connections, or new ones, only
-// make the queue longer. A nil Client limits nothing.
+// comes when all that the holder used before it is paid for, and most of its own cost if that is
+// large. So more connections, or new ones, only make the queue longer. A nil Client limits nothing.
 type Client struct {
 	service     *Service
 	own, tenant *account
@@ -56,6 +56,7 @@ type lane struct {
 	stops  []stop
 	queued bool    // The stops have places, which a refused request leaves to the next.
 	last   float64 // The cost of the last request, or -1.
+	voided float64 // What the last request paid for in vain, which the next need not pay.
 }
 
 type stop struct {
@@ -161,21 +162,11 @@ func (c *Client) Await(ctx context.Context, class Class, frameBytes int, deadlin
 	}
 	if c.Limited(class) {
 		c.join(class, frameBytes)
-		for {
-			wait, at, r := c.longest(class, true)
-			if wait <= 0 {
-				break
-			}
-			if !deadline.IsZero() {
-				if wait = min(wait, time.Until(deadline)); wait <= 0 {
-					return false, nil
-				}
-			}
-			wait = min(wait, recheckInterval)
-			c.service.metrics.heldSeconds.WithLabelValues(at.quotaName(r)).Add(wait.Seconds())
-			if err := Sleep(ctx, wait); err != nil {
-				return false, err
-			}
+		if class == Produce {
+			c.price(produceBytes, frameBytes)
+		}
+		if served, err := c.awaitTurn(ctx, class, deadline); !served {
+			return false, err
 		}
 	}
 	c.charge(requests, 1)
@@ -183,6 +174,46 @@ func (c *Client) Await(ctx context.Context, class Class, frameBytes int, deadlin
 		c.charge(produceBytes, frameBytes)
 	}
 	return true, nil
+}
+
+// AwaitCost follows Await, once it is known how many records a Produce request has, or how many
+// records and bytes a Fetch reply. Its results are those of Await.
+func (c *Client) AwaitCost(ctx context.Context, class Class, bytes, records int, deadline time.Time) (bool, error) {
+	if class == Produce {
+		c.price(produceRecords, records)
+	} else {
+		c.price(fetchBytes, bytes)
+		c.price(fetchRecords, records)
+	}
+	return c.awaitTurn(ctx, class, deadline)
+}
+
+func (c *Client) price(r rate, cost int) {
+	l := &c.lanes[r]
+	for i := range l.stops {
+		l.stops[i].place = l.stops[i].account.buckets[r].price(l.stops[i].place, l.net(cost), time.Now())
+	}
+}
+
+func (l *lane) net(cost int) float64 { return max(float64(cost)-l.voided, 0) }
+
+func (c *Client) awaitTurn(ctx context.Context, class Class, deadline time.Time) (bool, error) {
+	for {
+		wait, at, r := c.longest(class, true)
+		if wait <= 0 {
+			return true, nil
+		}
+		if !deadline.IsZero() {
+			if wait = min(wait, time.Until(deadline)); wait <= 0 {
+				return false, nil
+			}
+		}
+		wait = min(wait, recheckInterval)
+		c.service.metrics.heldSeconds.WithLabelValues(at.quotaName(r)).Add(wait.Seconds())
+		if err := Sleep(ctx, wait); err != nil {
+			return false, err
+		}
+	}
 }
 
 func (c *Client) join(class Class, frameBytes int) {
@@ -197,7 +228,7 @@ func (c *Client) join(class Class, frameBytes int) {
 		case requests:
 			cost, guessed = 1, false
 		case produceBytes:
-			cost, guessed = float64(frameBytes), false
+			cost, guessed = l.net(frameBytes), false
 		}
 		for i := range l.stops {
 			l.stops[i].place = l.stops[i].account.buckets[r].join(cost, guessed, now)
@@ -227,9 +258,10 @@ func (c *Client) longest(class Class, ownTurn bool) (longest time.Duration, at *
 }
 
 func (c *Client) charge(r rate, cost int) {
+	l := &c.lanes[r]
 	c.own.used[r].Add(int64(cost))
-	c.lanes[r].leave(r, float64(cost))
-	c.lanes[r].last = float64(cost)
+	l.leave(r, l.net(cost))
+	l.last, l.voided = float64(cost), max(l.voided-float64(cost), 0)
 }
 
 func (l *lane) leave(r rate, cost float64) {
@@ -264,6 +296,12 @@ func (c *Client) Produced(records int) {
 	if c != nil {
 		c.charge(produceRecords, records)
 	}
+}
+
+// Void lets the next Produce request have what the last one paid for batches that must be sent again.
+func (c *Client) Void(bytes, records int) {
+	c.lanes[produceBytes].voided += float64(bytes)
+	c.lanes[produceRecords].voided += float64(records)
 }
 
 // Fetched ends a Fetch request that had its turn.

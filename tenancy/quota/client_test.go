@@ -3,6 +3,7 @@ package quota_test
 import (
 	"context"
 	"math"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -36,6 +37,9 @@ func (c *testCluster) run(namespace *tenancy.Namespace, sum *atomic.Int64, flows
 			defer func() { client.Close() }()
 			for pause := time.Duration(0); quota.Sleep(ctx, pause) == nil; {
 				if _, err := client.Await(ctx, f.class, f.bytes, time.Time{}); err != nil {
+					return
+				}
+				if _, err := client.AwaitCost(ctx, f.class, f.bytes, f.bytes/10, time.Time{}); err != nil {
 					return
 				}
 				time.Sleep(time.Millisecond)
@@ -114,6 +118,29 @@ func TestARateHoldsHoweverLoadIsSpread(t *testing.T) {
 	}
 }
 
+func TestLargeRequestsOnEachBrokerDoNotRunAhead(t *testing.T) {
+	for name, class := range map[string]quota.Class{
+		"produce-bytes": quota.Produce, "produce-records": quota.Produce, "fetch-bytes": quota.Fetch, "fetch-records": quota.Fetch,
+	} {
+		inCluster(t, func(t *testing.T, c *testCluster) {
+			value := "100000"
+			if strings.HasSuffix(name, "records") {
+				value = "10000"
+			}
+			var sum atomic.Int64
+			c.run(c.tenant(nil, policies{"quota." + name: value})[0], &sum, everywhere(flow{class: class, bytes: 2 * limit}, 1)...)
+			for second := range int64(12) {
+				if pass(time.Second); sum.Load() > (second+2)*limit {
+					t.Fatalf("%s: %d bytes in %d s", name, sum.Load(), second+1)
+				}
+			}
+			if sum.Load() != 12*limit {
+				t.Fatalf("%s: %d bytes in all, want %d", name, sum.Load(), 12*limit)
+			}
+		})
+	}
+}
+
 func TestSharesFollowLoadAndOutliveBrokers(t *testing.T) {
 	onNodes(t, func(t *testing.T, c *testCluster, nodes []*clustertest.Node) {
 		namespace := c.tenant(nil, policies{"quota.produce-bytes": "100000"})[0]
@@ -169,11 +196,11 @@ func TestAPlaceInTheQueueIsKeptAndGivenBack(t *testing.T) {
 			return served
 		}
 		first, patient, leaver := c.connect(0, namespace, ""), c.connect(0, namespace, ""), c.connect(0, namespace, "")
-		if !await(first, 5*limit, 0) || await(patient, limit, time.Second) || await(leaver, 100*limit, time.Second) {
-			t.Fatal("only the first request should be served")
+		if await(first, 5*limit, 0) || await(patient, limit, time.Second) || await(leaver, 100*limit, time.Second) {
+			t.Fatal("a request was served before it was paid for")
 		}
 		wantRefusal(t, patient.Refusal(quota.Produce), "namespace acme/a", "quota.produce-bytes", "98 KiB a second")
-		if !await(patient, limit, 4*time.Second) {
+		if !await(first, 5*limit, 3*time.Second) || !await(patient, limit, 2*time.Second) {
 			t.Fatal("a retry went behind a later request")
 		}
 		leaver.Close()
@@ -188,7 +215,7 @@ func TestLiftingAQuotaReleasesThoseWhoWait(t *testing.T) {
 		namespace := c.tenant(nil, policies{"quota.produce-bytes": "10"})[0]
 		var sum atomic.Int64
 		c.run(namespace, &sum, flow{class: quota.Produce, bytes: 5000, pause: time.Second})
-		pass(3 * time.Second)
+		pass(30 * time.Second) // The first request is too large to pay for ahead.
 		must(t, setPolicies(c, "a", policies{"quota.produce-bytes": "unlimited"}))
 		held := sum.Load()
 		if pass(time.Second); held != 5000 || sum.Load() != 10_000 {
