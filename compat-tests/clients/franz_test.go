@@ -2,6 +2,7 @@ package clients
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -43,6 +44,9 @@ var franzTests = []string{
 	"TestUnknownGroupOffsetFetchPinned",
 }
 
+// franzScramTests need a listener with auth, which the harness's Kafka lacks.
+var franzScramTests = []string{"TestSCRAMAuth", "TestSCRAMAuthBadCredentials"}
+
 const franzTimeout = 6 * time.Minute
 
 func TestFranzGo(t *testing.T) {
@@ -53,25 +57,30 @@ func TestFranzGo(t *testing.T) {
 		Timeout: franzTimeout,
 	}.Run(t)
 
-	s := startServer(t, 3, "")
+	s, gated := startWithExtraListener(t, "sasl", ",auth")
+	tests := franzTests
+	env := []string{"KGO_SEEDS=" + s.bootstrap(), "KGO_TEST_RF=1", "KGO_TEST_RECORDS=2000", "KGO_LOG_LEVEL=none"}
 	if s.terrace != nil {
 		// The tests' client ID is fixed, so a rule brings them to the tenant.
 		s.terrace.Admin(t, "route", "add", "--exact", "kgo", namespace)
+		createUsers(t, s.terrace, "acme/alice")
+		tests = slices.Concat(tests, franzScramTests)
+		env = append(env, "KGO_TEST_SCRAM_SEEDS="+gated, "KGO_TEST_SCRAM=alice:"+rightPassword)
 	}
 	output, err := harness.Command{
 		Path: binary,
 		Args: []string{
 			"-test.v", "-test.parallel=8", "-test.timeout=" + franzTimeout.String(),
-			"-test.run=^(" + strings.Join(franzTests, "|") + ")$",
+			"-test.run=^(" + strings.Join(tests, "|") + ")$",
 		},
-		Env:     []string{"KGO_SEEDS=" + s.bootstrap(), "KGO_TEST_RF=1", "KGO_TEST_RECORDS=2000", "KGO_LOG_LEVEL=none"},
+		Env:     env,
 		Timeout: franzTimeout + time.Minute,
 	}.Output(t.Context())
 	if err != nil {
 		t.Errorf("%v", err)
 	}
 	// These tests skip when a version is not advertised, so each must be seen to pass.
-	for _, name := range franzTests {
+	for _, name := range tests {
 		if !strings.Contains(output, "--- PASS: "+name+" (") {
 			t.Errorf("%s did not pass", name)
 		}

@@ -39,7 +39,6 @@ var everyLogin = []login{
 
 func createUsers(t *testing.T, cluster *harness.Cluster, users ...string) {
 	t.Helper()
-	cluster.CreateNamespace(t, namespace)
 	for _, user := range users {
 		create := cluster.Nodes[0].CLI("user", "create", user, "--role", "prod=admin", "--password-stdin")
 		create.Stdin = strings.NewReader(rightPassword + "\n")
@@ -62,7 +61,8 @@ func TestLogins(t *testing.T) {
 	t.Parallel()
 	issuer := startIssuer(t)
 	// The client's own OIDC support needs jose4j, which comes with Kafka's jars and not with the client's.
-	javaClient := harness.Java(t, compileJava(t, "java/logins", "kafka"), "Logins")
+	classPath := compileJava(t, "java/logins", "kafka", "java/tools")
+	javaClient := harness.Java(t, classPath, "Logins")
 	javaClient.Args = slices.Insert(javaClient.Args, 0, "-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls="+issuer.url+"/token")
 	clients := map[string]loginClient{
 		"java-4.4.0":      loginProgram(javaClient, gate.javaSettings),
@@ -70,8 +70,20 @@ func TestLogins(t *testing.T) {
 		"franz-go":        franzLogins,
 	}
 
+	// Most of this part is waiting for sessions to run out, so it goes on beside the rest.
+	var beside sync.WaitGroup
+	defer beside.Wait()
+	beside.Go(func() {
+		t.Run("one-node", func(t *testing.T) {
+			node, addrs := startWithEveryListener(t)
+			t.Run("listeners", func(t *testing.T) { listeners(t, node, addrs) })
+			t.Run("renewal", func(t *testing.T) { renewal(t, node, addrs["auth"], clients) })
+		})
+	})
+
 	auditLog := filepath.Join(t.TempDir(), "audit.log")
 	cluster := harness.StartTerrace(t, harness.Layout{Roles: make([]string, 3), Secure: true, Flags: []string{"--audit-log", auditLog}})
+	cluster.CreateNamespace(t, namespace)
 	createUsers(t, cluster, "acme/alice", "acme/carol", "acme/dave")
 	cluster.Admin(t, "oidc", "set", "sso", "--issuer", issuer.url, "--audience", audience, "--user", "acme/{sub}")
 	g := gate{seeds: cluster.Seeds(), certs: cluster.Certs, userDir: cluster.Certs.UserDir(t, "acme/alice"), issuer: issuer}
@@ -81,10 +93,9 @@ func TestLogins(t *testing.T) {
 		t.Run(name, func(t *testing.T) { expectLogins(t, client, g, nil, everyLogin...) })
 	}
 	t.Run("kcat", g.kcatByScram)
-	t.Run("config-tool", g.configTool)
+	t.Run("config-tool", func(t *testing.T) { g.configTool(t, classPath) })
 	t.Run("deletion", func(t *testing.T) { g.deletion(t, cluster) })
 	t.Run("audit", func(t *testing.T) { expectAudited(t, auditLog) })
-	t.Run("renewal", func(t *testing.T) { renewal(t, clients) })
 }
 
 // kcatByScram has the system's librdkafka, which may be old enough to repeat its nonce.
@@ -96,8 +107,8 @@ func (g gate) kcatByScram(t *testing.T) {
 	}
 }
 
-func (g gate) configTool(t *testing.T) {
-	b := startToolbox(t, compileJava(t, "java/tools", "kafka"), server{}, strings.Join(g.seeds, ","))
+func (g gate) configTool(t *testing.T, classPath string) {
+	b := startToolbox(t, classPath, server{}, strings.Join(g.seeds, ","))
 	tool := "ConfigCommand --command-config " + writeFile(t, strings.Join(g.javaSettings(t, everyLogin[2]), "\n")) + " --entity-type users "
 	bob := login{mechanism: byScram512, user: "acme/bob", password: "bobs-secret"}
 
@@ -179,15 +190,12 @@ func expectAudited(t *testing.T, path string) {
 }
 
 // renewal keeps each client writing until it has logged in again on a live connection. The listener has no TLS.
-func renewal(t *testing.T, clients map[string]loginClient) {
-	addr := harness.FreeAddr(t)
-	cluster := harness.StartTerrace(t, harness.Layout{Roles: make([]string, 1), Flags: []string{"--listener", "sasl=" + addr + ",auth", "--session-lifetime", "2s"}})
-	createUsers(t, cluster, "acme/alice")
-	harness.CreateTopic(t, harness.Client(t, cluster.Seeds(), namespace+"/setup"), loginTopic, 1, nil)
+func renewal(t *testing.T, cluster *harness.Cluster, addr string, clients map[string]loginClient) {
+	operator := cluster.Certs.HTTPClient(t, cluster.Certs.OperatorDir())
 	const renewals = "terrace_kafka_reauthentications_total"
 	for name, client := range clients {
 		t.Run(name, func(t *testing.T) {
-			before, err := metric(t.Context(), http.DefaultClient, cluster.Nodes[0], renewals)
+			before, err := metric(t.Context(), operator, cluster.Nodes[0], renewals)
 			harness.Check(t, "reading metrics", err)
 			until, enough, err := os.Pipe()
 			harness.Check(t, "making a pipe", err)
@@ -196,13 +204,13 @@ func renewal(t *testing.T, clients map[string]loginClient) {
 			t.Cleanup(watcher.Wait)
 			watcher.Go(func() { // The client fails by its own timeout if this never writes.
 				defer enough.Close()
-				for t.Context().Err() == nil && metricMoved(t.Context(), http.DefaultClient, cluster.Nodes[0], renewals, before) != nil {
+				for t.Context().Err() == nil && metricMoved(t.Context(), operator, cluster.Nodes[0], renewals, before) != nil {
 					time.Sleep(50 * time.Millisecond)
 				}
 				fmt.Fprintln(enough)
 			})
 			expectLogins(t, client, gate{seeds: []string{addr}}, until, everyLogin[1])
-			harness.Check(t, "renewing a login", metricMoved(t.Context(), http.DefaultClient, cluster.Nodes[0], renewals, before))
+			harness.Check(t, "renewing a login", metricMoved(t.Context(), operator, cluster.Nodes[0], renewals, before))
 		})
 	}
 }

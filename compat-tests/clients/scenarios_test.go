@@ -33,10 +33,14 @@ func java(jars string) func(*testing.T) harness.Command {
 }
 
 // compileJava compiles a directory's sources against a set of jars, and returns the class path of both.
-func compileJava(t *testing.T, dir, jars string) string {
+func compileJava(t *testing.T, dir, jars string, moreDirs ...string) string {
 	t.Helper()
-	sources, err := filepath.Glob(filepath.Join(dir, "*.java"))
-	harness.Check(t, "finding the Java sources", err)
+	var sources []string
+	for _, dir := range append(moreDirs, dir) {
+		found, err := filepath.Glob(filepath.Join(dir, "*.java"))
+		harness.Check(t, "finding the Java sources", err)
+		sources = append(sources, found...)
+	}
 	classes, libraries := t.TempDir(), harness.ClassPath(t, jars)
 	options := []string{"-J-XX:TieredStopAtLevel=1", "-proc:none", "-cp", libraries, "-d", classes}
 	harness.Command{Path: harness.Program(t, "javac"), Args: append(options, sources...)}.Run(t)

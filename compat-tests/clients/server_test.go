@@ -46,6 +46,16 @@ func startServer(t *testing.T, nodes int, advertise string) server {
 // their own client IDs. The server's seeds are the ordinary listeners, and bound is the bootstrap list of the others.
 func startWithListener(t *testing.T) (s server, bound string) {
 	t.Helper()
+	if s, bound = startWithExtraListener(t, "acme", ""); s.terrace != nil {
+		s.terrace.Admin(t, "route", "add", "--listener", "acme", namespace)
+	}
+	return s, bound
+}
+
+// startWithExtraListener starts three nodes with one more listener each, and returns the bootstrap list of those.
+// Kafka gets no such listener.
+func startWithExtraListener(t *testing.T, name, options string) (s server, extra string) {
+	t.Helper()
 	if os.Getenv("COMPAT_SERVER") == "kafka" {
 		s = startServer(t, 1, "")
 		return s, s.bootstrap()
@@ -54,11 +64,10 @@ func startWithListener(t *testing.T) (s server, bound string) {
 	var addrs []string
 	for i, node := range cluster.Nodes {
 		addrs = append(addrs, harness.FreeAddr(t))
-		node.Flags = append(node.Flags, "--listener", "acme="+addrs[i])
+		node.Flags = append(node.Flags, "--listener", name+"="+addrs[i]+options)
 	}
 	cluster.Start(t)
 	s = server{seeds: cluster.Seeds(), clientID: cluster.CreateNamespace(t, namespace), terrace: cluster}
-	cluster.Admin(t, "route", "add", "--listener", "acme", namespace)
 	return s, strings.Join(addrs, ",")
 }
 
