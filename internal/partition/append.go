@@ -33,6 +33,7 @@ type openLedger struct {
 	writer       *ledgers.Writer
 	nextSnapshot int64 // In logState.openBytes.
 	quotaBytes   int64 // The size at which the namespace's quotas roll it.
+	leastBytes   int64 // No size rolls it sooner, or a large snapshot in each ledger would dwarf its records.
 	replicas     int   // As the policy had it.
 }
 
@@ -191,7 +192,7 @@ func (p *Partition) write(a *pendingAppend) bool {
 	a.result = Appended{header.baseOffset, header.maxTimeMs, p.chain.Start}
 	p.inflight = append(p.inflight, *a)
 
-	if p.state.openBytes >= min(p.Settings().LedgerMaxBytes, open.quotaBytes) || len(p.state.aborted) >= maxLedgerAborts {
+	if p.state.openBytes >= max(min(p.Settings().LedgerMaxBytes, open.quotaBytes), open.leastBytes) || len(p.state.aborted) >= maxLedgerAborts {
 		p.requestSeal(sealAndOpen)
 	}
 	return true
@@ -205,6 +206,9 @@ func (p *Partition) writeSnapshot(class bookie.Class) {
 		Kind: kindSnapshot, Position: p.state.next - 1, Time: noTime, Class: class, Payload: snapshot,
 	})
 	p.open.nextSnapshot = p.state.openBytes + max(snapshotEveryBytes, snapshotSpacing*int64(len(snapshot)))
+	if len(snapshot) > minLedgerBytes {
+		p.open.leastBytes = int64(len(snapshot))
+	}
 }
 
 // writeWaiting sends what has waited, until the ledger is full. It returns the appends that can

@@ -138,7 +138,7 @@ func (p *Partition) sealFor(order *Relief) bool {
 		p.open.quotaBytes = p.quotaLedgerBytes()
 		bytes := p.state.openBytes
 		leaves := slices.ContainsFunc(p.open.writer.Ensemble(), func(id bookie.ID) bool { return slices.Contains(order.Leave, id) })
-		if leaves || bytes >= p.open.quotaBytes || order.SealBytes > 0 && bytes >= order.SealBytes {
+		if leaves || bytes >= max(p.open.quotaBytes, p.open.leastBytes) || order.SealBytes > 0 && bytes >= order.SealBytes {
 			p.requestSeal(sealAndRest)
 		}
 	}

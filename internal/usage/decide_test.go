@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/terrace/terrace/bookie"
+	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/offload"
 	"github.com/terrace/terrace/tenancy"
 )
@@ -211,5 +213,31 @@ func TestFiguresHoldWhilePartitionsMove(t *testing.T) {
 		if got := past.bridge(now, byQuota{stored: step.reported}, step.expected, step.counted)[stored]; got != step.want {
 			t.Errorf("%s: got %d, want %d", step.name, got, step.want)
 		}
+	}
+}
+
+func TestNothingIsEvictedForAPartitionThatIsCountedTwice(t *testing.T) {
+	namespace := newModel(t, 0, 1).namespace("acme", func(p *tenancy.Policy) { p.Quotas.StoredBytes, p.StorageAction = 100*mib, tenancy.Evict })
+	var pl planner
+	now := time.Unix(1e9, 0)
+	evicts := func(after time.Duration, partitionMiB ...int64) bool {
+		now = now.Add(after)
+		w := &world{
+			now: now, brokers: 2, namespaces: []*tenancy.Namespace{namespace}, partitions: func(tenancy.NamespaceID) int64 { return 2 },
+			likely: func(*tenancy.Namespace) (int, []bookie.ID) { return 1, nil },
+		}
+		for _, size := range partitionMiB {
+			h := &partition.Holding{Partitions: 1, StoredBytes: size * mib, OldestStored: []partition.Slice{{ThroughUs: 1, Bytes: size * mib}}}
+			w.witnesses = append(w.witnesses, witness{survey: survey{Holdings: map[tenancy.NamespaceID]*partition.Holding{namespace.ID: h}}})
+		}
+		pl.begin(now)
+		return pl.decide(w).accounts[0].relief.EvictStoredUs != 0
+	}
+	// The small partition is on its way to another broker when the large one arrives at its next.
+	if evicts(0, 60, 1) || evicts(time.Minute, 60) || evicts(time.Second, 60, 60) {
+		t.Error("records are evicted at 61% of the quota")
+	}
+	if !evicts(settleTime, 60, 60) {
+		t.Error("nothing is evicted once the reports have settled")
 	}
 }

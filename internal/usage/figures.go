@@ -49,8 +49,10 @@ type Archive struct {
 // history is what rounds remember of a namespace.
 type history struct {
 	gate
-	expected, counted int64 // Partitions, in the catalogue and in the reports.
-	expectedAt        time.Time
+	expected, counted int64     // Partitions, in the catalogue and in the reports.
+	expectedAt        time.Time // When the first last fell.
+	// changedAt is when the first last changed, and movedAt when the second did without that.
+	changedAt, movedAt time.Time
 	// missing stands in for the partitions that no broker has loaded.
 	reported, missing byQuota
 	hotBytes          int64
@@ -172,7 +174,9 @@ func (a *account) measure(w *world, past *history) {
 		reported[q] = surveyed[q] + sinceBytes
 	}
 	expected := w.partitions(a.namespace.ID)
-	a.used, a.doubtful = past.bridge(w.now, reported, expected, h.Partitions), h.Partitions > expected
+	a.used = past.bridge(w.now, reported, expected, h.Partitions)
+	// One that has moved may be in two reports while another is in none, which the count hides.
+	a.doubtful = h.Partitions > expected || w.now.Sub(past.movedAt) < settleTime
 	a.certain, a.evictable = surveyed, surveyed
 	a.verdict.unmeasured = w.now.Before(past.unsureUntil) &&
 		(partition.LimitsBacklog(a.namespace) || min(a.namespace.Policy.Quotas.StoredBytes, a.namespace.Policy.TenantQuotas.StoredBytes) != tenancy.Unlimited)
@@ -198,6 +202,11 @@ func (a *account) measure(w *world, past *history) {
 func (past *history) bridge(now time.Time, reported byQuota, expected, counted int64) (figures byQuota) {
 	if expected < past.expected {
 		past.expectedAt = now
+	}
+	if expected != past.expected {
+		past.changedAt = now
+	} else if counted != past.counted && now.Sub(past.changedAt) >= settleTime {
+		past.movedAt = now
 	}
 	deleting := now.Sub(past.expectedAt) < settleTime
 	for q := range quotaCount {

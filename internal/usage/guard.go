@@ -82,6 +82,8 @@ type Guard struct {
 	version    uint64 // Of tenancy, when namespaces was listed.
 	namespaces []*tenancy.Namespace
 	answers    map[bookie.ID]answer
+	// archive outlasts its broker's silence, or the disk would seem to shrink, and auto quotas evict.
+	archive *Archive
 }
 
 // An answer is the last that a bookie gave to a round.
@@ -207,9 +209,10 @@ func (g *Guard) round(now time.Time) {
 	}
 	for _, witness := range w.witnesses {
 		if witness.Archive != nil {
-			w.archive = witness.Archive
+			g.archive = witness.Archive
 		}
 	}
+	w.archive = g.archive
 	p := g.planner.decide(w)
 	p.at, p.version = now, g.version
 	g.options.Partitions.Order(p.orders())

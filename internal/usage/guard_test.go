@@ -7,8 +7,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/terrace/terrace/bookie"
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/groups"
+	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/recordbatch"
 	"github.com/terrace/terrace/tenancy"
 )
@@ -265,6 +267,71 @@ func TestHotUsageIsBeforeReplicationWhateverItWas(t *testing.T) {
 		r.check(err)
 		if len(report.Disks) != 1 || len(report.Disks[0].Holders) != 1 || report.Disks[0].Holders[0].Name != "acme/prod" || report.Namespaces[0].Name != "acme/prod" {
 			r.t.Errorf("the report on a bookie is %+v", report)
+		}
+	})
+}
+
+func TestATenantsQuotaEvictsOnlyFromNamespacesThatEvict(t *testing.T) {
+	withRig(t, 1, "quota.storage-action=evict", func(r *rig) {
+		partitionIn := func(name string, change map[string]string) cluster.PartitionID {
+			namespace, err := r.brokers[1].Tenancy.CreateNamespace(r.t.Context(), name, nil)
+			r.check(err)
+			r.check(r.brokers[1].Tenancy.SetPolicies(r.t.Context(), tenancy.Scope{Tenant: "acme", Namespace: namespace.Name}, tenancy.Change{Set: change}))
+			other := *r
+			other.id = namespace.ID
+			return other.topic("orders", 1, nil)[0]
+		}
+		kept := partitionIn("acme/payments", map[string]string{"quota.storage-action": "hold"})
+		old, recent := partitionIn("acme/logs", map[string]string{"quota.storage-action": "evict"}), r.topic("recent", 1, nil)[0]
+		r.setOn(tenancy.Scope{Tenant: "acme"}, "quota.storage=2MiB")
+		r.wantWrites(testQuota/4, kept)
+		r.wantWrites(testQuota/4, old)
+		r.wantWrites(testQuota, recent)
+		if r.offsets(kept).Start != 0 || r.offsets(old).Start == 0 {
+			r.t.Errorf("the namespace that holds has %+v, and the idle one that evicts %+v", r.offsets(kept), r.offsets(old))
+		}
+	})
+}
+
+func TestSnapshotsTakeNoMoreThanTheRecords(t *testing.T) {
+	withRig(t, 1, "ledger.max-size=64KiB", func(r *rig) {
+		id := r.topic("orders", 1, nil)[0]
+		_, p := r.owner(id)
+		const producers = 4000
+		for producer := range int64(producers) {
+			p.Append(r.batch(0, &recordbatch.Producer{ID: producer}), bookie.ClassNormal, unheard{})
+		}
+		// While a transaction is open, each ledger begins with the state of every producer.
+		guard, _, err := p.TxnGuard(r.t.Context(), producers, 0)
+		r.check(err)
+		_, err = partition.Wait(r.t.Context(), func(done partition.AppendObserver) {
+			p.AppendTxn(recordbatch.Build([]recordbatch.Record{{Timestamp: time.Now().UnixMilli()}},
+				recordbatch.BuildOptions{Producer: &recordbatch.Producer{ID: producers}, Transactional: true}), bookie.ClassNormal, guard, done)
+		})
+		r.check(err)
+		time.Sleep(10 * time.Second)
+		before := r.onDisk()
+		r.wantWrites(testQuota, id)
+		time.Sleep(10 * time.Second)
+		if grown := r.onDisk() - before; grown > testQuota*9/4 {
+			r.t.Errorf("%d bytes of records have taken %d", testQuota, grown)
+		}
+	})
+}
+
+type unheard struct{}
+
+func (unheard) Appended(partition.Appended, error) {}
+
+func TestANodeThatIsNoBrokerAsksOne(t *testing.T) {
+	withRig(t, 2, "", func(r *rig) {
+		r.wantWrites(testQuota/8, r.topic("orders", 1, nil)...)
+		time.Sleep(2 * surveyEvery)
+		want, remote := r.usage(), Remote{Cluster: r.brokers[2].Cluster, Caller: r.brokers[2].Node.Caller}
+		report, err := remote.Report(r.t.Context(), Query{Scope: tenancy.Scope{Tenant: "acme"}})
+		r.check(err)
+		if len(report.Namespaces) != 1 || report.Namespaces[0].HotBytes != want.HotBytes || len(report.Tenants) != 1 || len(report.Disks) != 0 {
+			r.t.Errorf("got %+v, want the tenant of %+v alone", report, want)
 		}
 	})
 }

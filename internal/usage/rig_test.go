@@ -88,12 +88,17 @@ func (r *rig) kill(id cluster.NodeID) {
 
 func (r *rig) set(policies string) {
 	r.t.Helper()
+	r.setOn(tenancy.Scope{Tenant: "acme", Namespace: "prod"}, policies)
+}
+
+func (r *rig) setOn(scope tenancy.Scope, policies string) {
+	r.t.Helper()
 	change := tenancy.Change{Set: map[string]string{}}
 	for policy := range strings.FieldsSeq(policies) {
 		key, value, _ := strings.Cut(policy, "=")
 		change.Set[key] = value
 	}
-	r.check(r.brokers[1].Tenancy.SetPolicies(r.t.Context(), tenancy.Scope{Tenant: "acme", Namespace: "prod"}, change))
+	r.check(r.brokers[1].Tenancy.SetPolicies(r.t.Context(), scope, change))
 	synctest.Wait()
 }
 
