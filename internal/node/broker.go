@@ -37,13 +37,13 @@ func (n *Node) startBroker(ctx context.Context, backend *admin.Backend, archive 
 	})
 	n.onStop(services.Groups.Close)
 	services.Quotas.CountGroupsWith(services.Groups.Load)
-	backend.Archiving = n.startArchiving(backend, services.Partitions, services.Groups)
 	services.Transactions = txn.New(txn.Options{
 		Cluster: n.cluster, Partitions: services.Partitions, Groups: services.Groups, Peers: n.peers, Caller: n.caller,
 		Log: n.log, Metrics: n.metrics,
 	})
 	n.onStop(services.Transactions.Close)
 	services.Storage = n.guardStorage(backend, services, archive)
+	backend.Archiving = n.startArchiving(backend, services.Partitions, services.Groups)
 
 	server := kafkaproto.NewServer(n.withLogins(backend, services))
 	n.onStop(server.Close)

@@ -25,6 +25,8 @@ import (
 const (
 	httpHeaderTimeout = 10 * time.Second
 	httpIdleTimeout   = 2 * time.Minute
+	// maxHTTPHeaderBytes has room for the largest token. A stranger can make a node hold that much.
+	maxHTTPHeaderBytes = 32 << 10
 	// replicatedFounders is how many founders make `auto` mean three copies from the first record,
 	// before all their bookies have registered.
 	replicatedFounders = 3
@@ -75,7 +77,7 @@ func (n *Node) start(ctx context.Context) error {
 func (n *Node) serveHTTP() (api *admin.Handler, stop func()) {
 	api = admin.New(admin.Options{Metrics: n.metrics, Ready: n.ready, Hosts: n.httpHosts(), LoginRequired: n.loginsRequired(), Log: n.log})
 	server := &http.Server{
-		Handler: api, ReadHeaderTimeout: httpHeaderTimeout, IdleTimeout: httpIdleTimeout,
+		Handler: api, ReadHeaderTimeout: httpHeaderTimeout, IdleTimeout: httpIdleTimeout, MaxHeaderBytes: maxHTTPHeaderBytes,
 		// Anyone can cause a line about a failed handshake.
 		ErrorLog: stdlog.New(n.log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}), "", 0),
 	}
