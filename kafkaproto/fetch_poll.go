@@ -100,10 +100,14 @@ func (p *poll) run(ctx context.Context) {
 	}
 }
 
+// pending counts the entries that wait for a partition or a read.
+func (p *poll) pending() int {
+	return p.counts[entryLoading] + p.counts[entryReading] + p.counts[entryLagging] + p.counts[entryBlocked]
+}
+
 // due returns when to reply if nothing more happens.
 func (p *poll) due() time.Time {
 	fresh := p.counts[entryLoading] + p.counts[entryReading]
-	pending := fresh + p.counts[entryLagging] + p.counts[entryBlocked]
 	maxWait := min(time.Duration(p.req.MaxWaitMillis)*time.Millisecond, maxFetchWait)
 
 	due := p.started.Add(maxWait)
@@ -112,7 +116,7 @@ func (p *poll) due() time.Time {
 		due = p.started
 	case p.bytes == 0 && fresh > 0:
 		return p.started.Add(max(maxWait, emptyPatience))
-	case p.bytes == 0 && pending > 0:
+	case p.bytes == 0 && p.pending() > 0:
 	case p.counts[entryCut] > 0, p.bytes >= min(int(p.req.MinBytes), max(p.maxBytes, 1)):
 		due = p.started
 	}

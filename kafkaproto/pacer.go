@@ -106,12 +106,11 @@ func (p *pacer) admit(c *conn, r *request, headerBytes int) error {
 	} else if _, err := p.client.Await(c.ctx, class, r.frameBytes, time.Time{}); err != nil {
 		return err
 	}
-	if urgent(key) {
+	if !computed(key) {
 		return nil
 	}
 	shift := p.client.BeginShift(c.ctx)
-	if shift == (quota.Shift{}) || !computed(key) {
-		shift.End()
+	if shift == (quota.Shift{}) {
 		return nil
 	}
 	end := sync.OnceFunc(shift.End)
@@ -218,8 +217,8 @@ func (c *conn) patience(r *request, headerBytes int) time.Duration {
 // payForFetch pays for a reply, or empties it and keeps its place. Stored batches cannot be cut, and
 // one from each broker can be many seconds of a quota.
 func (p *pacer) payForFetch(ctx context.Context, reply *poll) {
-	if p.missedTurn {
-		return
+	if p.missedTurn || reply.bytes == 0 && reply.pending() > 0 {
+		return // The place may be paid for already, and is for the records that are still being read.
 	}
 	records := reply.records()
 	if reply.bytes > 0 && p.client.Limited(quota.Fetch) {

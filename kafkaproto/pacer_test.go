@@ -1,6 +1,7 @@
 package kafkaproto
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/terrace/terrace/bookie"
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/tenancy/quota"
@@ -19,23 +21,25 @@ const limitedClient = "acme/prod/app"
 
 // withQuotas runs a test on one broker, in whose namespace acme/prod the policies hold. It may add others.
 func withQuotas(t *testing.T, policies map[string]string, test func(*testing.T, *testBroker)) {
-	inBubble(t, func(t *testing.T, tc *testCluster) {
-		tc.configure = func(b *testBroker, o *Options) {
-			demand := cluster.NewExchange[quota.DemandReport](b.Cluster, b.Node.Server, quota.DemandMethod)
-			t.Cleanup(demand.Close)
-			reports := cluster.NewExchange[quota.UsageReport](b.Cluster, b.Node.Server, quota.UsageMethod)
-			t.Cleanup(reports.Close)
-			var err error
-			o.Quotas, err = quota.Open(t.Context(), quota.Options{Store: b.Node.Store, Tenancy: b.Tenancy, Demand: demand, Usage: reports})
-			check(t, err)
-			t.Cleanup(o.Quotas.Close)
-			o.Groups = groups.New(groups.Options{Cluster: b.Cluster, Partitions: b.Partitions, Tenancy: b.Tenancy, Quotas: o.Quotas})
-			t.Cleanup(o.Groups.Close)
-		}
-		b := tc.add(t, 1)
-		b.namespace(t, "acme/prod", policies)
-		test(t, b)
-	})
+	inBubble(t, func(t *testing.T, tc *testCluster) { test(t, tc.addWithQuotas(t, policies)) })
+}
+
+func (c *testCluster) addWithQuotas(t *testing.T, policies map[string]string) *testBroker {
+	c.configure = func(b *testBroker, o *Options) {
+		demand := cluster.NewExchange[quota.DemandReport](b.Cluster, b.Node.Server, quota.DemandMethod)
+		t.Cleanup(demand.Close)
+		reports := cluster.NewExchange[quota.UsageReport](b.Cluster, b.Node.Server, quota.UsageMethod)
+		t.Cleanup(reports.Close)
+		var err error
+		o.Quotas, err = quota.Open(t.Context(), quota.Options{Store: b.Node.Store, Tenancy: b.Tenancy, Demand: demand, Usage: reports})
+		check(t, err)
+		t.Cleanup(o.Quotas.Close)
+		o.Groups = groups.New(groups.Options{Cluster: b.Cluster, Partitions: b.Partitions, Tenancy: b.Tenancy, Quotas: o.Quotas})
+		t.Cleanup(o.Groups.Close)
+	}
+	b := c.add(t, 1)
+	b.namespace(t, "acme/prod", policies)
+	return b
 }
 
 // wantAbout allows for what a quota had saved up, and for the headers around the records.
@@ -192,6 +196,26 @@ func TestAThrottledConsumerGetsSmallRepliesAndEmptyOnesInTime(t *testing.T) {
 		}
 		resp = call[*kmsg.FetchResponse](c, session.next(nil))
 		equal(t, "reply at the session's next turn", summary(t, resp), "0:b")
+	})
+}
+
+func TestALargeBatchThatIsSlowToReadIsPaidForOnce(t *testing.T) {
+	inBubble(t, func(t *testing.T, tc *testCluster) {
+		tc.TailBytes = 1
+		c := tc.addWithQuotas(t, map[string]string{"quota.fetch-bytes": "10000"}).dial(t, limitedClient)
+		topic := c.createTopic("orders", 1)
+		c.produce(topic, 0, strings.Repeat("a", 50_000))
+		c.evictTails()
+		tc.disk.beforeReads(func(ctx context.Context, _ bookie.ReadRequest) error {
+			return sleepUnlessDone(ctx, emptyPatience+time.Second)
+		})
+		req := fetchRequest(topic, 0)
+		req.MaxWaitMillis = 500
+		for began := time.Now(); summary(t, call[*kmsg.FetchResponse](c, req)) != "0:a"; {
+			if time.Since(began) > 15*time.Second {
+				t.Fatal("the batch is never served")
+			}
+		}
 	})
 }
 
