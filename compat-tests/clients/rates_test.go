@@ -16,16 +16,15 @@ import (
 	"github.com/terrace/terrace/compat-tests/harness"
 )
 
-// The quotas are so low that any machine reaches them, and a batch is small beside a second of them.
+// The quotas are so low that any machine reaches them. The clients keep their default batches, of up to 1 MB.
 const (
-	quotaBytes     = 200_000
+	quotaBytes     = 400_000
 	ratePartitions = 6
 	rateValueBytes = 1000
-	rateBatchBytes = 8192
-	rateRecords    = 15 * quotaBytes / rateValueBytes
+	rateRecords    = 20 * quotaBytes / rateValueBytes
 )
 
-// rateTimes holds when each record was acknowledged, and when each arrived, since some moment.
+// rateTimes holds when each record was acknowledged, and when each arrived, since before the client began.
 type rateTimes struct{ Produced, Consumed []time.Duration }
 
 // A rateClient writes rateRecords to the partitions of "out" in turn, while it reads as many from "in" in a group.
@@ -46,12 +45,12 @@ func TestRateQuotasHoldAcrossBrokers(t *testing.T) {
 				s := server{seeds: cluster.Seeds(), clientID: cluster.CreateNamespace(t, name+"/rated"), terrace: cluster}
 				s.createSpreadTopic(t, "in")
 				s.createSpreadTopic(t, "out")
-				produceInTurn(t, s, "in")
+				unlimited := ofQuota(rateRecords, slices.Max(produceInTurn(t, s, "in")))
 				cluster.SetPolicies(t, name+"/rated", fmt.Sprint("quota.produce-bytes=", quotaBytes), fmt.Sprint("quota.fetch-bytes=", quotaBytes))
 
 				times := client(t, s)
-				expectQuotaRate(t, "produced", times.Produced)
-				expectQuotaRate(t, "consumed", times.Consumed)
+				expectQuotaRate(t, "produced", times.Produced, unlimited)
+				expectQuotaRate(t, "consumed", times.Consumed, unlimited)
 			})
 		})
 	}
@@ -72,24 +71,27 @@ func (s server) createSpreadTopic(t *testing.T, topic string) {
 	}
 }
 
-// expectQuotaRate allows 10% either way. A stall of the machine lowers a rate, and is followed by a burst. So the
-// quota must be reached over some third of the records, and not be passed over all or nearly all of them.
-func expectQuotaRate(t *testing.T, what string, times []time.Duration) {
+func ofQuota(records int, span time.Duration) float64 {
+	return float64(records) * rateValueBytes / span.Seconds() / quotaBytes
+}
+
+// expectQuotaRate allows 10% either way, and a slow or stalled machine can only lower a rate. So the whole run must
+// not pass the quota, and some third of it must reach the quota, if the machine had the speed to spare without one.
+// Large batches arrive in lumps that meet the second condition easily: kafkaproto tests them under a clock of its own.
+func expectQuotaRate(t *testing.T, what string, times []time.Duration, unlimited float64) {
 	t.Helper()
 	if len(times) != rateRecords {
 		t.Fatalf("%s %d records, want %d", what, len(times), rateRecords)
 	}
 	slices.Sort(times)
-	ofQuota := func(first, last int) float64 {
-		return float64(last-first) * rateValueBytes / (times[last] - times[first]).Seconds() / quotaBytes
+	const third, spareSpeed = rateRecords / 3, 4
+	overall, best := ofQuota(rateRecords, times[rateRecords-1]), ofQuota(third, times[third-1])
+	for first := range rateRecords - third {
+		best = max(best, ofQuota(third, times[first+third]-times[first]))
 	}
-	const last, third = rateRecords - 1, rateRecords / 3
-	overall, best := min(ofQuota(0, last), ofQuota(rateRecords/10, last)), 0.0
-	for first := rateRecords / 10; first+third <= last; first++ {
-		best = max(best, ofQuota(first, first+third))
-	}
-	t.Logf("%s at %.3f of the quota, and at %.3f over the best third", what, overall, best)
-	if overall > 1.1 || best < 0.9 {
+	t.Logf("%s at %.3f of the quota, at %.3f from the first record at %v, and at %.3f over the best third; %.1f without a quota",
+		what, overall, ofQuota(rateRecords, times[rateRecords-1]-times[0]), times[0].Round(time.Millisecond), best, unlimited)
+	if overall > 1.1 || best < 0.9 && unlimited > spareSpeed {
 		t.Errorf("%s: that is not within 10%% of the quota", what)
 	}
 }
@@ -97,7 +99,7 @@ func expectQuotaRate(t *testing.T, what string, times []time.Duration) {
 func ratesOf(program harness.Command) rateClient {
 	return func(t *testing.T, s server) (times rateTimes) {
 		program.Args = append(program.Args, s.bootstrap(), s.clientID)
-		for _, n := range []int{rateRecords, ratePartitions, rateValueBytes, rateBatchBytes} {
+		for _, n := range []int{rateRecords, ratePartitions, rateValueBytes} {
 			program.Args = append(program.Args, strconv.Itoa(n))
 		}
 		harness.Check(t, "decoding the times", json.Unmarshal([]byte(program.Run(t)), &times))
@@ -108,7 +110,8 @@ func ratesOf(program harness.Command) rateClient {
 func ratesOfFranz(t *testing.T, s server) (times rateTimes) {
 	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
 	defer cancel()
-	consumer, began := s.client(t, kgo.ConsumeTopics("in"), kgo.ConsumerGroup("readers")), time.Now()
+	began := time.Now()
+	consumer := s.client(t, kgo.ConsumeTopics("in"), kgo.ConsumerGroup("readers"))
 	consumed := make(chan error, 1)
 	go func() {
 		var err error
@@ -127,8 +130,7 @@ func produceInTurn(t *testing.T, s server, topic string) (acknowledged []time.Du
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
 	defer cancel()
-	producer := s.client(t, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(rateBatchBytes),
-		kgo.ProducerBatchCompression(kgo.NoCompression()))
+	producer := s.client(t, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()))
 	began, failure := time.Now(), error(nil)
 	for i := range int32(rateRecords) {
 		producer.Produce(ctx, &kgo.Record{Topic: topic, Partition: i % ratePartitions, Value: make([]byte, rateValueBytes)}, func(_ *kgo.Record, err error) {

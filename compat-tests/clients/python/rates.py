@@ -1,6 +1,6 @@
-"""Writes to "out" while it reads "in", both as fast as it may, and prints the time of each record as JSON.
+"""Writes to "out" while it reads "in", both as fast as it may, and prints the nanoseconds until each record as JSON.
 
-The arguments are BOOTSTRAP CLIENT_ID RECORDS PARTITIONS VALUE_BYTES BATCH_BYTES.
+The arguments are BOOTSTRAP CLIENT_ID RECORDS PARTITIONS VALUE_BYTES.
 """
 
 import json
@@ -12,7 +12,8 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
 
 BASE: dict[str, Any] = {"bootstrap.servers": sys.argv[1], "client.id": sys.argv[2]}
-RECORDS, PARTITIONS, VALUE_BYTES, BATCH_BYTES = map(int, sys.argv[3:])
+RECORDS, PARTITIONS, VALUE_BYTES = map(int, sys.argv[3:])
+BEGAN = time.monotonic_ns()
 
 
 def produce() -> list[int]:
@@ -21,9 +22,9 @@ def produce() -> list[int]:
     def delivered(error: KafkaError | None, _: Message) -> None:
         if error:
             raise KafkaException(error)
-        times.append(time.monotonic_ns())
+        times.append(time.monotonic_ns() - BEGAN)
 
-    producer = Producer(BASE | {"batch.size": BATCH_BYTES})
+    producer = Producer(BASE)
     for i in range(RECORDS):
         producer.produce("out", bytes(VALUE_BYTES), partition=i % PARTITIONS, on_delivery=delivered)
     producer.flush()
@@ -40,7 +41,7 @@ def consume() -> list[int]:
             continue
         if message.error():
             raise KafkaException(message.error())
-        times.append(time.monotonic_ns())
+        times.append(time.monotonic_ns() - BEGAN)
     consumer.close()
     return times
 

@@ -12,21 +12,23 @@ import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 
 /**
- * Writes to "out" while it reads "in", both as fast as it may, and prints the time of each record as JSON. The
- * arguments are BOOTSTRAP CLIENT_ID RECORDS PARTITIONS VALUE_BYTES BATCH_BYTES.
+ * Writes to "out" while it reads "in", both as fast as it may, and prints the nanoseconds until each record as JSON.
+ * The arguments are BOOTSTRAP CLIENT_ID RECORDS PARTITIONS VALUE_BYTES.
  */
 public final class Rates {
+    private static final long BEGAN = System.nanoTime();
+
     public static void main(String[] args) throws Exception {
         int records = Integer.parseInt(args[2]);
         var consumed = CompletableFuture.supplyAsync(() -> consume(args[0], args[1], records));
         List<Long> produced = Collections.synchronizedList(new ArrayList<>());
-        Map<String, Object> config = Map.of("bootstrap.servers", args[0], "client.id", args[1], "batch.size", args[5]);
+        Map<String, Object> config = Map.of("bootstrap.servers", args[0], "client.id", args[1]);
         try (var producer = new KafkaProducer<>(config, new ByteArraySerializer(), new ByteArraySerializer())) {
             List<Future<?>> sends = new ArrayList<>();
             byte[] value = new byte[Integer.parseInt(args[4])];
             for (int i = 0; i < records; i++) {
                 var record = new ProducerRecord<byte[], byte[]>("out", i % Integer.parseInt(args[3]), null, value);
-                sends.add(producer.send(record, (metadata, failure) -> produced.add(System.nanoTime())));
+                sends.add(producer.send(record, (metadata, failure) -> produced.add(System.nanoTime() - BEGAN)));
             }
             for (var send : sends) {
                 send.get();
@@ -43,7 +45,7 @@ public final class Rates {
             consumer.subscribe(List.of("in"));
             while (times.size() < records) {
                 int arrived = consumer.poll(Duration.ofSeconds(1)).count();
-                times.addAll(Collections.nCopies(arrived, System.nanoTime()));
+                times.addAll(Collections.nCopies(arrived, System.nanoTime() - BEGAN));
             }
         }
         return times;
