@@ -98,7 +98,7 @@ func (c *Client) findShort(ctx context.Context, ledgers []*ledger) (short []audi
 	}
 }
 
-// Vanished reports whether a closed ledger is certainly beyond reading: each of its bookies is
+// Vanished reports whether a closed ledger is certainly beyond reading: every bookie is
 // forgotten, or has said that it holds none of it. A restored backup can name such a ledger.
 func (c *Client) Vanished(ctx context.Context, id ID) bool {
 	l, err := c.load(ctx, id)
@@ -113,6 +113,9 @@ func (c *Client) Vanished(ctx context.Context, id ID) bool {
 		if held, err := list.byID[holder].inspect(ctx, []ID{id}); err != nil || held[0].Bytes > 0 || len(held[0].Runs) > 0 {
 			return false
 		}
+	}
+	if !c.adoptCopies(ctx, l) {
+		return false
 	}
 	after, err := c.load(ctx, id) // Repair may have moved it meanwhile.
 	return err == nil && after.revision == l.revision
@@ -147,6 +150,8 @@ type audit struct {
 	*ledger
 	replicated bool
 	pools      []string // Where it belongs today.
+	// orphan means that its account is not known, so pools may be out of date and is no reason to move.
+	orphan bool
 	// held has the runs of each bookie that answered.
 	held map[bookie.ID][]bookie.Run
 }
@@ -233,7 +238,8 @@ func (r *auditor) audit(ctx context.Context, ledgers []*ledger) []audit {
 	audits := make([]audit, len(ledgers))
 	questions := map[bookie.ID][]int{}
 	for i, l := range ledgers {
-		audits[i] = audit{ledger: l, replicated: list.replicated, pools: r.client.poolsOf(l), held: map[bookie.ID][]bookie.Run{}}
+		audits[i] = audit{ledger: l, replicated: list.replicated, held: map[bookie.ID][]bookie.Run{}}
+		audits[i].pools, audits[i].orphan = r.client.lookUpPools(l)
 		for _, id := range l.holders() {
 			if list.condition(id) < down && !r.failed[id] {
 				questions[id] = append(questions[id], i)

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/terrace/terrace/bookie"
+	"github.com/terrace/terrace/internal/meta"
 )
 
 // Names and timings that the tests outside the package need.
@@ -28,6 +29,8 @@ func (l *ledger) Closed() bool { return l.State == stateClosed }
 func (l *ledger) EnsembleOf(entry bookie.EntryID) []bookie.ID {
 	return l.Fragments[l.fragmentOf(entry)].Ensemble
 }
+
+func (l *ledger) Revision() meta.Revision { return l.revision }
 
 // AddHolder changes a record behind its writer's back.
 func (c *Client) AddHolder(ctx context.Context, l *Stored, holder bookie.ID) error {

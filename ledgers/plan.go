@@ -48,7 +48,7 @@ func planRepair(a audit, all []candidate, standingOf func(bookie.ID) standing, o
 				move = standingOf(id) == leaving || standingOf(id) == full && gappy && overdue
 			}
 			pools := a.pools
-			if !move {
+			if !move && !a.orphan {
 				pools, move = nearerPools(all, a.pools, id)
 			}
 			if move && len(unreachable) == 0 {

@@ -12,7 +12,7 @@ import (
 type PoolPolicy interface {
 	// BookiePools returns the pools in order of preference, as Spec.Pools has them. The caller does
 	// not change the result. An account that is not known gets no new ledger, and its ledgers stay
-	// in the pools that they were made for.
+	// where they are, with spares from the pools that they were made for.
 	BookiePools(account uint64) (pools []string, known bool)
 	// Version changes whenever an answer may have.
 	Version() uint64
@@ -32,12 +32,19 @@ func (c *Client) poolsFor(spec Spec) ([]string, error) {
 
 // poolsOf returns the pools in which a ledger belongs today.
 func (c *Client) poolsOf(l *ledger) []string {
-	if c.options.Pools != nil {
-		if pools, known := c.options.Pools.BookiePools(uint64(l.Account)); known {
-			return pools
-		}
+	pools, _ := c.lookUpPools(l)
+	return pools
+}
+
+// lookUpPools also reports whether the policy does not know the ledger's account.
+func (c *Client) lookUpPools(l *ledger) (pools []string, orphan bool) {
+	if c.options.Pools == nil {
+		return l.Pools, false
 	}
-	return l.Pools
+	if pools, known := c.options.Pools.BookiePools(uint64(l.Account)); known {
+		return pools, false
+	}
+	return l.Pools, true
 }
 
 // storedPools leaves the shared pool alone out of a ledger's record.

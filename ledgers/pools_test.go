@@ -22,6 +22,7 @@ type pinned struct {
 	mu      sync.Mutex
 	pools   []string
 	version uint64
+	deleted bool
 }
 
 func withPools(t *testing.T, gold int, test func(*testing.T, *pinned)) {
@@ -39,7 +40,7 @@ func withPools(t *testing.T, gold int, test func(*testing.T, *pinned)) {
 func (p *pinned) BookiePools(account uint64) ([]string, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.pools, account == 0
+	return p.pools, account == 0 && !p.deleted
 }
 
 func (p *pinned) Version() uint64 {
@@ -251,4 +252,44 @@ func TestUndeletedNamesTheAbsentBookie(t *testing.T) {
 			t.Fatalf("undeleted: %v, %v", left, err)
 		}
 	})
+}
+
+func TestADeletedAccountsLedgersDoNotGoBack(t *testing.T) {
+	withPools(t, 3, func(t *testing.T, p *pinned) {
+		id := p.start().close()
+		p.pin("gold")
+		pass(10 * time.Second)
+		p.mu.Lock()
+		p.deleted = true
+		p.mu.Unlock()
+		p.pin()
+		pass(time.Minute)
+		p.wantCopies(id, copies{"gold": 3})
+	})
+}
+
+func TestARecordFromBeforeAMoveFindsItsCopies(t *testing.T) {
+	for _, finder := range []string{"repair", "Vanished"} {
+		withRig(t, 1, func(t *testing.T, r *rig) {
+			p := &pinned{rig: r}
+			r.AddBookie(ledgers.BookieInfo{Node: 10, Pool: "gold"})
+			p.writer = r.client(ledgers.Options{Pools: p}, nil)
+			id := p.start().close()
+			backup, _, err := r.store.List(t.Context(), ledgers.LedgerPrefix)
+			must(t, err)
+			p.pin("gold")
+			p.writer.Maintain(within(t, 10*time.Second))
+			wantRuns(t, r.Bookies[0], id)
+			_, err = r.store.Commit(t.Context(), meta.Txn{Then: []meta.Op{{Key: backup[0].Key, Value: backup[0].Value}}})
+			must(t, err)
+
+			if finder == "repair" {
+				p.writer.Maintain(within(t, 10*time.Second))
+				p.wantCopies(id, copies{"gold": 1})
+			} else if p.writer.Vanished(t.Context(), id) {
+				t.Error("a ledger that a bookie holds has vanished")
+			}
+			wantContents(t, r.open(id), 4)
+		})
+	}
 }

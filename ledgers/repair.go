@@ -198,6 +198,9 @@ func (r *repairer) auditAll(ctx context.Context, ledgers []*ledger, each func(au
 			if !f.wanting || a.State != stateClosed {
 				continue
 			}
+			if a.mislaid() {
+				r.client.adoptCopies(ctx, a.ledger) // A changed record gets another audit.
+			}
 			overdue := !f.shortSince.IsZero() && now.Sub(f.shortSince) >= delay || r.reportedDamaged(a.ledger)
 			if f.due = now.Add(retryInterval); !overdue && !f.shortSince.IsZero() {
 				f.due = f.shortSince.Add(delay)

@@ -75,6 +75,8 @@ type scenario struct {
 	shapes   []shape
 	climates []climate
 	bug      bug
+	// pooled puts every other bookie in the pool gold, and runs the simulation of pools.
+	pooled bool
 }
 
 // A bug is a fault in the protocol that the simulation has to notice.
@@ -85,6 +87,7 @@ const (
 	unfencedReads
 	earlyAck
 	timeoutAsAbsence
+	timeoutAsDeletion
 )
 
 // simulation is one seed's run.
@@ -138,7 +141,11 @@ func simulate(t *testing.T, seed uint64, from scenario, reached coverage) (err e
 		s := &simulation{t: t, dice: d, scenario: from, shape: oneOf(d, from.shapes...)}
 		defer s.stop()
 		s.build()
-		s.run(reached)
+		if s.pooled {
+			s.runPools(reached)
+		} else {
+			s.run(reached)
+		}
 		if err = errors.Join(s.problems...); err != nil {
 			err = fmt.Errorf("seed %d, %d replicas, quorum %d: %w", seed, s.replicas, s.ackQuorum, err)
 		}
@@ -152,7 +159,11 @@ func (s *simulation) build() {
 	s.climate = oneOf(d, s.climates...)
 	s.faults.from = time.Now().Add(setUpTime)
 	s.faults.to = s.faults.from.Add(s.storm + 2*lateTime)
-	for range max(s.ackQuorum, s.replicas+oneOf(d, -1, 0, 0, 1, 1, 2)) {
+	bookies := max(s.ackQuorum, s.replicas+oneOf(d, -1, 0, 0, 1, 1, 2))
+	if s.pooled {
+		bookies = 2*s.replicas + oneOf(d, -1, 0, 0, 1)
+	}
+	for range bookies {
 		n := &node{dice: d.fork(), disk: vfs.NewMemory()}
 		must(s.t, n.start())
 		n.id = n.running().ID()
@@ -160,7 +171,11 @@ func (s *simulation) build() {
 	}
 	registrar := s.newClient()
 	for i, n := range s.nodes {
-		must(s.t, registrar.Register(s.t.Context(), ledgers.BookieInfo{ID: n.id, Node: int32(i), Addr: strconv.Itoa(i)}))
+		info := ledgers.BookieInfo{ID: n.id, Node: int32(i), Addr: strconv.Itoa(i)}
+		if s.pooled && i%2 == 1 {
+			info.Pool = "gold"
+		}
+		must(s.t, registrar.Register(s.t.Context(), info))
 	}
 	registrar.Close()
 }
@@ -199,13 +214,17 @@ func (s *simulation) newLinks() map[bookie.ID]bookie.Service {
 	return links
 }
 
-func (s *simulation) newClient() *ledgers.Client {
+func (s *simulation) newClient(adjustments ...func(*ledgers.Options)) *ledgers.Client {
 	d, links := s.dice, s.newLinks()
-	client, err := ledgers.Open(s.t.Context(), ledgers.Options{
+	options := ledgers.Options{
 		Store:       slowStore{s.store, &s.world, d.fork()},
 		Connect:     func(info ledgers.BookieInfo) bookie.Service { return links[info.ID] },
 		MemoryBytes: oneOf[int64](d, 4<<10, 1<<20), RepairDelay: 400 * time.Millisecond,
-	})
+	}
+	for _, adjust := range adjustments {
+		adjust(&options)
+	}
+	client, err := ledgers.Open(s.t.Context(), options)
 	must(s.t, err)
 	luck := d.fork()
 	client.SetLuck(func() float64 { return float64(1 + luck.below(1000)) })
@@ -418,7 +437,7 @@ func (s *simulation) stop() {
 	}
 }
 
-func seedsFromEnvironment(t *testing.T) (first, count uint64) {
+func seedsFromEnvironment(t *testing.T, usual uint64) (first, count uint64) {
 	number := func(name string, otherwise uint64) uint64 {
 		text := os.Getenv(name)
 		if text == "" {
@@ -433,14 +452,18 @@ func seedsFromEnvironment(t *testing.T) (first, count uint64) {
 	if os.Getenv("TERRACE_SEED") != "" {
 		return number("TERRACE_SEED", 0), number("TERRACE_SEEDS", 1)
 	}
-	return 0, number("TERRACE_SEEDS", defaultSeeds)
+	return 0, number("TERRACE_SEEDS", usual)
 }
 
 func TestSimulation(t *testing.T) {
-	first, count := seedsFromEnvironment(t)
+	simulateSeeds(t, scenario{shapes: shapes, climates: []climate{squall, fog, winter}}, defaultSeeds)
+}
+
+func simulateSeeds(t *testing.T, from scenario, usual uint64) {
+	first, count := seedsFromEnvironment(t, usual)
 	reached := coverage{}
 	for seed := first; seed < first+count; seed++ {
-		if err := simulate(t, seed, scenario{shapes, []climate{squall, fog, winter}, noBug}, reached); err != nil {
+		if err := simulate(t, seed, from, reached); err != nil {
 			t.Error(err)
 		}
 		if t.Failed() {
@@ -449,28 +472,31 @@ func TestSimulation(t *testing.T) {
 	}
 	t.Logf("of %d seeds: %v", count, reached)
 	for what, seeds := range reached {
-		if seeds == 0 && count >= defaultSeeds {
+		if seeds == 0 && count >= usual {
 			t.Errorf("no seed led to %s", what)
 		}
 	}
 }
 
 func TestSimulationCatchesPlantedBugs(t *testing.T) {
-	const maxSeeds = 5000
 	for name, planted := range map[string]bug{
 		"no fencing on recovery reads": unfencedReads, "an ack before the quorum": earlyAck, "a timeout as absence": timeoutAsAbsence,
 	} {
 		t.Run(name, func(t *testing.T) {
-			for seed := range uint64(maxSeeds) {
-				from := scenario{[]shape{{3, 2}}, []climate{fog}, planted}
-				if err := simulate(t, seed, from, coverage{}); err != nil {
-					t.Log(err)
-					from.bug = noBug // The bug is to blame, not the seed.
-					must(t, simulate(t, seed, from, coverage{}))
-					return
-				}
-			}
-			t.Fatalf("%d seeds did not notice", maxSeeds)
+			wantCaught(t, scenario{shapes: []shape{{3, 2}}, climates: []climate{fog}, bug: planted})
 		})
 	}
+}
+
+func wantCaught(t *testing.T, from scenario) {
+	const maxSeeds = 5000
+	for seed := range uint64(maxSeeds) {
+		if err := simulate(t, seed, from, coverage{}); err != nil {
+			t.Log(err)
+			from.bug = noBug // The bug is to blame, not the seed.
+			must(t, simulate(t, seed, from, coverage{}))
+			return
+		}
+	}
+	t.Fatalf("%d seeds did not notice", maxSeeds)
 }
