@@ -133,7 +133,10 @@ func (r *Registry) Plan(layout Layout, pruning Pruning) *Plan {
 // Apply carries a plan out, in one transaction if it changes few records. A larger one takes several,
 // between which each policy of each namespace has its old value or its new one. After an error, a
 // new plan finishes the job. Nothing is deleted that the plan does not list.
-func (r *Registry) Apply(ctx context.Context, plan *Plan) error {
+//
+// When someone else has made a change since, Apply plans again. That plan may differ in ways that the
+// caller may not ask for, so it must pass allow, unless that is nil. allow must not change the registry.
+func (r *Registry) Apply(ctx context.Context, plan *Plan, allow func(*Plan) error) error {
 	if len(plan.Problems) > 0 {
 		return plan.Problems[0].Err
 	}
@@ -150,6 +153,11 @@ func (r *Registry) Apply(ctx context.Context, plan *Plan) error {
 				unasked := slices.ContainsFunc(fresh.Deleted, func(scope Scope) bool { return !allowed[scope] })
 				if replans++; replans > maxReplans || unasked || len(fresh.Problems) > 0 {
 					return nil, failf(ErrConflict, "someone else made a change meanwhile, and the file may be applied in part: apply it again")
+				}
+				if allow != nil {
+					if err := allow(fresh); err != nil {
+						return nil, err
+					}
 				}
 				changes, steps, head = fresh.changes, fresh.steps, fresh.head
 			}

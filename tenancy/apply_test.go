@@ -63,7 +63,7 @@ func TestNoNamespacePassesThroughARetentionThatIsNotItsOwn(t *testing.T) {
 		layoutWith("retention.time=30d", ""), layoutWith("retention.time=1h", "retention.time=30d"),
 		layoutWith("retention.time=30d", "topics.partitions=2"), layoutWith("", "retention.time=30d"),
 	} {
-		must(t, r.Apply(t.Context(), r.Plan(layout, pruneAll())))
+		must(t, r.Apply(t.Context(), r.Plan(layout, pruneAll()), nil))
 		wantSettled(t, r, layout, pruneAll())
 	}
 	if commits < 12 {
@@ -76,12 +76,12 @@ func TestApplyFollowsOthersChangesButDeletesNothingUnasked(t *testing.T) {
 	layout := Layout{Policies: map[Scope]map[string]string{acme: nil, acmeProd: nil, {"acme", "new"}: nil}}
 	plan := r.Plan(layout, pruneAll(acme))
 	late := create(t, r, "acme/late")
-	wantError(t, r.Apply(t.Context(), plan), ErrConflict, "apply it again")
+	wantError(t, r.Apply(t.Context(), plan, nil), ErrConflict, "apply it again")
 	lookup(t, r, "acme/test")
 
 	plan = r.Plan(layout, pruneAll(acme))
 	other := create(t, r, "public/other")
-	must(t, r.Apply(t.Context(), plan))
+	must(t, r.Apply(t.Context(), plan, nil))
 	if made := lookup(t, r, "acme/new"); made.ID <= other.ID || !r.Gone(late.ID) || r.Gone(other.ID) {
 		t.Errorf("acme/new has ID %d after %d; acme/late is gone: %v", made.ID, other.ID, r.Gone(late.ID))
 	}
@@ -109,7 +109,7 @@ func TestPatternsAreTriedInTheLayoutsOrder(t *testing.T) {
 	r := openAcme(t)
 	wide, narrow := Rule{RulePattern, "a.*", "acme/prod"}, Rule{RulePattern, "ab.*", "acme/test"}
 	for _, rules := range [][]Rule{{wide, narrow}, {narrow, wide}, {wide, narrow}} {
-		must(t, r.Apply(t.Context(), r.Plan(Layout{Rules: rules}, Pruning{})))
+		must(t, r.Apply(t.Context(), r.Plan(Layout{Rules: rules}, Pruning{}), nil))
 		wantRoute(t, r, "default", "abc", rules[0].Namespace)
 		wantSettled(t, r, Layout{Rules: rules}, Pruning{})
 	}

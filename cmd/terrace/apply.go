@@ -39,6 +39,7 @@ func newApplyCommand() *cobra.Command {
 				request.Confirm = confirm
 				applied, err := callAPI[admin.Applied](cmd, http.MethodPost, layoutPath, request)
 				if err != nil {
+					request.Removals = removalsAskedAbout(err)
 					return file.explain(path, err)
 				}
 				defer warn(cmd, applied.Warnings)
@@ -52,6 +53,14 @@ func newApplyCommand() *cobra.Command {
 	flags.BoolVar(&request.Prune, "prune", false, "also remove what the file's sections do not list")
 	flags.StringVar(&request.Tenant, "tenant", "", "apply only this `TENANT`'s part of the file")
 	return cmd
+}
+
+// removalsAskedAbout returns what ties an answer to the server's question, if the error is one.
+func removalsAskedAbout(err error) (digest string) {
+	if failure, ok := errors.AsType[*apiError](err); ok && failure.model.Status == admin.StatusUnconfirmed && len(failure.model.Errors) > 0 {
+		digest, _ = failure.model.Errors[0].Value.(string)
+	}
+	return digest
 }
 
 func openLayoutFile(cmd *cobra.Command, path string) (*layoutFile, error) {

@@ -133,6 +133,15 @@ func (f *layoutFile) text(it item) string {
 	return it.text
 }
 
+func (f *layoutFile) flag(it item, name string) bool {
+	word := foldName(strings.TrimSpace(f.text(it)))
+	on, err := strconv.ParseBool(cmp.Or(switchWords[word], word))
+	if err != nil {
+		f.fault(it.at, "%s is true or false", name)
+	}
+	return on
+}
+
 // texts reads one value, or a list of them.
 func (f *layoutFile) texts(it item) (texts []string) {
 	if it.kind != yamlList {
@@ -159,6 +168,7 @@ func (f *layoutFile) read(root item) {
 				f.fault(it.at, "the version is a whole number: write %d", admin.LayoutVersion)
 			}
 		},
+		"partial":   func(it item) { f.Partial = f.flag(it, "partial") },
 		"templates": func(it item) { f.Templates = section(f, it, foldName, f.policies) },
 		"tenants":   func(it item) { f.Tenants = section(f, it, foldName, f.tenant) },
 		"routes":    f.routes,
@@ -219,13 +229,7 @@ func (f *layoutFile) user(it item) (user admin.UserLayout) {
 		"roles": func(it item) {
 			user.Roles = section(f, it, foldName, func(it item) string { return strings.Join(f.texts(it), ",") })
 		},
-		"admin": func(it item) {
-			word := foldName(strings.TrimSpace(f.text(it)))
-			on, err := strconv.ParseBool(cmp.Or(switchWords[word], word))
-			if user.Admin = &on; err != nil {
-				f.fault(it.at, "admin is true or false")
-			}
-		},
+		"admin": func(it item) { user.Admin = new(f.flag(it, "admin")) },
 	})
 	return user
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -69,7 +70,8 @@ func TestPruningAsksAndSaysHowMuch(t *testing.T) {
 		o.produce("orders", 40)
 		before := o.ok("export")
 		const less = "tenants:\n  acme:\n    namespaces:\n      staging:\n    users:\n      billing:\nroutes:\n"
-		o.applies(less, "", 0, "nothing to change", "kept without --prune: route pattern", "namespace acme/prod, tenant globex, user acme/alice")
+		o.applies(less, "", 0, "nothing to change", "kept without --prune: tenant globex, namespace acme/prod, user acme/alice, route pattern")
+		o.applies(o.ok("export --tenant acme"), "--prune --yes", 0, "nothing to change")
 		o.applies(less, "--prune --dry-run", 0, "- namespace acme/prod", "- roles.staging: admin", "deletes 40 records (40 KiB) in 1 topic")
 		o.applies(less, "--prune", 1, "pruning removes", "40 records", "nothing was changed")
 		o.applies("tenants:\n  acme:\n    namespaces:\n      prod:\n        policies: {retention.time: 1h}", "", 1, "the shorter retention deletes")
@@ -82,6 +84,34 @@ func TestPruningAsksAndSaysHowMuch(t *testing.T) {
 		o.ok("cluster get", "ledger.max-age 1h cluster")
 		if routing := o.brokers[0].Tenancy.Explain("default", "billing-7"); routing.Refusal == nil {
 			t.Errorf("a deleted namespace's client goes to %s", routing.Namespace)
+		}
+	})
+}
+
+// slowYes does something while the question is open, and then agrees.
+type slowYes func()
+
+func (meanwhile slowYes) Read(into []byte) (int, error) {
+	meanwhile()
+	return copy(into, "yes\n"), nil
+}
+
+func TestPruningRemovesOnlyWhatItAskedAbout(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "tenants.yaml")
+	operate(t, 1, 1, func(o *operator) {
+		o.check(os.WriteFile(path, []byte("tenants:\n  acme:\n    namespaces:\n"), 0o600))
+		var output strings.Builder
+		answer := slowYes(func() {
+			_, err := o.brokers[0].Tenancy.CreateNamespace(o.Context(), "acme/fresh", nil)
+			o.check(err)
+		})
+		args := []string{"apply", "--prune", "-f", path}
+		if status := run(o.Context(), args, answer, &output, &output); status != 1 || !strings.Contains(output.String(), "has changed since you were asked") {
+			t.Errorf("exit status %d:\n%s", status, &output)
+		}
+		o.ok("namespace list", "acme/prod", "acme/fresh")
+		if status := run(o.Context(), args, slowYes(func() {}), &output, &output); status != 0 || !strings.Contains(output.String(), "deleted 2") {
+			t.Errorf("exit status %d:\n%s", status, &output)
 		}
 	})
 }
@@ -166,6 +196,8 @@ func TestFilesBeyondTheLimits(t *testing.T) {
 		"tenants: &t\n  acme: *t\n":                 "line 2: the alias",
 		"tenants:\n---\nroutes:\n":                  "line 3: a second document",
 		"# A.\r\n# B.\r\ntenants:\r\n\tacme:\r\n":   "line 4:",
+		"tenants:\n  acme:\n\tpolicies:\n":          "indent with spaces",
+		"```yaml\ntenants:\n```\n":                  "remove the Markdown fence",
 		"tenants:\n\u00a0 acme:\n":                  "line 2: there is a no-break space",
 	} {
 		if _, err := readLayoutFile(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {

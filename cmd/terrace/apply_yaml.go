@@ -67,7 +67,8 @@ func parseYAML(text string) (*yamlValue, error) {
 	}
 	file, err := parser.Parse(tokens, 0)
 	if syntax, found := errors.AsType[yaml.Error](err); found && syntax.GetToken() != nil {
-		err = faultAt(syntax.GetToken().Position.Line, "%s", syntax.GetMessage())
+		line := syntax.GetToken().Position.Line
+		err = faultAt(line, "%s%s", syntax.GetMessage(), syntaxRemedy(text, line))
 	}
 	if err != nil {
 		return nil, err
@@ -80,6 +81,18 @@ func parseYAML(text string) (*yamlValue, error) {
 		return yamlAnchors{}.convert(documents[0].Body)
 	}
 	return nil, faultAt(documents[1].Body.GetToken().Position.Line, "a second document begins: the file must be one, with no --- between its keys")
+}
+
+// syntaxRemedy says what to do about the commonest slips, which the parser names only by a character.
+func syntaxRemedy(text string, line int) string {
+	lines := strings.Split(text, "\n")
+	switch start := strings.TrimLeft(lines[min(max(line, 1), len(lines))-1], " "); {
+	case strings.HasPrefix(start, "\t"):
+		return ": indent with spaces, since YAML takes no tabs"
+	case strings.HasPrefix(start, "```"):
+		return ": remove the Markdown fence around the YAML"
+	}
+	return ""
 }
 
 // checkTokens refuses nesting before the parser spends on it, and spaces that YAML takes for text.

@@ -29,6 +29,7 @@ type operator struct {
 	brokers []*partitiontest.Broker
 	meta    *scriptedMeta
 	stdin   string
+	usage   admin.Usage // For the brokers that are added from here on.
 }
 
 // operate runs a test against a cluster that has the namespace acme/prod. Broker N serves the API
@@ -59,6 +60,7 @@ func (o *operator) addBroker(id int32) {
 	handler.Attach(admin.Backend{
 		Identity: o.cluster.Identity, Store: b.Store, Tenancy: b.Tenancy, Cluster: b.Cluster, Partitions: b.Partitions.Remote(),
 		Stores: b.Offload, Ledgers: b.Ledgers, Meta: o.meta, PeerServer: b.Node.Server, Peers: b.Node.Caller, Access: users,
+		Usage: o.usage,
 	})
 	o.serve(fmt.Sprintf("127.0.0.%d:9680", id), handler)
 	o.brokers = append(o.brokers, b)

@@ -3,12 +3,15 @@ package admin
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/terrace/terrace/tenancy"
 )
@@ -36,6 +39,8 @@ type ApplyRequest struct {
 	DryRun  bool   `json:"dry_run,omitempty"`
 	Prune   bool   `json:"prune,omitempty" doc:"Also remove what the layout's sections do not list"`
 	Confirm bool   `json:"confirm,omitempty" doc:"Go ahead even if something is removed"`
+	// Time passes while a person reads the question, and what is made meanwhile was not in it.
+	Removals string `json:"removals,omitempty" doc:"The value in the error that asked for confirmation. With it, nothing else is removed"`
 }
 
 // Applied is what was changed or, in a dry run, would be.
@@ -103,7 +108,12 @@ func (a *api) apply(ctx context.Context, in *struct{ Body ApplyRequest }) (Appli
 	if request.DryRun || !request.Confirm {
 		applied.Loss = a.lossByLayout(ctx, work.plan)
 	}
-	switch removed := removals(work.differences); {
+	removed := removals(work.differences)
+	digest := fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(removed, "\n"))))
+	ask := func(question string) error {
+		return huma.NewError(StatusUnconfirmed, question, &huma.ErrorDetail{Location: "body.removals", Message: "send this back with confirm", Value: digest})
+	}
+	switch {
 	case len(work.differences) == 0:
 		applied.Message = "nothing to change"
 		return applied, nil
@@ -111,9 +121,11 @@ func (a *api) apply(ctx context.Context, in *struct{ Body ApplyRequest }) (Appli
 		applied.Message = "a dry run, which would have " + tally(work.differences)
 		return applied, nil
 	case !request.Confirm && len(removed) > 0:
-		return Applied{}, unconfirmed("pruning removes %s; %s", named(removed), cmp.Or(applied.Loss, "no records are deleted"))
+		return Applied{}, ask("pruning removes " + named(removed) + "; " + cmp.Or(applied.Loss, "no records are deleted"))
 	case applied.Loss != "":
-		return Applied{}, unconfirmed("%s", applied.Loss)
+		return Applied{}, ask(applied.Loss)
+	case request.Removals != "" && request.Removals != digest:
+		return Applied{}, huma.Error409Conflict("what pruning removes has changed since you were asked, so nothing was changed: apply the file again")
 	}
 	applied.Message = tally(work.differences)
 	warnings, err := a.carryOut(ctx, work)
@@ -183,7 +195,8 @@ func (a *api) lossByLayout(ctx context.Context, plan *tenancy.Plan) string {
 // carryOut audits each difference, and a failure too, since that may come part of the way.
 func (a *api) carryOut(ctx context.Context, work applying) (warnings []string, err error) {
 	formerDefault, _ := a.Tenancy.Lookup(work.plan.DefaultAfter) // Nil when there is none, or not yet.
-	if err := a.Tenancy.Apply(ctx, work.plan); err != nil {
+	allow := func(fresh *tenancy.Plan) error { return a.mayApply(ctx, fresh) }
+	if err := a.Tenancy.Apply(ctx, work.plan, allow); err != nil {
 		a.changed(ctx, "failed, perhaps in part, to apply a layout that would have "+tally(work.differences))
 		return nil, err
 	}
@@ -304,12 +317,13 @@ func compareFields(before, after map[string]string) (fields []Field) {
 	return fields
 }
 
-// removals names what the differences take away, whole things first.
+// removals names what the differences take away, the gravest first, since a long list is cut short.
 func removals(differences []Difference) []string {
-	var things, fields []string
+	var fields []string
+	things := map[string][]string{}
 	for _, d := range differences {
 		if d.Action == ActionDelete {
-			things = append(things, d.String())
+			things[d.Kind] = append(things[d.Kind], d.String())
 			continue
 		}
 		for _, f := range d.Fields {
@@ -318,7 +332,7 @@ func removals(differences []Difference) []string {
 			}
 		}
 	}
-	return append(things, fields...)
+	return slices.Concat(things["tenant"], things["namespace"], things["user"], things["route"], fields)
 }
 
 func named(things []string) string {

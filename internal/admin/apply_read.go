@@ -87,7 +87,7 @@ func readLayout(ctx context.Context, request *ApplyRequest) (*reading, error) {
 		r.readTenant(name, file.Tenants[name])
 	}
 	if _, listed := r.scopes[scope]; scope.Tenant == "" {
-		r.pruning.Complete[scope] = file.Tenants != nil
+		r.pruning.Complete[scope] = file.Tenants != nil && !file.Partial
 		r.readCluster()
 		r.readRoutes()
 	} else if !listed {

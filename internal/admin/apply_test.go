@@ -12,6 +12,7 @@ import (
 	"github.com/terrace/terrace/internal/partition/partitiontest"
 	"github.com/terrace/terrace/offload"
 	"github.com/terrace/terrace/offload/objectstore"
+	"github.com/terrace/terrace/tenancy"
 	"github.com/terrace/terrace/tenancy/access"
 )
 
@@ -60,6 +61,34 @@ func TestTenantAdminAppliesUnderTheRulesOfTheSingleRoutes(t *testing.T) {
 		apply(admin, acme(`{"policies": {"offload.store": "local"}}`), false, 403, "would inherit the store")
 		apply(admin, acme(`{"namespaces": {}}`), true, 403, "only the operator may delete it")
 		apply(admin, acme(`{"namespaces": {"prod": {}, "new": {"policies": {"retention.time": "1d"}}}}`), true, 200, "created 1, changed 0 and deleted 1")
+	})
+}
+
+func TestTenantAdminCannotUndoWhatTheOperatorSetsMeanwhile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := &api{Backend: backendOf(partitiontest.NewBroker(t))}
+		admin := withCall(request(t, "POST /v1/layout"), &access.Identity{Tenant: "acme", Name: "alice", TenantAdmin: true}, nil).Context()
+		check := func(err error) {
+			t.Helper()
+			if err != nil {
+				t.Fatal(err)
+			}
+		}
+		check(a.Tenancy.CreateTenant(t.Context(), "acme", map[string]string{"quota.partitions": "900"}))
+		own := TenantLayout{PolicyLayout: PolicyLayout{Policies: map[string]string{"quota.partitions": "900", "retention.time": "90d"}}}
+		r, err := readLayout(admin, &ApplyRequest{Layout: Layout{Version: LayoutVersion, Tenants: map[string]TenantLayout{"acme": own}}})
+		check(err)
+		work := a.planLayout(r, false)
+		check(a.mayApply(admin, work.plan))
+
+		acme := tenancy.Scope{Tenant: "acme"}
+		lower := tenancy.Layout{Policies: map[tenancy.Scope]map[string]string{acme: {"quota.partitions": "9"}}}
+		check(a.Tenancy.Apply(t.Context(), a.Tenancy.Plan(lower, tenancy.Pruning{}), nil))
+		_, refusal := a.carryOut(admin, work)
+		after, err := a.Tenancy.Export(acme)
+		if check(err); refusal == nil || after.Policies[acme]["quota.partitions"] != "9" {
+			t.Errorf("the policies are %v, after %v", after.Policies[acme], refusal)
+		}
 	})
 }
 

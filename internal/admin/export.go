@@ -18,6 +18,7 @@ const (
 // is left alone, even by pruning. One that is empty says that there should be nothing in it.
 type Layout struct {
 	Version   int                          `json:"version"`
+	Partial   bool                         `json:"partial,omitempty" doc:"There are other tenants, which pruning leaves alone"`
 	Templates map[string]map[string]string `json:"templates,omitempty" doc:"Named sets of policies. They are not stored"`
 	Cluster   *ClusterLayout               `json:"cluster,omitempty"`
 	Tenants   map[string]TenantLayout      `json:"tenants,omitzero" required:"false"`
@@ -83,7 +84,7 @@ func (a *api) export(ctx context.Context, in *exportInput) (Layout, error) {
 	if err != nil {
 		return Layout{}, err
 	}
-	layout := Layout{Version: LayoutVersion, Tenants: map[string]TenantLayout{}}
+	layout := Layout{Version: LayoutVersion, Partial: scope.Tenant != "", Tenants: map[string]TenantLayout{}}
 	for s, policies := range stored.Policies {
 		if s.Tenant != "" && s.Namespace == "" {
 			layout.Tenants[s.Tenant] = TenantLayout{PolicyLayout{Policies: policies}, map[string]PolicyLayout{}, a.exportUsers(s.Tenant)}
