@@ -232,12 +232,20 @@ func (s *Service) probe(ctx context.Context, config StoreConfig) error {
 		if err := driver.Put(ctx, key, []byte(key)); err != nil {
 			return err
 		}
-		return errors.Join(readBack(ctx, driver, key), driver.Abort(ctx, key), driver.Delete(ctx, key))
+		return errors.Join(readBack(ctx, driver, key), beginAndAbort(ctx, driver, key), driver.Delete(ctx, key))
 	})
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalidStore, err)
 	}
 	return nil
+}
+
+// beginAndAbort has something to abort, since the store is not asked otherwise.
+func beginAndAbort(ctx context.Context, driver objectstore.Driver, key string) error {
+	if _, err := driver.Begin(ctx, key); err != nil {
+		return err
+	}
+	return driver.Abort(ctx, key)
 }
 
 func readBack(ctx context.Context, driver objectstore.Driver, key string) error {

@@ -34,7 +34,7 @@ func TestStoredRecordsArePinned(t *testing.T) {
 func TestEveryNodeSeesTheCatalogue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, m := newService(t, 0)
-		if len(m.objects) > 0 {
+		if len(m.everything()) > 0 {
 			t.Error("the probe left its object")
 		}
 		options := s.options
@@ -95,7 +95,7 @@ func TestWrongStoresAreRefused(t *testing.T) {
 			t.Errorf("a change of location: %v", err)
 		}
 	}
-	for _, verb := range []string{"put", "get", "list", "abort", "delete"} {
+	for _, verb := range []string{"put", "get", "list", "begin", "abort", "delete"} {
 		m.setHook(func(_ context.Context, operation string) error {
 			if strings.HasPrefix(operation, verb) {
 				return fs.ErrPermission

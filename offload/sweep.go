@@ -184,6 +184,8 @@ func segmentOf(key string) (stem, ext string) {
 	return stem, ext
 }
 
+func isProbe(key string) bool { return path.Dir(key)+"/" == probePrefix }
+
 // unreferenced filters stems of one directory. An upload is recorded before its first byte is
 // written, so asking after the listing misses none that is under way.
 func (w *sweep) unreferenced(ctx context.Context, stems ...string) ([]string, error) {
@@ -230,7 +232,8 @@ func (w *sweep) sweepParts(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if w.concerns(key) {
+		// Any other key may be a running upload of a store that lies inside this one, or a user's copy.
+		if stem, _ := segmentOf(key); w.concerns(key) && (stem != "" || isProbe(key)) {
 			own[key] = true
 		}
 	}
@@ -282,7 +285,7 @@ func (w *sweep) sweepObjects(ctx context.Context) error {
 		}
 		if stem, ext := segmentOf(key); stem != "" {
 			listed[stem] = append(listed[stem], ext)
-		} else if dir+"/" == probePrefix {
+		} else if isProbe(key) {
 			if err := w.remove(FoundProbe, key, func() error { return w.service.deleteProbe(ctx, w.store, key) }); err != nil {
 				return err
 			}

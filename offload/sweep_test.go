@@ -61,6 +61,7 @@ func TestSweepRemovesOnlyItsOwnLeftovers(t *testing.T) {
 		litter(t, m, Object{Stem: "acme/prod/state/" + s.NewUploadID().String()}, ".json")
 		litter(t, m, Object{Stem: "holiday/photo"}, ".log", ".parts")
 		litter(t, m, own(s), ".log.bak")
+		litter(t, m, Object{Stem: "inner-store/" + own(s).Stem}, ".log", ".parts")
 		unreferenced := litter(t, m, own(s), whole...)
 		kept := m.everything()
 

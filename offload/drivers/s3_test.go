@@ -246,3 +246,18 @@ func TestUnfinishedUploadsArePaged(t *testing.T) {
 		}
 	})
 }
+
+func TestOldVersionsAreMeasured(t *testing.T) {
+	onS3(t, func(t *testing.T, s *server, config drivers.Config) {
+		must(t, s.backend.SetVersioningConfiguration("bucket", gofakes3.VersioningConfiguration{Status: gofakes3.VersioningEnabled}))
+		driver := open(t, config)
+		for _, key := range []string{"a/deleted", "a/rewritten", "a/rewritten", "ab/other"} {
+			must(t, driver.Put(t.Context(), key, []byte("12345")))
+		}
+		must(t, driver.Delete(t.Context(), "a/deleted"))
+		want := objectstore.Holdings{Objects: 1, Bytes: 5, OldVersions: 3, OldBytes: 10} // One is the delete marker.
+		if got, err := driver.(objectstore.Measurer).Measure(t.Context(), "a/"); err != nil || got != want {
+			t.Errorf("measured %+v, %v", got, err)
+		}
+	})
+}
