@@ -31,10 +31,10 @@ type compactionRules struct {
 }
 
 func (s *Settings) compactionRules() compactionRules {
-	general := s.rules(0)
+	general := s.keepRules(s.rules(0))
 	r := compactionRules{
 		Compaction: s.Compaction, mergeBytes: min(s.LedgerMaxBytes, maxMergeBytes),
-		period: max(general.retentionTime/periodsPerRetention, time.Millisecond),
+		period: max(min(general.retentionTime/periodsPerRetention, general.room()/2), time.Millisecond),
 	}
 	if r.hotPeriod = r.period; general.offloads {
 		r.hotPeriod = min(r.period, max(general.offloadAfterAge, minOffloadPeriod))

@@ -1,6 +1,9 @@
 package partition
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // SetMaxObjectBytes is called before anything is offloaded.
 func (m *Manager) SetMaxObjectBytes(bytes int64) { m.maxObjectBytes.Store(bytes) }
@@ -11,5 +14,8 @@ func (p *Partition) Seal(ctx context.Context) error {
 	return err
 }
 
-// MergeAtOnce spares short groups their wait, from the next change of their settings on.
+// SweepIfDue is one tick of the sweep's timer.
+func (m *Manager) SweepIfDue(last time.Time) time.Time { return m.sweepIfDue(last) }
+
+// MergeAtOnce spares short groups their wait, and lets a few hot segments merge, from the next change of their settings on.
 func (m *Manager) MergeAtOnce() { m.mergeAtOnce.Store(true) }

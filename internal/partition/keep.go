@@ -5,12 +5,22 @@ import "time"
 // With offload.keep, retention moves a segment's object from the chain's segments to its kept
 // ones. Consumers no longer reach it there, but readers of the bucket do.
 
-// keepRules completes the rules with what only the archive is subject to.
+// Only whole segments are deleted. So under retention.max-time a ledger stays open for ttlLedgerAge
+// at most, and merging adds ttlMergeSpan at most, without which segments would grow with time.
+const (
+	ttlLedgerAge = 4 * time.Hour
+	ttlMergeSpan = time.Hour
+)
+
+// keepRules completes the rules with offload.keep and retention.max-time.
 func (s *Settings) keepRules(r rules) rules {
 	policy := &s.Namespace.Policy
 	r.keep, r.maxTime = policy.OffloadKeep, never
-	if policy.RetentionMaxTime > 0 {
+	if policy.RetentionMaxTime > 0 && !s.Topic.Internal {
 		r.maxTime = policy.RetentionMaxTime
+	}
+	if r.maxTime != never {
+		r.ledgerMaxAge = min(r.ledgerMaxAge, ttlLedgerAge)
 	}
 	if s.Namespace.Name == "" {
 		r.keep = never // The namespace has yet to reach this broker.
@@ -28,16 +38,27 @@ func (s segment) newestMs() int64 {
 	return s.MaxTimeMs
 }
 
+// writtenMs is the time that retention.max-time goes by, which no timestamp can put off.
+func (s segment) writtenMs() int64 { return min(s.newestMs(), s.SealedMs) }
+
+// room is how long merging may put off the deletion of a record.
+func (r rules) room() time.Duration {
+	if r.maxTime == never {
+		return never
+	}
+	return max(ttlMergeSpan, max(0, r.maxTime-r.retentionTime)-r.keep)
+}
+
 // keeps reports whether a segment that has expired belongs in the bucket all the same.
 func (r rules) keeps(pl *plan, c *chain, s segment, nowMs int64) bool {
-	return r.keep > 0 && s.End > c.Start && (s.archived() || r.offloads) && !pl.due(s.newestMs(), r.maxTime, nowMs)
+	return r.keep > 0 && s.End > c.Start && (s.archived() || r.offloads) && !pl.due(s.writtenMs(), r.maxTime, nowMs)
 }
 
 // forgetKept plans the deletion of the oldest kept objects.
 func (r rules) forgetKept(pl *plan, c *chain, nowMs int64) {
 	over := func(sinceMs int64, span time.Duration) bool { return pl.due(sinceMs, span, nowMs) }
 	for _, s := range c.kept {
-		if pl.changes() == segmentsPerChange || s.End > c.Purged && !over(s.DroppedMs, r.keep) && !over(s.newestMs(), r.maxTime) {
+		if pl.changes() == segmentsPerChange || s.End > c.Purged && !over(s.DroppedMs, r.keep) && !over(s.writtenMs(), r.maxTime) {
 			return
 		}
 		pl.forget = append(pl.forget, s)

@@ -10,8 +10,11 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/terrace/terrace/bookie"
 	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/cluster/clustertest"
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/partition/partitiontest"
@@ -107,6 +110,28 @@ func TestSweepAfterARestoreLeavesWhatTheBackupNeverKnew(t *testing.T) {
 	})
 }
 
+func TestTheFirstBrokerSweepsDaily(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, nil)
+		second := f.AddBroker(clustertest.Broker(2))
+		f.Sync()
+		old := f.broker.Offload.NewUploadID()
+		old[1]-- // The second byte of its time counts in 50 days.
+		for _, id := range []uuid.UUID{old, f.broker.Offload.NewUploadID()} {
+			name := offload.SegmentName{Tenant: "acme", Namespace: "prod", Topic: "orders", TopicID: f.topic.ID}
+			f.check(f.broker.Offload.Bucket(offload.LocalStore).Put(t.Context(), name.Stem(id)+".log", []byte("x")))
+		}
+		second.Partitions.SweepIfDue(time.Time{})
+		if f.broker.Partitions.SweepIfDue(time.Now().Add(-23 * time.Hour)); f.archivedFiles() != 2 {
+			t.Error("a sweep came out of turn")
+		}
+		swept := f.broker.Partitions.SweepIfDue(time.Now().Add(time.Millisecond - 24*time.Hour))
+		if !swept.Equal(time.Now()) || f.archivedFiles() != 1 {
+			t.Errorf("the sweep of %v left %d files, want the young one", swept, f.archivedFiles())
+		}
+	})
+}
+
 // withOtherStore adds the store "other", whose driver is wrapped.
 func withOtherStore(t *testing.T, set policies, wrap func(objectstore.Driver) objectstore.Driver) *fixture {
 	dir := t.TempDir()
@@ -197,4 +222,31 @@ func TestOffloadKeepsToTheNamespacesRate(t *testing.T) {
 			t.Errorf("it took %v, %v", took, err)
 		}
 	})
+}
+
+func TestKeepHoldsAnExpiredSegmentOnlyWhileTheStoreIsDown(t *testing.T) {
+	for name, end := range map[string]func(*fixture, *atomic.Bool){
+		"the store returns":     func(_ *fixture, down *atomic.Bool) { down.Store(false) },
+		"the time to live ends": func(f *fixture, _ *atomic.Bool) { f.set(policies{"retention.max-time": "5s"}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var down atomic.Bool
+				f := withOtherStore(t, nil, func(d objectstore.Driver) objectstore.Driver { return flakyStore{d, &down} })
+				down.Store(true)
+				f.set(policies{
+					"ledger.max-size": "64KiB", "offload.store": "other", "offload.after-age": "unlimited", "offload.keep": "1h", "retention.time": "2s",
+				})
+				f.fill(2)
+				if time.Sleep(10 * time.Second); f.tiers() != "[hot]" {
+					t.Fatalf("with the store down the tiers are %s", f.tiers())
+				}
+				end(f, &down)
+				f.eventually("the bookies hold nothing", func() bool { return f.tiers() == "[]" && f.ledgersOnBookies() == 0 })
+				if kept := f.describe().Kept; (len(kept) == 0) != down.Load() {
+					t.Errorf("it keeps %+v", kept)
+				}
+			})
+		})
+	}
 }

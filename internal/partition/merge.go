@@ -17,6 +17,9 @@ const (
 	maxMergedAborts = 1 << 16
 	// mergeRest is the pause after a merge has failed. Nothing waits for one.
 	mergeRest = time.Minute
+	// spareHotSegments that only the bookies hold are left as they are. A backup of etcd does not
+	// know a later merge's ledger, and no bucket has its records, so a restore loses them.
+	spareHotSegments = 64
 )
 
 // mergeRules decide, without I/O, which small neighbours become one segment, batch for batch.
@@ -25,58 +28,89 @@ const (
 // is a part of whatever time they wait for, and that time is overshot by one period at most.
 type mergeRules struct {
 	maxBytes, maxHotBytes int64
-	retention             time.Duration
-	offloadAge            time.Duration // Unlimited without a store.
-	deletionLag, keep     time.Duration
-	age                   time.Duration // That a short group waits for.
+	// The periods, by what the segments wait for: retention, offload, the deletion lag and offload.keep.
+	period, hotPeriod, lagPeriod, keptPeriod time.Duration
+	room                                     time.Duration // That retention.max-time leaves.
+	expires                                  bool          // By the records' timestamps.
+	age                                      time.Duration // That a short group waits for.
+	spareHot                                 int
 	// eligible leaves out what is not stable, or is compaction's to merge.
 	eligible func(segment) bool
 }
 
 func (r rules) merging(ledgerBytes, hotLedgerBytes int64) mergeRules {
+	room := r.room() / 2 // A segment may merge before retention drops it, and again after.
 	m := mergeRules{
-		maxBytes:  min(ledgerBytes, maxMergeBytes, r.retentionBytes/periodsPerRetention),
-		retention: r.retentionTime, offloadAge: never, deletionLag: r.deletionLag, keep: min(r.keep, r.maxTime), age: mergeAge,
+		maxBytes: min(ledgerBytes, maxMergeBytes, r.retentionBytes/periodsPerRetention),
+		period:   min(r.retentionTime/periodsPerRetention, room), keptPeriod: min(min(r.keep, r.maxTime)/periodsPerRetention, room),
+		lagPeriod: r.deletionLag / periodsPerRetention, room: room, expires: r.retentionTime != never,
+		age: mergeAge, spareHot: spareHotSegments,
 	}
-	m.maxHotBytes = min(m.maxBytes, hotLedgerBytes)
+	m.maxHotBytes, m.hotPeriod = min(m.maxBytes, hotLedgerBytes), m.period
 	if r.offloads {
-		m.offloadAge = r.offloadAfterAge
+		m.hotPeriod = min(m.period, r.offloadAfterAge/periodsPerRetention)
 	}
 	return m
 }
 
 // alike reports whether a segment may follow another in a merge.
 func (r mergeRules) alike(a, b segment) bool {
-	within := func(aMs, bMs int64, wait time.Duration) bool {
-		periodMs := wait.Milliseconds() / periodsPerRetention
+	within := func(aMs, bMs int64, period time.Duration) bool {
+		periodMs := period.Milliseconds()
 		return periodMs > 0 && aMs/periodMs == bMs/periodMs
 	}
 	switch {
 	case a.End != b.Base || a.tier() != b.tier() || a.Object.Store != b.Object.Store:
 		return false
 	case a.isKept():
-		return within(a.DroppedMs, b.DroppedMs, r.keep)
+		return within(a.DroppedMs, b.DroppedMs, r.keptPeriod) && within(a.writtenMs(), b.writtenMs(), r.room)
+	case r.expires && !within(a.newestMs(), b.newestMs(), r.period):
+		return false
 	case a.tier() == TierHot:
-		return within(a.SealedMs, b.SealedMs, min(r.retention, r.offloadAge))
-	case a.tier() == TierBoth && !within(a.OffloadedMs, b.OffloadedMs, r.deletionLag):
+		return within(a.SealedMs, b.SealedMs, r.hotPeriod)
+	case a.tier() == TierBoth && !within(a.OffloadedMs, b.OffloadedMs, r.lagPeriod):
 		return false
 	}
-	return within(a.SealedMs, b.SealedMs, r.retention)
+	return within(a.SealedMs, b.SealedMs, r.period)
 }
 
 // decide plans one merge, unless the plan has one. It takes the first group of the last run that has
-// any, so that an old segment which cannot be read does not stop the merging of new ones.
+// any, so that an old segment which cannot be read does not stop the merging of new ones. Of a run
+// that only the bookies hold it takes the smallest group, which costs a backup least.
 func (r mergeRules) decide(pl *plan, segments []segment, nowMs int64) {
+	hot := 0
+	for _, s := range segments {
+		if !s.archived() {
+			hot++
+		}
+	}
 	for end := len(segments); end > 0 && pl.merge == nil; {
 		begin := end - 1
 		for begin > 0 && r.alike(segments[begin-1], segments[begin]) {
 			begin--
 		}
-		for i := begin; i+mergeWorthAPass <= end && pl.merge == nil; i++ {
-			pl.merge = r.group(pl, segments[i:min(end, i+segmentsPerChange)], nowMs)
+		switch run := segments[begin:end]; {
+		case run[0].archived():
+			for ; len(run) >= mergeWorthAPass && pl.merge == nil; run = run[1:] {
+				pl.merge = r.group(pl, run[:min(len(run), segmentsPerChange)], nowMs)
+			}
+		case hot > r.spareHot:
+			pl.merge = r.smallestGroup(pl, run, nowMs)
 		}
 		end = begin
 	}
+	pl.merge = slices.Clone(pl.merge)
+}
+
+// smallestGroup goes by the bytes that are rewritten for each segment that is saved.
+func (r mergeRules) smallestGroup(pl *plan, run []segment, nowMs int64) (best []segment) {
+	cost := func(group []segment) int64 { return bytesOf(group) / int64(len(group)-1) }
+	for ; len(run) >= mergeWorthAPass; run = run[1:] {
+		if group := r.group(pl, run[:min(len(run), segmentsPerChange)], nowMs); group != nil && (best == nil || cost(group) < cost(best)) {
+			best = group
+		}
+	}
+	return best
 }
 
 // group returns the longest start of a run that is worth merging, or nil.
@@ -100,7 +134,7 @@ func (r mergeRules) group(pl *plan, run []segment, nowMs int64) []segment {
 	if best == 0 {
 		return nil
 	}
-	return slices.Clone(run[:best])
+	return run[:best]
 }
 
 // planMerge adds a merge to a plan that has nothing more pressing. The caller holds mu.
@@ -110,7 +144,7 @@ func (p *Partition) planMerge(pl *plan, settings *Settings, general rules, nowMs
 	}
 	r := general.merging(settings.LedgerMaxBytes, p.manager.volumes.ledgerBytes(settings.Topic.Namespace))
 	if p.manager.mergeAtOnce.Load() {
-		r.age = 0
+		r.age, r.spareHot = 0, 0
 	}
 	stable, compaction := p.lastStable(), settings.compactionRules()
 	r.eligible = func(s segment) bool {

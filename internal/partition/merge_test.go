@@ -17,6 +17,10 @@ const (
 // quietMonths seals a segment each hour, and merges and expires by the rules. It returns the chain,
 // and the bytes that were written and rewritten.
 func quietMonths(t *testing.T, r rules, object offload.Object, size func() int64) (c chain, written, rewritten int64) {
+	longest := r.maxTime
+	if r.retentionTime != never {
+		longest = min(longest, r.retentionTime+r.retentionTime/periodsPerRetention)
+	}
 	merging := r.merging(256<<20, never)
 	merging.eligible = func(segment) bool { return true }
 	for hour := range int64(simulatedHours) {
@@ -28,8 +32,8 @@ func quietMonths(t *testing.T, r rules, object offload.Object, size func() int64
 		c.segments, written = append(c.segments, s), written+s.Bytes
 		now += hourMs / 2
 		c.segments = c.segments[len(r.decide(&c, segment{}, now).expire):]
-		if late := time.Duration(now-c.segments[0].OpenedMs)*time.Millisecond - r.retentionTime; late > r.retentionTime/periodsPerRetention {
-			t.Fatalf("a record has outlived its retention by %v", late)
+		if age := time.Duration(now-c.segments[0].OpenedMs) * time.Millisecond; age > longest {
+			t.Fatalf("a record has lived for %v, and may for %v", age, longest)
 		}
 		for {
 			pl := plan{nextMs: never}
@@ -61,7 +65,11 @@ func TestSegmentsGrowWithBytesNotTime(t *testing.T) {
 				if r.retentionTime != never {
 					periods = periodsPerRetention + 1
 				}
-				if most := segmentsPerChange*periods + bytesOf(c.segments)/(maxMergeBytes/16); int64(len(c.segments)) > most {
+				most := segmentsPerChange*periods + bytesOf(c.segments)/(maxMergeBytes/16)
+				if object.Store == "" {
+					most = max(most, spareHotSegments)
+				}
+				if int64(len(c.segments)) > most {
 					t.Errorf("%s: %d bytes take %d segments, want %d at most", name, bytesOf(c.segments), len(c.segments), most)
 				}
 				if most := 8*written + simulatedHours/3*tinyMergeBytes; rewritten > most {
@@ -69,6 +77,38 @@ func TestSegmentsGrowWithBytesNotTime(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+func TestMergingKeepsToTheTimeToLive(t *testing.T) {
+	const day = 24 * time.Hour
+	r := rules{retentionTime: 4 * day, retentionBytes: never, ledgerMaxAge: never}
+	for maxTime, merges := range map[time.Duration]bool{4 * day: false, 4*day + 10*time.Hour: true} {
+		r.maxTime = maxTime
+		if _, _, rewritten := quietMonths(t, r, offload.Object{Store: "cold", Stem: "x"}, func() int64 { return 200 }); (rewritten > 0) != merges {
+			t.Errorf("with a time to live of %v, %d bytes were rewritten", maxTime, rewritten)
+		}
+	}
+	r.maxTime, r.keep = 30*day, never
+	// Retention by size, or a shorter time, drops segments of any age at once.
+	kept := func(base, writtenMs int64) segment {
+		return segment{Base: base, End: base + 1, MaxTimeMs: writtenMs, SealedMs: writtenMs, DroppedMs: 9 * hourMs}
+	}
+	if m := r.merging(256<<20, never); !m.alike(kept(0, 0), kept(1, hourMs/2-1)) || m.alike(kept(0, 0), kept(1, hourMs/2)) {
+		t.Errorf("what is kept for all its time to live merges within %v, want half an hour", m.room)
+	}
+}
+
+// A restore of etcd loses what was merged since the backup, unless a bucket has it.
+func TestHotMergesRewriteLittle(t *testing.T) {
+	r := rules{retentionTime: 2 * 24 * time.Hour, retentionBytes: never, ledgerMaxAge: never, maxTime: never}
+	tiny := func() int64 { return 200 }
+	if _, _, rewritten := quietMonths(t, r, offload.Object{}, tiny); rewritten > 0 {
+		t.Errorf("%d bytes were rewritten to save on 48 segments", rewritten)
+	}
+	r.retentionTime = never
+	if _, written, rewritten := quietMonths(t, r, offload.Object{}, tiny); rewritten == 0 || rewritten > 4*written {
+		t.Errorf("%d bytes were rewritten for %d", rewritten, written)
 	}
 }
 
@@ -85,9 +125,11 @@ func TestWhatDoesNotMerge(t *testing.T) {
 		"a large neighbour":     {func(_ *rules, s *segment) { s.Bytes = 1 << 20 }, false},
 		"too many aborts":       {func(_ *rules, s *segment) { s.Aborts = maxMergedAborts + 1 }, false},
 		"a short retention":     {func(r *rules, _ *segment) { r.retentionTime = 8 * time.Hour }, false},
+		"a far timestamp":       {func(r *rules, s *segment) { r.retentionTime, s.MaxTimeMs = 80*time.Hour, 10*hourMs }, false},
+		"a near timestamp":      {func(r *rules, s *segment) { r.retentionTime, s.MaxTimeMs = 80*time.Hour, 9*hourMs }, true},
 		"a small retained size": {func(r *rules, _ *segment) { r.retentionBytes = 3000 }, false},
 	} {
-		r := rules{retentionTime: never, retentionBytes: never}
+		r := rules{retentionTime: never, retentionBytes: never, maxTime: never}
 		var segments []segment
 		for i := range int64(4) {
 			segments = append(segments, segment{Base: 10 * i, End: 10*i + 10, Bytes: 100, SealedMs: i * hourMs, Object: cold})

@@ -75,7 +75,7 @@ func (r rules) decide(c *chain, open segment, nowMs int64) plan {
 	// As in Kafka, only whole segments go, only from the front, and by size only while at least
 	// the limit remains.
 	expired := func(s segment) bool {
-		return s.End <= c.Start || totalBytes-s.Bytes >= r.retentionBytes ||
+		return s.End <= c.Start || totalBytes-s.Bytes >= r.retentionBytes || pl.due(s.SealedMs, r.maxTime, nowMs) ||
 			pl.due(s.newestMs(), r.retentionTime, nowMs) && pl.due(s.SealedMs, min(r.retentionTime, retentionGrace), nowMs)
 	}
 	// The rest begins before the live segments where one that is to be kept awaits its offload.

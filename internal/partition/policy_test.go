@@ -5,7 +5,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/offload"
+	"github.com/terrace/terrace/tenancy"
 )
 
 func TestDecide(t *testing.T) {
@@ -37,6 +39,10 @@ func TestDecide(t *testing.T) {
 		"time reaches the open ledger": {
 			set: func(r *rules) { r.retentionTime = time.Hour }, want: outcome{seal: true, expire: []int64{0, 10, 20}, nextMs: never},
 		},
+		"no timestamp puts off the time to live": {
+			set:  func(r *rules) { r.retentionTime, r.maxTime, r.keep, r.offloads = 8*time.Hour, 8*time.Hour, never, true },
+			want: outcome{expire: []int64{0, 10}, nextMs: 11 * hourMs},
+		},
 		"size leaves at least the limit": {
 			set: func(r *rules) { r.retentionBytes = 151 }, want: outcome{expire: []int64{0}, nextMs: 10*hourMs + sizeCheckMs},
 		},
@@ -50,7 +56,7 @@ func TestDecide(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := rules{ledgerMaxAge: never, retentionTime: never, retentionBytes: never, offloadAfterAge: never, deletionLag: never}
+			r := rules{ledgerMaxAge: never, retentionTime: never, retentionBytes: never, offloadAfterAge: never, deletionLag: never, maxTime: never}
 			c.set(&r)
 			got := r.decide(&chain{head: head{Start: c.start, OpenedMs: 3 * hourMs}, segments: segments}, open, 10*hourMs)
 			same := func(got []segment, bases []int64) bool {
@@ -65,11 +71,21 @@ func TestDecide(t *testing.T) {
 }
 
 func TestOldTimestampsGetGrace(t *testing.T) {
-	r := rules{ledgerMaxAge: never, retentionTime: time.Hour, retentionBytes: never}
+	r := rules{ledgerMaxAge: never, retentionTime: time.Hour, retentionBytes: never, maxTime: never}
 	const nowMs = 1 << 40
 	got := r.decide(&chain{head: head{OpenedMs: nowMs}}, segment{End: 1, MaxTimeMs: 1000, Ledger: 1}, nowMs)
 	if got.seal || got.nextMs != nowMs+retentionGrace.Milliseconds() {
 		t.Errorf("got %+v, want no seal for %v", got, retentionGrace)
+	}
+}
+
+func TestNoLedgerStaysOpenLongUnderATimeToLive(t *testing.T) {
+	for maxTime, want := range map[time.Duration]time.Duration{never: 1000 * time.Hour, 720 * time.Hour: 4 * time.Hour} {
+		s := &Settings{Topic: &cluster.Topic{}, Namespace: &tenancy.Namespace{Policy: tenancy.Policy{RetentionMaxTime: maxTime}}}
+		s.LedgerMaxAge = 1000 * time.Hour // As segment.ms can make it.
+		if got := s.keepRules(s.rules(0)).ledgerMaxAge; got != want {
+			t.Errorf("with a time to live of %v, a ledger stays open for %v", maxTime, got)
+		}
 	}
 }
 

@@ -49,15 +49,20 @@ func objectsOf(ctx context.Context, metadata meta.Store, id cluster.PartitionID)
 // sweepStores leaves the work to the first broker. If two think that they are, no harm is done.
 func (m *Manager) sweepStores() {
 	var swept time.Time
-	m.every(SweepAge, func() {
-		if brokers := m.cluster.Brokers(); len(brokers) == 0 || brokers[0].ID != m.cluster.Self().ID || time.Since(swept) < sweepEvery {
-			return
-		}
-		swept = time.Now()
-		for _, store := range m.offload.Stores() {
-			m.sweepStore(store.Name)
-		}
-	})
+	m.every(SweepAge, func() { swept = m.sweepIfDue(swept) })
+}
+
+// sweepIfDue takes and returns when this broker last began a sweep.
+func (m *Manager) sweepIfDue(last time.Time) time.Time {
+	now, brokers := time.Now(), m.cluster.Brokers()
+	// Rounded, since a tick is not punctual.
+	if len(brokers) == 0 || brokers[0].ID != m.cluster.Self().ID || now.Sub(last).Round(SweepAge) < sweepEvery {
+		return last
+	}
+	for _, store := range m.offload.Stores() {
+		m.sweepStore(store.Name)
+	}
+	return now
 }
 
 func (m *Manager) sweepStore(store string) {
