@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 	"unicode/utf8"
 
@@ -25,6 +24,7 @@ func newArchiveCatCommand() *cobra.Command {
 		selection             archiveSelection
 		layout                string
 		raw, aborted, deleted bool
+		allowGaps             bool
 	)
 	cmd := &cobra.Command{
 		Use:   "cat " + archiveArgsUsage,
@@ -46,7 +46,7 @@ Bytes can be %v{base64} or %v{hex}, numbers %V{big32}, and times %d{go#RFC3339#}
 				return err
 			}
 			return withArchive(cmd, &selection, args, func(listing archiveListing) error {
-				listing.filter.Aborted, listing.filter.Deleted = aborted, deleted
+				listing.filter.Aborted, listing.filter.Deleted, listing.filter.SkipGaps = aborted, deleted, allowGaps
 				return catArchive(cmd, listing, printer)
 			})
 		},
@@ -57,6 +57,7 @@ Bytes can be %v{base64} or %v{hex}, numbers %V{big32}, and times %d{go#RFC3339#}
 	flags.BoolVar(&raw, "raw", false, "print the values with nothing between them")
 	flags.BoolVar(&aborted, "include-aborted", false, "also print the records of aborted transactions")
 	flags.BoolVar(&deleted, "include-deleted", false, "also print deleted records whose objects are still there")
+	flags.BoolVar(&allowGaps, "allow-gaps", false, "go on past offsets that are missing between segments")
 	cmd.MarkFlagsMutuallyExclusive("format", "raw")
 	return cmd
 }
@@ -114,16 +115,20 @@ func catArchive(cmd *cobra.Command, listing archiveListing, printer archivePrint
 func warnBeforeCat(cmd *cobra.Command, listing archiveListing) {
 	partitions := listing.partitions
 	warn(cmd, listing.stateProblems())
+	hidden := func(p archive.Partition) bool { return p.Deleted && !listing.filter.Deleted }
 	for i, p := range partitions {
 		newTopic := i == 0 || p.TopicID != partitions[i-1].TopicID
-		switch hidden := listing.filter.First(p) == math.MaxInt64; {
-		case newTopic && p.Deleted && hidden:
+		switch {
+		case newTopic && hidden(p):
 			note(cmd, "note: %s with ID %s is deleted; --include-deleted prints what is left of it", archiveTopic(p), p.TopicID)
-		case newTopic && i > 0 && archiveTopic(p) == archiveTopic(partitions[i-1]) && listing.filter.First(partitions[i-1]) != math.MaxInt64:
+		case newTopic && i > 0 && archiveTopic(p) == archiveTopic(partitions[i-1]) && !hidden(partitions[i-1]):
 			note(cmd, "note: %s was deleted and created again; %s is printed before %s, and --topic-id selects one",
 				archiveTopic(p), partitions[i-1].TopicID, p.TopicID)
 		}
-		warn(cmd, listing.gaps(p))
+		gaps := listing.gaps(p)
+		if warn(cmd, gaps); len(gaps) > 0 && !listing.filter.SkipGaps {
+			note(cmd, "note: it stops at the first gap, unless you pass --allow-gaps")
+		}
 	}
 }
 

@@ -155,7 +155,10 @@ func TestArchiveDamageFailsTheCommand(t *testing.T) {
 	const gap = "partition 0: no segment holds offsets 2 to 2"
 	f.run("verify DIR", 1, gap, "--allow-gaps", "no manifest")
 	f.run("verify DIR --allow-gaps", 0, gap)
-	f.run("cat DIR", 0, gap)
+	if got := f.run("cat DIR", 1, gap, "--allow-gaps"); got != "a\nb\n" {
+		t.Errorf("before the gap: %q", got)
+	}
+	f.run("cat DIR --allow-gaps", 0, gap)
 
 	manifests, _ := filepath.Glob(filepath.Join(f.dir, "*/*/topics/*/*/*/*.json"))
 	for _, path := range manifests {

@@ -33,6 +33,8 @@ const (
 	runAllowanceBytes = 64 << 20
 )
 
+var errNoRoom = errors.New("the tenant has no room left on the local store's disk: delete records, offload to another store, or set offload.parquet=off")
+
 func exports(n *tenancy.Namespace) bool { return archives(n) && n.Policy.OffloadParquet }
 
 // tendPartitions returns the step that starts this broker's Parquet runs, and the mending of its
@@ -93,9 +95,7 @@ func (s *Service) export(ctx context.Context, id tenancy.NamespaceID) error {
 	}
 	// So that a few damaged partitions do not always end the round before the others.
 	rand.Shuffle(len(due), func(i, j int) { due[i], due[j] = due[j], due[i] })
-	e := exporter{Service: s, namespace: n, surveys: map[string]*parquet.Survey{}, bucket: pacedBucket{
-		s.options.Stores.Bucket(n.Policy.OffloadStore), s.options.Stores, n.Policy.OffloadStore, s.options.Partitions.UploadTerms(n),
-	}}
+	e := exporter{Service: s, namespace: n, surveys: map[string]*parquet.Survey{}, bucket: s.newPacedBucket(n)}
 	var failures []error
 	for _, p := range due {
 		if err := e.exportPartition(ctx, p); err != nil && !errors.Is(err, partition.ErrNotOwner) {
@@ -107,15 +107,38 @@ func (s *Service) export(ctx context.Context, id tenancy.NamespaceID) error {
 	return errors.Join(failures...)
 }
 
-// pacedBucket writes on a namespace's terms.
+// pacedBucket writes one round's files on a namespace's terms.
 type pacedBucket struct {
 	objectstore.Driver
 	stores *offload.Service
 	name   string
 	terms  offload.Terms
+	// room is nil for a store that is on none of the cluster's disks. A compressed batch can be
+	// a thousand times larger as Parquet, so holding producers back would not keep one from filling.
+	room func() int64
+	// leftBytes counts what the round writes, which room is slow to show.
+	leftBytes int64
 }
 
-func (b pacedBucket) Put(ctx context.Context, key string, data []byte) error {
+func (s *Service) newPacedBucket(n *tenancy.Namespace) *pacedBucket {
+	store := n.Policy.OffloadStore
+	b := &pacedBucket{
+		Driver: s.options.Stores.Bucket(store), stores: s.options.Stores, name: store, terms: s.options.Partitions.UploadTerms(n),
+		leftBytes: tenancy.Unlimited,
+	}
+	if store == offload.LocalStore && s.options.LocalRoom != nil {
+		b.room = func() int64 { return s.options.LocalRoom(n.ID) / int64(max(1, len(s.options.Cluster.Brokers()))) }
+	}
+	return b
+}
+
+func (b *pacedBucket) Put(ctx context.Context, key string, data []byte) error {
+	if b.room != nil {
+		if b.leftBytes = min(b.leftBytes, b.room()); int64(len(data)) > b.leftBytes {
+			return errNoRoom
+		}
+		b.leftBytes -= int64(len(data))
+	}
 	return b.stores.Put(ctx, b.terms, b.name, key, data)
 }
 
@@ -123,7 +146,7 @@ func (b pacedBucket) Put(ctx context.Context, key string, data []byte) error {
 type exporter struct {
 	*Service
 	namespace *tenancy.Namespace
-	bucket    pacedBucket
+	bucket    *pacedBucket
 	surveys   map[string]*parquet.Survey // By topic.
 }
 

@@ -3,11 +3,14 @@ package archiving
 import (
 	"context"
 	"fmt"
+	"path"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/offload"
 	"github.com/terrace/terrace/offload/state"
 	"github.com/terrace/terrace/tenancy"
@@ -22,16 +25,18 @@ const (
 )
 
 // Fence keeps a node from changing an archive that another cluster has taken over, or that this
-// one has attached read-only.
+// one has attached read-only. Where an archive was restored under another name, it also keeps out
+// a namespace that is given the old name, which may be another tenant's.
 type Fence struct {
 	stores    *offload.Service
 	tenancy   *tenancy.Registry
+	topics    func(cluster.TopicID) (*cluster.Topic, bool)
 	clusterID uuid.UUID
 
 	mu       sync.Mutex
 	leases   map[place]lease
-	readOnly map[place]bool
-	version  uint64 // Of the tenancy that readOnly was made from.
+	attached map[place]*tenancy.Namespace
+	version  uint64 // Of the tenancy that attached was made from.
 }
 
 type place struct {
@@ -45,8 +50,8 @@ type lease struct {
 }
 
 // NewFence returns a fence, whose Check is to be the guard of the stores.
-func NewFence(stores *offload.Service, registry *tenancy.Registry, clusterID uuid.UUID) *Fence {
-	return &Fence{stores: stores, tenancy: registry, clusterID: clusterID, leases: map[place]lease{}}
+func NewFence(stores *offload.Service, registry *tenancy.Registry, topics func(cluster.TopicID) (*cluster.Topic, bool), clusterID uuid.UUID) *Fence {
+	return &Fence{stores: stores, tenancy: registry, topics: topics, clusterID: clusterID, leases: map[place]lease{}}
 }
 
 // Check returns offload.ErrForeign if a key may not be written or deleted.
@@ -56,9 +61,13 @@ func (f *Fence) Check(ctx context.Context, store, key string) error {
 		return nil
 	}
 	at := place{store, dir}
-	held, readOnly := f.recall(at)
-	if readOnly {
+	held, attached := f.recall(at)
+	switch {
+	case attached == nil:
+	case attached.Attachment.ReadOnly:
 		return fmt.Errorf("%w: %s in store %s is restored read-only here", offload.ErrForeign, dir, store)
+	case f.isNamesakes(key, attached):
+		return fmt.Errorf("%w: %s in store %s belongs to a restored namespace; offload this one to another store", offload.ErrForeign, dir, store)
 	}
 	if time.Since(held.began) >= fenceLease {
 		held.began = time.Now()
@@ -75,18 +84,39 @@ func (f *Fence) Check(ctx context.Context, store, key string) error {
 	return nil
 }
 
-func (f *Fence) recall(at place) (held lease, readOnly bool) {
+// isNamesakes reports whether a key is of the namespace that has the name of another's archive.
+func (f *Fence) isNamesakes(key string, attached *tenancy.Namespace) bool {
+	namesake, err := f.tenancy.Lookup(dirOf(attached).String())
+	parts := strings.Split(key, "/")
+	if err != nil || namesake.ID == attached.ID || len(parts) < 5 {
+		return false
+	}
+	var idText string
+	switch parts[2] {
+	case "state":
+		return parts[3] == fmt.Sprintf("%s.%d", f.clusterID, namesake.ID)
+	case "topics":
+		idText = parts[4]
+	case "parquet":
+		idText = fmt.Sprintf("%.36s", path.Base(key))
+	}
+	id, _ := uuid.Parse(idText) // No topic has the zero ID.
+	topic, known := f.topics(id)
+	return known && topic.Namespace == namesake.ID
+}
+
+func (f *Fence) recall(at place) (held lease, attached *tenancy.Namespace) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if version := f.tenancy.Version(); f.readOnly == nil || f.version != version {
-		f.readOnly, f.version = map[place]bool{}, version
+	if version := f.tenancy.Version(); f.attached == nil || f.version != version {
+		f.attached, f.version = map[place]*tenancy.Namespace{}, version
 		for _, n := range f.tenancy.Namespaces() {
-			if n.Attachment.ReadOnly && !n.Deleted {
-				f.readOnly[place{n.Attachment.Store, dirOf(n)}] = true
+			if n.Attachment.Store != "" && !n.Deleted {
+				f.attached[place{n.Attachment.Store, dirOf(n)}] = n
 			}
 		}
 	}
-	return f.leases[at], f.readOnly[at]
+	return f.leases[at], f.attached[at]
 }
 
 func (f *Fence) remember(at place, held lease) {

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -43,6 +44,7 @@ type site struct {
 	*partitiontest.Cluster
 	brokers []*broker
 	scope   tenancy.Scope
+	room    atomic.Int64 // In the local store.
 
 	mu    sync.Mutex
 	calls []string // Each call to the store, as "verb key".
@@ -60,6 +62,7 @@ type broker struct {
 func newSite(t *testing.T, dir string, brokers int) *site {
 	s := &site{T: t, Cluster: partitiontest.NewCluster(t, 1), scope: prod}
 	s.ArchiveDir = dir
+	s.room.Store(tenancy.Unlimited)
 	s.OpenDriver = func(context.Context, offload.StoreConfig) (objectstore.Driver, error) {
 		return spy{file.New(dir), s}, nil
 	}
@@ -72,11 +75,12 @@ func newSite(t *testing.T, dir string, brokers int) *site {
 
 func (s *site) start(id cluster.NodeID) {
 	b := &broker{Broker: s.AddBroker(clustertest.Broker(id))}
-	b.Offload.SetGuard(NewFence(b.Offload, b.Tenancy, s.Identity.ClusterID).Check)
+	b.Offload.SetGuard(NewFence(b.Offload, b.Tenancy, b.Cluster.TopicByID, s.Identity.ClusterID).Check)
 	b.groups = groups.New(groups.Options{Cluster: b.Cluster, Partitions: b.Partitions, Tenancy: b.Tenancy})
 	b.service = New(Options{
 		Store: b.Store, Identity: s.Identity, Tenancy: b.Tenancy, Cluster: b.Cluster, Stores: b.Offload,
 		Partitions: b.Partitions, Groups: b.groups, Peers: b.Node.Server, Caller: b.Node.Caller,
+		LocalRoom: func(tenancy.NamespaceID) int64 { return s.room.Load() },
 	})
 	b.kill = sync.OnceFunc(func() {
 		b.service.Close()

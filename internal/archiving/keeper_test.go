@@ -1,6 +1,7 @@
 package archiving
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -161,4 +162,25 @@ func TestTopicsThatABackupNeverKnewAreNotTakenForDeleted(t *testing.T) {
 			t.Errorf("incarnation %d takes %v for deleted", incarnation, next.Deleted)
 		}
 	}
+}
+
+func TestParquetWaitsForRoomInTheLocalStore(t *testing.T) {
+	inBubble(t, 1, []string{"offload.parquet=on"}, func(s *site) {
+		// Each file fits, and the figure does not fall as they are written.
+		const days = 20
+		s.room.Store(5000)
+		s.produce("orders", strings.Repeat("a ", days))
+		s.must(s.tryOffload("orders"))
+		if err := s.any().service.export(s.Context(), s.namespace().ID); !errors.Is(err, errNoRoom) {
+			t.Errorf("got %v, want errNoRoom", err)
+		}
+		if files := len(s.objects(".parquet")); files == 0 || files >= days {
+			t.Errorf("it wrote %d files", files)
+		}
+		s.room.Store(1 << 20)
+		s.offload("orders")
+		if rows := strings.Fields(s.parquet("orders")); len(rows) != days {
+			t.Errorf("the files have %q", rows)
+		}
+	})
 }

@@ -174,6 +174,11 @@ func (s *Service) target(ctx context.Context, request Request, src *source) (*te
 			return nil, refusef("this cluster has topic %s of this archive already, and can have it only once", t.Name)
 		}
 	}
+	if err != nil || n.Attachment == (tenancy.Attachment{}) {
+		if err := s.checkUnused(ctx, request); err != nil {
+			return nil, err
+		}
+	}
 	if errors.Is(err, tenancy.ErrNotFound) {
 		if err := registry.CreateTenant(ctx, request.To.Tenant, nil); err != nil && !errors.Is(err, tenancy.ErrConflict) {
 			return nil, err
@@ -187,6 +192,25 @@ func (s *Service) target(ctx context.Context, request Request, src *source) (*te
 		return nil, err
 	}
 	return s.catchUp(ctx, n.ID)
+}
+
+// checkUnused refuses an archive that another namespace here has objects in, or is about to. The
+// fence would stop that one's offloads, and its deletes would never reach the store.
+func (s *Service) checkUnused(ctx context.Context, request Request) error {
+	for _, other := range s.options.Tenancy.Namespaces() {
+		if other.Deleted || dirOf(other) != request.dir() || scopeOf(other) == request.To {
+			continue
+		}
+		r, err := s.editRecord(ctx, other, func(*record) bool { return false })
+		if err != nil {
+			return err
+		}
+		if slices.Contains(append(r.Stores, other.Policy.OffloadStore, other.Attachment.Store), request.Store) {
+			return refusef("namespace %s keeps its objects under %s in store %s, and two here cannot share that: "+
+				"delete it first, or restore to another cluster", other, request.dir(), request.Store)
+		}
+	}
+	return nil
 }
 
 func (s *Service) restoreTopics(ctx context.Context, n *tenancy.Namespace, src *source) error {
@@ -207,6 +231,7 @@ func (s *Service) restoreTopics(ctx context.Context, n *tenancy.Namespace, src *
 		}
 	}
 	type attachment struct {
+		topic    string
 		id       cluster.PartitionID
 		archived partition.Archived
 	}
@@ -217,14 +242,18 @@ func (s *Service) restoreTopics(ctx context.Context, n *tenancy.Namespace, src *
 			return err
 		}
 		for i, archived := range t.partitions {
-			attachments = append(attachments, attachment{cluster.PartitionID{Topic: t.ID, Index: int32(i)}, archived})
+			attachments = append(attachments, attachment{t.Name, cluster.PartitionID{Topic: t.ID, Index: int32(i)}, archived})
 		}
 	}
 	err := inParallel(ctx, maxAttaches, attachments, func(ctx context.Context, a attachment) error {
 		if err := c.AwaitOwners(ctx, a.id.Topic); err != nil {
 			return err
 		}
-		return partition.Attach(ctx, s.options.Store, c, a.id, a.archived)
+		err := partition.Attach(ctx, s.options.Store, c, a.id, a.archived)
+		if errors.Is(err, partition.ErrEndsEarlier) {
+			return refusef("%s partition %d: %v; --allow-gaps restores without them", a.topic, a.id.Index, err)
+		}
+		return err
 	})
 	return errors.Join(err, c.Sync(ctx))
 }
@@ -235,18 +264,23 @@ func (s *Service) restoreGroups(ctx context.Context, n *tenancy.Namespace, src *
 	for _, t := range src.topics {
 		partitions[t.ID] = t.partitions
 	}
-	busy := make(chan state.Text, len(src.Groups))
+	busy, ahead := make(chan state.Text, len(src.Groups)), make(chan state.Text, len(src.Groups))
 	err := inParallel(ctx, maxAttaches, src.Groups, func(ctx context.Context, group state.Group) error {
 		var offsets []state.Offset
+		isAhead := false
 		for _, o := range group.Offsets {
 			if o.Partition < 0 || int(o.Partition) >= len(partitions[o.TopicID]) {
 				continue
 			}
 			// With an epoch that the partition has yet to reach, a client would ignore its leader.
 			if p := partitions[o.TopicID][o.Partition]; o.Offset > p.End() || o.LeaderEpoch > p.MaxEpoch {
+				isAhead = isAhead || o.Offset > p.End()
 				o.Offset, o.LeaderEpoch = min(o.Offset, p.End()), -1
 			}
 			offsets = append(offsets, o)
+		}
+		if isAhead {
+			ahead <- group.ID
 		}
 		for group.Offsets = range slices.Chunk(offsets, maxCommitOffsets) {
 			reply, err := askWho(ctx, s, s.controller, methodCommit, s.answerCommit, commitRequest{n.ID, group})
@@ -261,6 +295,10 @@ func (s *Service) restoreGroups(ctx context.Context, n *tenancy.Namespace, src *
 		return nil
 	})
 	close(busy)
+	close(ahead)
+	for id := range ahead {
+		src.warn("group %q had read records that the archive lacks, so it goes on from the restored end", id)
+	}
 	for id := range busy {
 		src.warn("group %q has members here, so it keeps its own offsets", id)
 	}

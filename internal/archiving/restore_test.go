@@ -40,7 +40,7 @@ func TestRestoreBringsBackTopicsSettingsAndOffsets(t *testing.T) {
 
 		s := newSite(old.T, old.ArchiveDir, 2)
 		restored := s.restore(Request{})
-		if !hasWarning(restored, "ledger.replicas=1") || len(restored.Warnings) != 1 || restored.Groups != 2 {
+		if !hasWarning(restored, "ledger.replicas=1") || !hasWarning(restored, `"ahead\xff" had read`) || len(restored.Warnings) != 2 || restored.Groups != 2 {
 			t.Errorf("restored %+v", restored)
 		}
 		s.wantConsumed("orders", "1:b 2:c 6:d")
@@ -361,5 +361,25 @@ func TestSegmentsAloneAreRestored(t *testing.T) {
 		if configs := s.topic("orders").Configs; configs["retention.ms"] != "-1" {
 			t.Errorf("the configs are %v", configs)
 		}
+	})
+}
+
+func TestALostLastSegmentIsNotPassedOver(t *testing.T) {
+	inBubble(t, 1, nil, func(old *site) {
+		for _, word := range []string{"a", "b"} {
+			old.produce("orders", word)
+			old.offload("orders")
+		}
+		old.brokers[0].kill()
+		s := newSite(old.T, old.ArchiveDir, 1)
+		s.restore(Request{})
+
+		last := old.objects("/0/00000000000000000001.") // Its index, manifest and log.
+		s.must(os.Remove(filepath.Join(old.ArchiveDir, last[1])))
+		s.wantRefusal(Request{TakeOver: true}, "ends at offset 1, and was restored up to 2")
+		if restored := s.restore(Request{AllowGaps: true}); !hasWarning(restored, last[2]) {
+			t.Errorf("it says %q", restored.Warnings)
+		}
+		s.wantConsumed("orders", "0:a")
 	})
 }

@@ -40,10 +40,12 @@ type Options struct {
 	// Partitions and Groups are nil on a node that is no broker.
 	Partitions *partition.Manager
 	Groups     *groups.Service
-	Peers      *peer.Server
-	Caller     *peer.Caller
-	Log        zerolog.Logger
-	Metrics    prometheus.Registerer
+	// LocalRoom, if set, says how many more bytes a namespace may put in the local store.
+	LocalRoom func(tenancy.NamespaceID) int64
+	Peers     *peer.Server
+	Caller    *peer.Caller
+	Log       zerolog.Logger
+	Metrics   prometheus.Registerer
 }
 
 // Service is one node's part in all that.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -69,8 +70,7 @@ func (s *Service) readSource(ctx context.Context, request Request) (*source, err
 	if err != nil {
 		return nil, err
 	}
-	reader := archive.NewReader(bucket)
-	listed, err := reader.List(ctx, request.dir().String())
+	listed, err := archive.NewReader(bucket).List(ctx, request.dir().String())
 	if err != nil && (len(saved.States) > 0 || !errors.Is(err, fs.ErrNotExist)) {
 		return nil, err
 	}
@@ -81,16 +81,17 @@ func (s *Service) readSource(ctx context.Context, request Request) (*source, err
 	for _, err := range saved.Unreadable {
 		src.warn("passed over %v", err)
 	}
-	if src.chooseTopics(listed, request.Cluster); len(src.topics) == 0 {
+	if src.chooseTopics(listed, saved.States, request.Cluster); len(src.topics) == 0 {
 		return nil, refusef("store %s holds no topic of %s: `terrace archive ls` shows what it has", request.Store, request.dir())
 	}
-	if err := src.readPartitions(ctx, reader, request, listed, listedAt); err != nil {
+	if err := src.readPartitions(ctx, s.options.Stores, request, listed, listedAt); err != nil {
 		return nil, err
 	}
 	return src, s.checkSource(src)
 }
 
-// chooseState picks among the writers that have not been taken over.
+// chooseState picks among the writers that have not been taken over. This cluster counts only if
+// no other does, as when a backup of its metadata is older than the namespace.
 func (s *Service) chooseState(request Request, saved state.Saved) (state.State, error) {
 	latest := map[uuid.UUID]state.State{}
 	for _, candidate := range saved.States {
@@ -102,13 +103,16 @@ func (s *Service) chooseState(request Request, saved state.Saved) (state.State, 
 		}
 		return state.State{}, refusef("cluster %s has saved no state of %s in store %s", request.Cluster, request.dir(), request.Store)
 	}
-	superseded := map[uuid.UUID]bool{s.options.Identity.ClusterID: true}
+	own := s.options.Identity.ClusterID
 	for _, claim := range saved.Claims {
-		if _, hasSaved := latest[claim.ClusterID]; hasSaved && claim.Finished && claim.ClusterID != s.options.Identity.ClusterID {
-			superseded[claim.From.ClusterID] = true
+		hasSaved := slices.ContainsFunc(saved.States, func(other state.State) bool { return other.Writer == claim.Writer })
+		if hasSaved && claim.Finished && claim.ClusterID != own && latest[claim.From.ClusterID].Writer == claim.From {
+			delete(latest, claim.From.ClusterID)
 		}
 	}
-	maps.DeleteFunc(latest, func(id uuid.UUID, _ state.State) bool { return superseded[id] })
+	if len(latest) > 1 {
+		delete(latest, own)
+	}
 	var (
 		chosen  state.State
 		choices []string
@@ -123,11 +127,18 @@ func (s *Service) chooseState(request Request, saved state.Saved) (state.State, 
 }
 
 // chooseTopics takes those of the state, and those that were made after it was saved.
-func (s *source) chooseTopics(listed []archive.Partition, only uuid.UUID) {
+func (s *source) chooseTopics(listed []archive.Partition, states []state.State, only uuid.UUID) {
 	byName, byID := map[string]*sourceTopic{}, map[cluster.TopicID]*sourceTopic{}
 	for _, topic := range s.Topics {
 		t := &sourceTopic{Topic: topic, partitions: make([]partition.Archived, len(topic.StartOffsets))}
 		byName[t.Name], byID[t.ID] = t, t
+	}
+	// A namespace that had the name before may have left segments, which are not this one's.
+	named := map[cluster.TopicID]bool{}
+	for _, other := range states {
+		for _, topic := range other.Topics {
+			named[topic.ID] = true
+		}
 	}
 	writer := cmp.Or(s.ClusterID, only)
 	for _, p := range listed { // An older topic comes before a newer one of its name.
@@ -138,7 +149,7 @@ func (s *source) chooseTopics(listed []archive.Partition, only uuid.UUID) {
 		later := slices.ContainsFunc(p.Segments, func(segment archive.Segment) bool {
 			return segment.Created.After(since) && (writer == uuid.Nil || segment.ClusterID == writer)
 		})
-		if byID[p.TopicID] == nil && later && !p.Deleted {
+		if byID[p.TopicID] == nil && !named[p.TopicID] && later && !p.Deleted {
 			t := &sourceTopic{Topic: state.Topic{Name: p.Topic, ID: p.TopicID}, unsaved: true}
 			byName[t.Name], byID[t.ID] = t, t
 		}
@@ -161,7 +172,7 @@ func (s *source) chooseTopics(listed []archive.Partition, only uuid.UUID) {
 	}
 }
 
-func (s *source) readPartitions(ctx context.Context, reader *archive.Reader, request Request, listed []archive.Partition, listedAt meta.Revision) error {
+func (s *source) readPartitions(ctx context.Context, stores *offload.Service, request Request, listed []archive.Partition, listedAt meta.Revision) error {
 	byID := map[cluster.TopicID]*sourceTopic{}
 	for _, t := range s.topics {
 		byID[t.ID] = t
@@ -182,12 +193,12 @@ func (s *source) readPartitions(ctx context.Context, reader *archive.Reader, req
 		}
 		into := &t.partitions[p.Index]
 		p.Start, p.KeptFrom = into.Start, into.KeptFrom
-		chain := p.Chain()
+		chain := chainOf(p)
 		if err := s.checkChain(p, chain, request.AllowGaps); err != nil {
 			return errors.Join(err, group.Wait())
 		}
 		s.leave(p, chain)
-		finish = append(finish, readChain(groupCtx, group, reader, request.Store, chain, into))
+		finish = append(finish, readChain(groupCtx, group, stores, request.Store, chain, into))
 	}
 	if err := group.Wait(); err != nil {
 		return err
@@ -203,6 +214,7 @@ func (s *source) readPartitions(ctx context.Context, reader *archive.Reader, req
 	for _, t := range s.topics {
 		for i := range t.partitions {
 			t.partitions[i].MaxEpoch, t.partitions[i].ListedAt = max(t.partitions[i].MaxEpoch, s.LeaderEpoch), listedAt
+			t.partitions[i].MayEndEarlier = request.AllowGaps
 		}
 	}
 	return nil
@@ -219,15 +231,6 @@ func (s *source) leave(p archive.Partition, chain []archive.Segment) {
 			s.leftovers = append(s.leftovers, segment.Stem)
 		}
 	}
-}
-
-func covers(chain []archive.Segment, from, to int64) bool {
-	for _, segment := range chain {
-		if segment.BaseOffset <= from {
-			from = max(from, segment.EndOffset)
-		}
-	}
-	return from >= to
 }
 
 // checkChain refuses what consumers would pass over unawares.
@@ -247,6 +250,16 @@ func (s *source) checkChain(p archive.Partition, chain []archive.Segment, allowG
 				p.Topic, p.Index, max(chain[i-1].EndOffset, p.Start), segment.BaseOffset-1))
 		}
 	}
+	end := p.Start
+	if len(chain) > 0 {
+		end = max(end, chain[len(chain)-1].EndOffset)
+	}
+	for _, key := range p.Unfinished {
+		// A key's last element begins with its base offset, in digits that sort.
+		if path.Ext(key) == ".log" && path.Base(key) >= fmt.Sprintf("%020d", end) {
+			s.warn("%s partition %d ends at offset %d, before %s: that upload was not finished, or its manifest is lost", p.Topic, p.Index, end, key)
+		}
+	}
 	if len(problems) > 0 && !allowGaps {
 		return refusef("%s; `terrace archive verify` lists all damage, and --allow-gaps restores without those records", problems[0])
 	}
@@ -257,16 +270,17 @@ func (s *source) checkChain(p archive.Partition, chain []archive.Segment, allowG
 // readChain has a group read the segments' indexes. The function that it returns completes the
 // partition, once the group has succeeded, and names the indexes that are damaged.
 func readChain(
-	ctx context.Context, group *errgroup.Group, reader *archive.Reader, store string, chain []archive.Segment, into *partition.Archived,
+	ctx context.Context, group *errgroup.Group, stores *offload.Service, store string, chain []archive.Segment, into *partition.Archived,
 ) func() []error {
 	into.Segments = make([]partition.ArchivedSegment, len(chain))
-	epochs, damage := make([][]archive.EpochRun, len(chain)), make([]error, len(chain))
+	epochs, damage := make([][]offload.EpochRun, len(chain)), make([]error, len(chain))
 	for i, segment := range chain {
 		group.Go(func() (err error) {
-			var aborted []archive.AbortedTxn
-			epochs[i], aborted, err = reader.History(ctx, segment)
+			var aborted []offload.AbortedTxn
+			object := offload.Object{Store: store, Stem: segment.Stem}
+			epochs[i], aborted, err = stores.History(ctx, object)
 			s := partition.ArchivedSegment{
-				Object: offload.Object{Store: store, Stem: segment.Stem}, Base: segment.BaseOffset, End: segment.EndOffset,
+				Object: object, Base: segment.BaseOffset, End: segment.EndOffset,
 				Bytes: segment.Bytes, MaxTimeMs: -1, CreatedMs: segment.Created.UnixMilli(), Aborts: len(aborted), OpenFrom: segment.BaseOffset,
 			}
 			if !segment.MaxTime.IsZero() {
@@ -302,7 +316,8 @@ func (s *Service) checkSource(src *source) error {
 		}
 	}
 	if slices.Contains(src.ProducerIncarnations, s.options.Identity.ProducerIncarnation) && src.ClusterID != s.options.Identity.ClusterID {
-		return refusef("this cluster would give out the producer IDs that are in the archive: restore into a newly founded one")
+		return refusef("the archive has producer IDs of the range that this cluster gives out, as when it was taken over from here: " +
+			"restore into a newly founded cluster")
 	}
 	return nil
 }

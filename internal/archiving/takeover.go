@@ -44,8 +44,8 @@ func (s *Service) takeOver(ctx context.Context, n *tenancy.Namespace, request Re
 		return nil, err
 	}
 	claim := state.Claim{Writer: s.writer(n.ID), Time: time.Now().UTC(), From: first.Writer}
-	owner, err := dir.Owner(ctx, bucket)
-	if err == nil && owner != claim.ClusterID {
+	claims, err := dir.Claims(ctx, bucket)
+	if err == nil && (len(claims) == 0 || claims[len(claims)-1].Writer != claim.Writer) {
 		err = dir.Claim(ctx, bucket, claim)
 	}
 	if err != nil {
@@ -184,7 +184,7 @@ func (s *Service) mendPartition(n *tenancy.Namespace, outline partition.Outline)
 	}
 	// Only a saved start offset tells what was deleted on purpose from what is lost.
 	p.Start, p.KeptFrom = max(p.Start, outline.Start), max(p.KeptFrom, outline.KeptFrom)
-	chain := p.Chain()
+	chain := chainOf(p)
 	if !covers(chain, p.Start, outline.End) {
 		return fmt.Errorf("partition %d of %s has lost segments: `terrace archive verify` names them, and `terrace archive restore` catches up",
 			p.Index, p.Topic)
@@ -194,7 +194,7 @@ func (s *Service) mendPartition(n *tenancy.Namespace, outline partition.Outline)
 	archived := partition.Archived{Start: p.Start, KeptFrom: p.KeptFrom, ListedAt: listedAt}
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(maxIndexReads)
-	finish := readChain(groupCtx, group, reader, n.Attachment.Store, chain, &archived)
+	finish := readChain(groupCtx, group, s.options.Stores, n.Attachment.Store, chain, &archived)
 	if err := group.Wait(); err != nil {
 		return err
 	}

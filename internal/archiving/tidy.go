@@ -255,7 +255,7 @@ func (j *janitor) clean(ctx context.Context, c *cleanup) (done bool, err error) 
 func (j *janitor) cleanStore(ctx context.Context, c *cleanup, store string) error {
 	bucket, writer := j.options.Stores.Bucket(store), j.writer(c.ID)
 	if c.Claiming {
-		return c.dir().Withdraw(ctx, bucket, writer.ClusterID)
+		return c.dir().Withdraw(ctx, bucket, writer)
 	}
 	saved, err := c.dir().Latest(ctx, bucket, writer)
 	if err != nil {
@@ -267,6 +267,14 @@ func (j *janitor) cleanStore(ctx context.Context, c *cleanup, store string) erro
 	for _, topic := range saved.Deleted {
 		c.topics[topic.ID] = true
 	}
+	// A restore may have brought a topic back, under its old ID, since the last pass.
+	if err := j.options.Cluster.Sync(ctx); err != nil {
+		return err
+	}
+	maps.DeleteFunc(c.topics, func(id cluster.TopicID, _ bool) bool {
+		topic, known := j.options.Cluster.TopicByID(id)
+		return known && topic.Namespace != c.ID
+	})
 	if !c.Swept {
 		if err := j.deleteLeftovers(ctx, c.record, store); err != nil {
 			return err

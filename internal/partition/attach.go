@@ -19,6 +19,9 @@ const (
 	maxAttachConflicts = 10
 )
 
+// ErrEndsEarlier means that an archive lacks the last records that a partition had from it.
+var ErrEndsEarlier = errors.New("the archive has lost its last records")
+
 // Archived is a partition as an archive has it.
 type Archived struct {
 	KeptFrom, Start int64
@@ -30,6 +33,8 @@ type Archived struct {
 	MaxEpoch int32
 	// ListedAt is a revision from before the archive was listed.
 	ListedAt meta.Revision
+	// MayEndEarlier lets the partition's end fall, so that a take-over gives those offsets out again.
+	MayEndEarlier bool
 }
 
 // ArchivedSegment is the offsets in [Base, End).
@@ -70,6 +75,9 @@ func Attach(ctx context.Context, store meta.Store, c *cluster.Cluster, id cluste
 	}
 	if old.revision > archived.ListedAt {
 		return fmt.Errorf("%w: partition %s has been restored from a later listing", meta.ErrConflict, id)
+	}
+	if archived.End() < old.SealedEnd && !archived.MayEndEarlier {
+		return fmt.Errorf("%w: it ends at offset %d, and was restored up to %d before", ErrEndsEarlier, archived.End(), old.SealedEnd)
 	}
 	steps := archived.steps(&old, nowMs())
 	if len(steps) == 0 {

@@ -246,7 +246,12 @@ func TestSegmentWithoutManifestLeavesAGap(t *testing.T) {
 		t.Errorf("compaction made gaps: %v", gaps)
 	}
 	must(t, os.Remove(filepath.Join(f.dir, stem+".json")))
-	f.want(archive.Filter{}, "0:a 4:e")
+	if got, err := f.read(archive.Filter{}); got != "0:a" || !errors.Is(err, archive.ErrDamaged) || !strings.Contains(err.Error(), "offset 2") {
+		t.Errorf("reading across the gap gives %q, %v", got, err)
+	}
+	f.want(archive.Filter{SkipGaps: true}, "0:a 4:e")
+	f.want(archive.Filter{ToOffset: 2}, "0:a")
+	f.want(archive.Filter{FromOffset: 4}, "4:e")
 	if p := f.partition(); !reflect.DeepEqual(p.Gaps(), []archive.Gap{{From: 2, To: 4}}) || !slices.Equal(p.Unfinished, []string{stem + ".idx", stem + ".log"}) {
 		t.Errorf("gaps %v, unfinished %q", p.Gaps(), p.Unfinished)
 	}

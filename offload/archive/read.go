@@ -32,10 +32,12 @@ type Filter struct {
 	Aborted bool
 	// Deleted adds the deleted records whose objects are still there.
 	Deleted bool
+	// SkipGaps passes over the partition's Gaps, each of which is otherwise an ErrDamaged.
+	SkipGaps bool
 }
 
-// First returns the lowest offset of a partition that the filter admits.
-func (f Filter) First(partition Partition) int64 {
+// first returns the lowest offset of a partition that the filter admits.
+func (f Filter) first(partition Partition) int64 {
 	switch {
 	case f.Deleted:
 		return f.FromOffset
@@ -74,21 +76,34 @@ func (f Filter) fromMs() int64 {
 // replaces a segment meanwhile, it goes on with the replacement.
 func (r *Reader) Records(ctx context.Context, partition Partition, filter Filter) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		next := filter.First(partition)
+		next := filter.first(partition)
 		visit := func(record Record, _ error) bool {
 			next = record.Offset + 1
 			return yield(record, nil)
 		}
-		for spans, relistings := resolve(partition.Segments), 0; len(spans) > 0; {
+		spans := resolve(partition.Segments)
+		if !filter.SkipGaps {
+			for _, gap := range partition.Gaps() {
+				spans = fill(spans, span{gap.From, gap.To, nil})
+			}
+		}
+		for relistings := 0; len(spans) > 0; {
 			s := spans[0]
 			if s.from = max(s.from, next); filter.ToOffset != 0 {
 				s.to = min(s.to, filter.ToOffset)
 			}
-			err := r.readSpan(ctx, s, filter, visit)
+			var err error
+			if s.segment != nil {
+				err = r.readSpan(ctx, s, filter, visit)
+			} else if s.from < s.to {
+				err = fmt.Errorf("%w: a segment of %s/%s/%s partition %d is missing",
+					ErrDamaged, partition.Tenant, partition.Namespace, partition.Topic, partition.Index)
+			}
 			switch {
 			case err == nil:
 				spans = spans[1:]
-			case errors.Is(err, ErrGone) && relistings < maxRelistings:
+			// A listing can miss both a merged segment and those that it replaced.
+			case (errors.Is(err, ErrGone) || s.segment == nil) && relistings < maxRelistings:
 				relistings++
 				var rest []span
 				if rest, err = r.replacement(ctx, partition, span{max(s.from, next), s.to, nil}, err); err == nil {

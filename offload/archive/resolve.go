@@ -7,7 +7,7 @@ import (
 	"sort"
 )
 
-// span is a range of offsets, and the segment that is read for them.
+// span is a range of offsets, and the segment that is read for them, which is nil for a gap.
 type span struct {
 	from, to int64
 	segment  *Segment
@@ -103,53 +103,4 @@ func (p Partition) Gaps() []Gap {
 		}
 	}
 	return gaps
-}
-
-// End is the offset after the last segment that can be read, or zero.
-func (p Partition) End() (end int64) {
-	for _, segment := range p.Segments {
-		if !segment.Disowned {
-			end = max(end, segment.EndOffset)
-		}
-	}
-	return end
-}
-
-// Chain returns whole segments, in order and with no overlap, that cover as many offsets from
-// KeptFrom on as can be covered. Where there is a choice, it takes those that Records prefers.
-func (p Partition) Chain() []Segment {
-	// A link is a segment, and the best chain that ends with it or before it.
-	type link struct {
-		segment *Segment
-		rank    int
-		covered int64
-		cost    float64 // Each offset costs the rank of its segment.
-		taken   bool
-		before  int // How many links end at or before its base.
-	}
-	links := []link{{}}
-	for rank, s := range byPreference(p.Segments) {
-		if s.Err == nil && s.EndOffset > max(s.BaseOffset, p.KeptFrom) {
-			links = append(links, link{segment: s, rank: rank})
-		}
-	}
-	slices.SortStableFunc(links[1:], func(a, b link) int { return cmp.Compare(a.segment.EndOffset, b.segment.EndOffset) })
-	for i := 1; i < len(links); i++ {
-		l, without := &links[i], links[i-1]
-		l.before = sort.Search(i-1, func(j int) bool { return links[j+1].segment.EndOffset > l.segment.BaseOffset })
-		length := l.segment.EndOffset - max(l.segment.BaseOffset, p.KeptFrom)
-		l.covered, l.cost = links[l.before].covered+length, links[l.before].cost+float64(l.rank)*float64(length)
-		if l.taken = cmp.Or(cmp.Compare(without.covered, l.covered), cmp.Compare(l.cost, without.cost)) < 0; !l.taken {
-			l.covered, l.cost = without.covered, without.cost
-		}
-	}
-	var chain []Segment
-	for i := len(links) - 1; i > 0; i-- {
-		if links[i].taken {
-			chain = append(chain, *links[i].segment)
-			i = links[i].before + 1
-		}
-	}
-	slices.Reverse(chain)
-	return chain
 }

@@ -7,26 +7,8 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/terrace/terrace/offload/internal/format"
 	"github.com/terrace/terrace/offload/state"
 )
-
-type (
-	// EpochRun gives the leader epoch of the batches from FirstOffset to the next run.
-	EpochRun = format.EpochRun
-	// AbortedTxn is an aborted transaction, from its first record to its marker, both included.
-	AbortedTxn = format.AbortedTxn
-)
-
-// History returns the leader epochs that wrote a segment, and the aborted transactions that
-// overlap it. It reads the index alone.
-func (r *Reader) History(ctx context.Context, segment Segment) ([]EpochRun, []AbortedTxn, error) {
-	index, err := r.readIndex(ctx, &segment)
-	if err != nil {
-		return nil, nil, err
-	}
-	return index.Epochs, index.Aborted, nil
-}
 
 // applyStates tells partitions, which are sorted by name, what their namespaces have saved.
 func (r *Reader) applyStates(ctx context.Context, partitions []Partition) error {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -86,20 +85,5 @@ func TestReadingFollowsAMerge(t *testing.T) {
 	}
 	if !errors.Is(last, archive.ErrGone) || !strings.Contains(last.Error(), stems[0]) {
 		t.Errorf("with no replacement it gives %v", last)
-	}
-}
-
-func TestChainTakesWholeSegments(t *testing.T) {
-	f := newFixture(t)
-	a, b, c := f.writeValues(0, "a"), f.writeValues(1, "b"), f.writeValues(2, "c")
-	f.writeValues(1, "b c", b, c) // Never adopted.
-	ab := f.writeValues(0, "a b", a, b)
-	e := f.writeValues(4, "e")
-	var got []string
-	for _, segment := range f.partition().Chain() {
-		got = append(got, segment.Stem)
-	}
-	if want := []string{ab, c, e}; !slices.Equal(got, want) {
-		t.Errorf("got %q, want %q", got, want)
 	}
 }

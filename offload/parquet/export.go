@@ -20,6 +20,7 @@ type Exported struct {
 
 // Export writes the committed records of partitions that a reader has listed. It goes on from where
 // an earlier export to the same store ended or was cut off. Only one may run there at a time.
+// It passes over gaps, which the caller looks for first.
 func Export(ctx context.Context, reader *archive.Reader, partitions []archive.Partition, store state.Store) (Exported, error) {
 	var (
 		done     Exported
@@ -50,15 +51,18 @@ func (e *Exported) add(ctx context.Context, reader *archive.Reader, p archive.Pa
 	if at.Writer != (state.Writer{}) {
 		return fmt.Errorf("cluster %s writes these files through offload.parquet: export to another place", at.Writer.ClusterID)
 	}
+	var end int64
 	for _, segment := range p.Segments {
 		if segment.Err != nil && !segment.Superseded {
 			return segment.Err // Where it ends is not known, so it might be passed over.
 		}
+		if !segment.Disowned {
+			end = max(end, segment.EndOffset)
+		}
 	}
 	source := func(from, to int64) iter.Seq2[archive.Record, error] {
-		return reader.Records(ctx, p, archive.Filter{FromOffset: from, ToOffset: to})
+		return reader.Records(ctx, p, archive.Filter{FromOffset: from, ToOffset: to, SkipGaps: true})
 	}
-	end := p.End()
 	if at.Pending > max(at.Done, end) {
 		return fmt.Errorf("an export of offsets %d to %d was cut off, and this archive ends at %d", at.Done, at.Pending, end)
 	}

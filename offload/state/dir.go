@@ -249,17 +249,31 @@ func (d Dir) Owner(ctx context.Context, store Reader) (uuid.UUID, error) {
 	return claims[len(claims)-1].writer.ClusterID, nil
 }
 
-// Withdraw deletes the claims that a cluster made after all others, which frees the former owner.
-func (d Dir) Withdraw(ctx context.Context, store Store, cluster uuid.UUID) error {
+// Withdraw deletes a writer's claims, which frees the former owner. Another namespace of its cluster
+// may have claimed the archive since, and those claims stay.
+func (d Dir) Withdraw(ctx context.Context, store Store, writer Writer) error {
 	claims, err := d.list(ctx, store, d.claimsPrefix())
 	if err != nil {
 		return err
 	}
-	slices.Reverse(claims)
-	if i := slices.IndexFunc(claims, func(v version) bool { return v.writer.ClusterID != cluster }); i >= 0 {
-		claims = claims[:i]
+	var own []version
+	for _, v := range slices.Backward(claims) {
+		if v.writer.ClusterID != writer.ClusterID {
+			continue
+		}
+		var claim Claim
+		data, err := store.Get(ctx, v.key, 0, MaxBytes)
+		if err == nil {
+			err = format.Unseal(data, formatVersion, &claim)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", v.key, err)
+		}
+		if claim.Writer == writer {
+			own = append(own, v)
+		}
 	}
-	return deleteAll(ctx, store, claims)
+	return deleteAll(ctx, store, own)
 }
 
 // Remove deletes a writer's states. If it made the last claim, the states of the clusters that it

@@ -134,6 +134,11 @@ def partition_records(bucket: Bucket, manifests: list[Json], first: int) -> list
             if not any(record["offset"] in offsets for offsets in taken):
                 records.append(record)
         taken.append(range(manifest["base_offset"], manifest["end_offset"]))
+    end = max(first, min(manifest["base_offset"] for manifest in manifests))
+    for offsets in sorted(taken[1:], key=lambda offsets: offsets.start):
+        if offsets.start > end:
+            raise ValueError(f"no segment holds offset {end}")
+        end = max(end, offsets.stop)
     return sorted(records, key=lambda record: record["offset"])
 
 
