@@ -62,7 +62,7 @@ func (g *classicGroup) admitJoin(req *JoinRequest, roomBytes int) (known *member
 
 func (g *classicGroup) checkRoom(growth, roomBytes int) error {
 	if growth > max(min(roomBytes, maxGroupBytes-g.bytes), 0) {
-		return fmt.Errorf("%w: subscriptions and assignments may take %d bytes in a group, and %d in a coordinator's groups",
+		return fmt.Errorf("%w: subscriptions and assignments may take %d bytes in a group, and %d in a coordinator's groups, or less at a storage quota",
 			ErrGroupFull, maxGroupBytes, maxMemberBytes)
 	}
 	return nil

@@ -218,7 +218,7 @@ func (g *consumerGroup) checkLimits(header *consumerHeader, bytesBefore, roomByt
 	case len(g.members)*len(header.topics) > maxMembersTimesTopics:
 		return fmt.Errorf("%w: a group's members times its topics may be %d", ErrGroupFull, maxMembersTimesTopics)
 	case growth > max(min(roomBytes, maxGroupBytes-bytesBefore), 0):
-		return fmt.Errorf("%w: subscriptions and assignments may take %d bytes in a group, and %d in a coordinator's groups",
+		return fmt.Errorf("%w: subscriptions and assignments may take %d bytes in a group, and %d in a coordinator's groups, or less at a storage quota",
 			ErrGroupFull, maxGroupBytes, maxMemberBytes)
 	}
 	return nil

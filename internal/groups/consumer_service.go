@@ -97,7 +97,7 @@ func (r *ConsumerHeartbeat) check(group string) error {
 }
 
 func (s *shard) surroundings() surroundings {
-	return surroundings{now: time.Now(), findTopic: s.findTopic, roomBytes: maxMemberBytes - s.memberBytes}
+	return surroundings{now: time.Now(), findTopic: s.findTopic, roomBytes: s.memberRoom()}
 }
 
 func (s *shard) findTopic(name string) (topicShape, bool) {
@@ -119,7 +119,7 @@ func (s *shard) consumerHeartbeat(id string, req ConsumerHeartbeat, matches map[
 	case g != nil && g.deleting > 0:
 		return standing, errDeleting
 	}
-	if err := s.checkBacklog(); err != nil {
+	if err := s.checkMembership(); err != nil {
 		return standing, err
 	}
 	g, around := s.obtain(id), s.surroundings()

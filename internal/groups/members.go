@@ -39,14 +39,14 @@ func (s *Service) Join(ctx context.Context, namespace tenancy.NamespaceID, group
 		case g != nil && g.deleting > 0:
 			return errDeleting
 		}
-		if err := sh.checkBacklog(); err != nil {
+		if err := sh.checkMembership(); err != nil {
 			return err
 		}
 		g := sh.obtain(group)
 		if g.consumer != nil && g.memberCount() > 0 {
 			answer.send(g.consumer.classicJoin(sh.surroundings(), req, freshID))
 		} else {
-			g.classic.join(time.Now(), req, freshID, maxMemberBytes-sh.memberBytes, answer)
+			g.classic.join(time.Now(), req, freshID, sh.memberRoom(), answer)
 		}
 		sh.settle(g)
 		last = g.lastWrite
@@ -115,13 +115,13 @@ func (s *Service) Sync(ctx context.Context, namespace tenancy.NamespaceID, id st
 	answer := newReply[Synced]()
 	var last *write
 	sh, err := s.serveMember(ctx, namespace, id, func(sh *shard, g *group) error {
-		if err := sh.checkBacklog(); err != nil {
+		if err := sh.checkMembership(); err != nil {
 			return err
 		}
 		if g.consumer != nil {
 			answer.send(g.consumer.classicSync(time.Now(), req))
 		} else {
-			g.classic.sync(time.Now(), req, maxMemberBytes-sh.memberBytes, answer)
+			g.classic.sync(time.Now(), req, sh.memberRoom(), answer)
 		}
 		sh.settle(g)
 		last = g.lastWrite

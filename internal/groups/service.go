@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -51,7 +50,7 @@ type Service struct {
 	log, refusals zerolog.Logger
 	metrics       *metrics
 	quotas        *quota.Service
-	storage       atomic.Pointer[Storage]
+	storage       statelog.Quotas
 	running       sync.WaitGroup
 
 	heartbeatInterval time.Duration

@@ -28,7 +28,7 @@ type shard struct {
 	ctx       context.Context // Ends when the shard stops. Its cause is what requests are told.
 	cancel    context.CancelCauseFunc
 	loaded    chan struct{}
-	size      logSize
+	space     statelog.Space
 
 	mu     sync.Mutex // Never held in a call to the partition.
 	groups map[string]*group

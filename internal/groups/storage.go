@@ -3,80 +3,62 @@ package groups
 import (
 	"context"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/internal/statelog"
 	"github.com/terrace/terrace/tenancy"
 )
 
-// A coordinator's log may be logSlack times what it is allowed to keep: records take more room in
-// it than in memory, and it is compacted only now and then.
-const logSlack = 4
-
-var errLogOverdue = fmt.Errorf("%w: the namespace is out of storage, and commits wait for its log of offsets to be compacted", ErrNotAvailable)
-
-// Storage is how a namespace's storage quotas bear on its coordinators, whose writes may use the
-// bookies' reserve. It must not block.
-type Storage interface {
-	// Charge counts bytes that a coordinator has written. It returns how much each partition of the
-	// namespace's log should keep, and whether the namespace is out of room.
-	Charge(namespace tenancy.NamespaceID, bytes int) (keepBytes int64, full bool)
-}
-
 // SetStorage applies storage quotas from here on.
-func (s *Service) SetStorage(storage Storage) { s.storage.Store(&storage) }
-
-// logSize is the sealed part of a shard's log, as last measured.
-type logSize struct {
-	compactedBytes, dirtyBytes atomic.Int64
-	measuring                  atomic.Bool
-}
+func (s *Service) SetStorage(storage statelog.Storage) { s.storage.Set(storage) }
 
 // charge follows an append. The caller does not hold mu.
 func (s *shard) charge(bytes int) {
-	if storage := s.service.storage.Load(); storage != nil {
-		(*storage).Charge(s.namespace, bytes)
-		s.measureLog()
-	}
+	_, _ = s.service.storage.Charge(s.namespace, bytes) // Requests ask before they write.
+	s.space.Measure(s.partition)
 }
 
-func (s *shard) measureLog() {
-	if log, ok := s.partition.(*partition.Partition); ok {
-		compacted, dirty := log.SealedBytes()
-		s.size.compactedBytes.Store(compacted)
-		s.size.dirtyBytes.Store(dirty)
+func (s *shard) room() statelog.Room {
+	room := s.space.Room(&s.service.storage, s.namespace, int64(s.savedBytes+s.queuedGrowth+s.memberBytes), int64(s.queuedBytes))
+	if room.Overdue || room.LeftBytes == 0 {
+		s.space.Remeasure(&s.service.running, s.partition)
 	}
+	return room
 }
 
-// checkStorage lets the consumers of a full namespace go on committing, within a fixed amount of
-// disk: the offsets may grow only so far, and commits may outrun compaction only so far.
-func (s *shard) checkStorage(growth int) (err error) {
-	storage := s.service.storage.Load()
-	if storage == nil {
-		return nil
+// memberRoom is by how much the members' subscriptions and assignments may grow.
+func (s *shard) memberRoom() int {
+	return int(min(int64(maxMemberBytes-s.memberBytes), s.room().LeftBytes))
+}
+
+// checkMembership comes before a request that may write a group's members.
+func (s *shard) checkMembership() error {
+	if err := s.checkBacklog(); err != nil {
+		return err
 	}
-	keepBytes, full := (*storage).Charge(s.namespace, 0)
-	if !full {
-		return nil
+	return s.checkStorage(0)
+}
+
+// checkStorage takes what a write adds to the state.
+func (s *shard) checkStorage(growth int) error {
+	switch room := s.room(); {
+	case int64(growth) > room.LeftBytes:
+		return s.seekRoom(fmt.Errorf("%w: a coordinator may grow by %d bytes while %s", ErrOffsetsFull, room.SpareBytes, room.Full.Error()))
+	case room.Overdue:
+		return fmt.Errorf("%w: its log must be compacted first, since %s", ErrNotAvailable, room.Full.Error())
 	}
-	keepBytes = min(keepBytes, maxSavedBytes)
-	compacted := s.size.compactedBytes.Load() // With tombstones, which deleting offsets could pile up.
-	switch {
-	case growth > 0 && (int64(s.savedBytes+s.queuedGrowth+growth) > keepBytes || compacted > logSlack*keepBytes):
-		err = s.seekRoom(fmt.Errorf("%w: the namespace is out of storage, so a coordinator may keep %d bytes; delete unused groups or records",
-			ErrOffsetsFull, keepBytes))
-	case s.size.dirtyBytes.Load()+int64(s.queuedBytes) > 2*compacted+logSlack*keepBytes:
-		err = errLogOverdue // With so much that is dirty, compaction is due.
+	return nil
+}
+
+// checkPending bounds the offsets of open transactions, which many producers could pile up on the
+// same partitions. One commit passes whatever its size, or a large one never would.
+func (s *shard) checkPending() error {
+	if room := s.room(); room.OverBytes > room.SpareBytes {
+		return fmt.Errorf("%w: open transactions must end first, since %s", ErrNotAvailable, room.Full.Error())
 	}
-	if err != nil && s.size.measuring.CompareAndSwap(false, true) {
-		s.service.running.Go(func() {
-			s.measureLog()
-			s.size.measuring.Store(false)
-		})
-	}
-	return err
+	return nil
 }
 
 // loadedShards returns those of a namespace's shards that this broker has replayed, and starts to

@@ -127,6 +127,9 @@ func (s *shard) submitPending(w *write) error {
 	if groupBytes > maxPendingBytes || s.savedBytes+size > maxSavedBytes+pendingSpareBytes {
 		return fmt.Errorf("%w: open transactions may hold %d bytes of a group's; end some", ErrOffsetsFull, maxPendingBytes)
 	}
+	if err := s.checkPending(); err != nil {
+		return err
+	}
 	return s.submitOffsets(w)
 }
 

@@ -3,7 +3,7 @@
 // Compaction keeps it small: the last record of a key stands, and a null value removes it.
 //
 // The records are the coordinator's own. They are on the disks of an ack quorum when Append
-// returns. The package has no state, and is as safe for concurrent use as its arguments.
+// returns. Its functions are as safe for concurrent use as their arguments.
 package statelog
 
 import (

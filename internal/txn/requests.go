@@ -135,7 +135,7 @@ func (s *shard) checkRoom(id string, current, next *state) error {
 		s.service.troubles.Warn().Stringer("partition", s.id).Msg("transactions are at a limit")
 		return fmt.Errorf("%w: a coordinator may keep %d transactional IDs in %d bytes; use the same IDs again", ErrFull, maxIDs, maxSavedBytes)
 	}
-	return nil
+	return s.admit(current, next, int64(growth))
 }
 
 // stillOwned keeps a coordinator that was deposed unawares from fencing the rightful producer, or

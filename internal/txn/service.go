@@ -41,6 +41,7 @@ type Service struct {
 	log, troubles zerolog.Logger
 	metrics       *metrics
 	routes        routes
+	storage       statelog.Quotas
 	running       sync.WaitGroup
 
 	// generation goes out with markers, and senders judges those that come in.
@@ -107,7 +108,7 @@ func (s *Service) open(id cluster.PartitionID, owned *partition.Partition) {
 		return
 	}
 	sh := &shard{
-		service: s, id: id, partition: owned, epoch: owned.Epoch(),
+		service: s, id: id, partition: owned, epoch: owned.Epoch(), namespace: owned.Settings().Topic.Namespace,
 		log:    s.log.With().Stringer("partition", id).Logger(),
 		loaded: make(chan struct{}), entries: map[string]*entry{},
 	}

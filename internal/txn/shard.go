@@ -12,11 +12,13 @@ import (
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/recordbatch"
 	"github.com/terrace/terrace/internal/statelog"
+	"github.com/terrace/terrace/tenancy"
 )
 
 // A shard coordinates the transactional IDs of one partition, for one term of ownership.
 type shard struct {
 	service   *Service
+	namespace tenancy.NamespaceID
 	id        cluster.PartitionID
 	partition statelog.Log
 	epoch     int32 // Of the ownership, which is the coordinator's.
@@ -24,11 +26,14 @@ type shard struct {
 	ctx       context.Context // Ends when the shard stops.
 	cancel    context.CancelFunc
 	loaded    chan struct{}
+	space     statelog.Space
 
 	mu         sync.Mutex // Never held in a call to the partition.
 	entries    map[string]*entry
 	savedBytes int // Of the entries' latest states.
 	writtenAt  time.Time
+	// owedMarkers is of those states too. enlistedBytes is all the markers that this term has promised.
+	owedMarkers, enlistedBytes int64
 
 	queue   []*entry // Those whose latest state has yet to be appended, each once.
 	writing bool     // Whether the goroutine for that runs.
@@ -106,6 +111,7 @@ func (s *shard) begin(r replayed) {
 		e := s.add(id)
 		e.latest, e.durable = saved, saved
 		s.savedBytes += recordBytes(id, saved)
+		s.owedMarkers += saved.owed()
 		s.settle(e)
 	}
 	close(s.loaded)

@@ -20,6 +20,7 @@ type write struct {
 // or else the shard stops.
 func (s *shard) propose(e *entry, next *state) {
 	s.savedBytes += recordBytes(e.id, next) - recordBytes(e.id, e.latest)
+	s.owedMarkers += next.owed() - e.latest.owed()
 	e.latest = next
 	e.proposed++
 	if !e.queued {
@@ -43,6 +44,7 @@ func (s *shard) drain() {
 			// An ack shows ownership as of the send. It may be handled long after, as in a pause.
 			batch, sentAt := recordbatch.Build(records, recordbatch.BuildOptions{}), time.Now()
 			if statelog.Append(s.ctx, s.partition, batch) == nil {
+				s.charge(len(batch))
 				s.applyBatch(writes, sentAt)
 				break
 			}

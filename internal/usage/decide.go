@@ -17,9 +17,9 @@ const (
 	lastStepPercent = 2
 	// ledgersPerQuota makes ledgers small enough for retention, offload and eviction to free part of a quota.
 	ledgersPerQuota = 16
-	// Each partition of the groups' log keeps a commitShare of the quota, and at least minKeepBytes.
-	commitShare  = 512
-	minKeepBytes = 64 << 10
+	// At a quota, each partition of a coordinator's log may grow by a commitShare of it, and at least minSpareBytes.
+	commitShare   = 512
+	minSpareBytes = 64 << 10
 	// activeFor is how long a namespace stays in the pulses after a write. It outlasts a survey.
 	activeFor = 5 * time.Second
 	slowedFor = 2 * time.Second
@@ -220,7 +220,7 @@ func (a *account) finishRelief() {
 	if roomBytes != tenancy.Unlimited {
 		a.relief.LedgerBytes = max(1, roomBytes/ledgersPerQuota)
 	}
-	a.verdict.keepBytes = max(minKeepBytes, roomBytes/commitShare/int64(len(a.tenant.accounts)))
+	a.verdict.spareBytes = max(minSpareBytes, roomBytes/commitShare/int64(len(a.tenant.accounts)))
 	if a.freePart > 0 && a.own.ArchivedBytes > 0 {
 		a.relief.FreeBytes = max(1, int64(min(a.freePart, 1)*float64(a.own.ArchivedBytes)))
 	}

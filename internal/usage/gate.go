@@ -40,7 +40,7 @@ type verdict struct {
 	poolMostBytes, privateBytes int64
 	base                        int64 // Of the namespace's meter.
 	unmeasured                  bool
-	keepBytes                   int64 // For each partition of the groups' log.
+	spareBytes                  int64 // For each partition of a coordinator's log.
 }
 
 // admit decides on a batch, and counts it if it passes. Past half of an allowance the producer is
@@ -97,13 +97,13 @@ func (v *verdict) met() (gravest *refusal) {
 }
 
 // outOfRoom leaves the backlog out, which commits are the way to reduce.
-func (v *verdict) outOfRoom() bool {
+func (v *verdict) outOfRoom() error {
 	for i := range v.allowances {
 		if a := &v.allowances[i]; a.refusal.bound != backlog && a.spent() >= a.bytes {
-			return true
+			return &a.refusal
 		}
 	}
-	return false
+	return nil
 }
 
 // covers reports whether the verdict was reached under the policies that a namespace has.
@@ -171,16 +171,16 @@ func (g *Guard) outdated(v *verdict, namespace *tenancy.Namespace) bool {
 	return known && !current.Deleted && (v == nil || !v.covers(current))
 }
 
-// Charge implements groups.Storage.
-func (g *Guard) Charge(namespace tenancy.NamespaceID, bytes int) (keepBytes int64, full bool) {
+// Charge implements statelog.Storage.
+func (g *Guard) Charge(namespace tenancy.NamespaceID, bytes int) (spareBytes int64, full error) {
 	_, v := g.verdictOn(namespace)
 	if v == nil {
-		return tenancy.Unlimited, false
+		return tenancy.Unlimited, nil
 	}
 	if bytes > 0 {
 		v.count(int64(bytes) + bookie.EntryHeaderBytes)
 	}
-	return v.keepBytes, v.outOfRoom()
+	return v.spareBytes, v.outOfRoom()
 }
 
 func (g *Guard) verdictOn(id tenancy.NamespaceID) (*gate, *verdict) {

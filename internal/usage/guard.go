@@ -15,6 +15,7 @@ import (
 	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/peer"
+	"github.com/terrace/terrace/internal/txn"
 	"github.com/terrace/terrace/ledgers"
 	"github.com/terrace/terrace/tenancy"
 )
@@ -40,8 +41,10 @@ type Options struct {
 	Ledgers    *ledgers.Client
 	Partitions *partition.Manager
 	Groups     *groups.Service
-	Peers      *peer.Server
-	Caller     cluster.Caller
+	// Transactions may be nil.
+	Transactions *txn.Service
+	Peers        *peer.Server
+	Caller       cluster.Caller
 	// Rates, if set, gives the use of the rate and count quotas, which are only reported here.
 	Rates Rates
 	// Archive, if set, measures the local store without waiting. It may return nil.
@@ -93,7 +96,7 @@ type answer struct {
 	downAt   time.Time
 }
 
-// New starts a guard, and puts the groups' coordinator under it.
+// New starts a guard, and puts the coordinators under it.
 func New(options Options) *Guard {
 	g := &Guard{
 		options: options, tenancy: options.Tenancy, sparseLog: options.Log.Sample(&zerolog.BurstSampler{Burst: logBurst, Period: time.Minute}),
@@ -108,6 +111,9 @@ func New(options Options) *Guard {
 	peer.Handle(options.Peers, methodSkip, g.serveSkip)
 	peer.Handle(options.Peers, methodReport, g.Report)
 	options.Groups.SetStorage(g)
+	if options.Transactions != nil {
+		options.Transactions.SetStorage(g)
+	}
 	g.running.Go(g.runRounds)
 	g.running.Go(g.runSurveys)
 	g.running.Go(g.runRelief)

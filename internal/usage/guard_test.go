@@ -205,7 +205,7 @@ func TestAFullNamespaceCommitsWithoutFillingTheDisks(t *testing.T) {
 			default:
 				r.t.Fatal(err)
 			}
-			if grown := r.onDisk() - full; grown > 12*minKeepBytes { // What awaits compaction, and as much that awaits deletion.
+			if grown := r.onDisk() - full; grown > 12*minSpareBytes { // What awaits compaction, and as much that awaits deletion.
 				r.t.Fatalf("%d commits have taken %d bytes", bulky.Offset, grown)
 			}
 		}
@@ -214,7 +214,7 @@ func TestAFullNamespaceCommitsWithoutFillingTheDisks(t *testing.T) {
 			err = r.commit(fmt.Sprint("another-", i), id, bulky)
 			time.Sleep(10 * time.Millisecond)
 		}
-		r.wantRefusal(err, groups.ErrOffsetsFull, "out of storage")
+		r.wantRefusal(err, groups.ErrOffsetsFull, "quota.hot-storage")
 		r.eventually("the first group can commit", func() bool { return r.commit("reader", id, bulky) == nil })
 	})
 }

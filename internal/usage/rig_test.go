@@ -17,6 +17,7 @@ import (
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/partition/partitiontest"
 	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/internal/txn"
 	"github.com/terrace/terrace/tenancy"
 )
 
@@ -36,6 +37,7 @@ type rig struct {
 type testBroker struct {
 	*partitiontest.Broker
 	groups  *groups.Service
+	txn     *txn.Service
 	guard   *Guard
 	metrics *prometheus.Registry
 }
@@ -67,9 +69,10 @@ func (r *rig) check(err error) {
 func (r *rig) start(id cluster.NodeID) {
 	b := &testBroker{Broker: r.AddBroker(clustertest.Broker(id)), metrics: prometheus.NewRegistry()}
 	b.groups = groups.New(groups.Options{Cluster: b.Cluster, Partitions: b.Partitions, Tenancy: b.Tenancy})
+	b.txn = txn.New(txn.Options{Cluster: b.Cluster, Partitions: b.Partitions, Groups: b.groups, Peers: b.Node.Server, Caller: b.Node.Caller})
 	b.guard = New(Options{
 		Tenancy: b.Tenancy, Cluster: b.Cluster, Ledgers: b.Ledgers, Partitions: b.Partitions, Groups: b.groups,
-		Peers: b.Node.Server, Caller: b.Node.Caller, Metrics: b.metrics,
+		Transactions: b.txn, Peers: b.Node.Server, Caller: b.Node.Caller, Metrics: b.metrics,
 	})
 	r.t.Cleanup(b.stop)
 	r.brokers[id] = b
@@ -77,6 +80,7 @@ func (r *rig) start(id cluster.NodeID) {
 
 func (b *testBroker) stop() {
 	b.guard.Close()
+	b.txn.Close()
 	b.groups.Close()
 	b.Kill()
 }
