@@ -131,11 +131,11 @@ func serveDeleteACLs(ctx context.Context, s *scope, req *kmsg.DeleteACLsRequest)
 	resp := deleteACLsError(req, nil)
 	for i, deletion := range s.server.opts.ACLs.Delete(ctx, s.namespace.ID, filters) {
 		result := &resp.Results[i]
-		if result.ErrorCode, result.ErrorMessage = aclError(deletion.Err); deletion.Err != nil {
-			continue
-		}
+		result.ErrorCode, result.ErrorMessage = aclError(deletion.Err)
 		for _, b := range deletion.Matches {
-			s.changed("deleted the ACL: %s", b)
+			if s.changedUnless(deletion.Err, "deleted the ACL: %s", b) != nil {
+				continue
+			}
 			result.MatchingACLs = append(result.MatchingACLs, kmsg.DeleteACLsResponseResultMatchingACL{
 				ResourceType: b.Kind, ResourceName: b.Name, ResourcePatternType: b.Pattern,
 				Principal: b.Principal, Host: b.Host, Operation: b.Operation, PermissionType: b.Permission,

@@ -1,12 +1,15 @@
 package kafkaproto
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/tenancy/access"
 	"github.com/terrace/terrace/tenancy/acl"
 )
@@ -134,10 +137,14 @@ func (s *scope) event(format string, args ...any) access.Event {
 	}
 }
 
-// changedUnless records a change that did not fail, and passes its error on.
+// changedUnless records a change unless it is known to have failed, and passes its error on.
+// Otherwise a client could hide a change by hanging up while it is made.
 func (s *scope) changedUnless(err error, format string, args ...any) error {
-	if err == nil {
+	switch {
+	case err == nil:
 		s.changed(format, args...)
+	case errors.Is(err, meta.ErrUnknownOutcome), errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+		s.changed("not confirmed: "+format, args...)
 	}
 	return err
 }

@@ -265,7 +265,9 @@ func TestTheOffsetsTopicIsNotForConsumers(t *testing.T) {
 		bob.mustFail(req, kerr.TopicAuthorizationFailed)
 		b.setACLs(t, allowing("bob", onTopic(kmsg.ACLOperationAll), cluster.OffsetsTopic))
 		bob.mustSucceed(req)
+		b.audited(t)
 		bob.mustFail(produceRequest(testTopic{name: cluster.OffsetsTopic}, 0, batchOf("x")), kerr.TopicAuthorizationFailed)
+		equal(t, "audit", b.auditedBriefly(t), "refusal acme/bob a change to the internal topic __consumer_offsets\n")
 	})
 }
 

@@ -134,10 +134,10 @@ func serveAlterClientQuotas(ctx context.Context, s *scope, req *kmsg.AlterClient
 			settings[i] = quota.Setting{Key: op.Key, Value: op.Value, Remove: op.Remove}
 		}
 		err = s.server.opts.Quotas.Alter(ctx, s.namespace.ID, entity, settings, req.ValidateOnly)
-		if err == nil && !req.ValidateOnly {
-			s.changed("client quotas of %s: %v", entity, settings)
+		if req.ValidateOnly {
+			return err
 		}
-		return err
+		return s.changedUnless(err, "client quotas of %s: %v", entity, settings)
 	})
 }
 

@@ -22,9 +22,7 @@ func serveDeleteGroups(ctx context.Context, s *scope, req *kmsg.DeleteGroupsRequ
 	}
 	outcomes := s.server.opts.Groups.Delete(ctx, s.namespace.ID, allowed)
 	for i, err := range outcomes {
-		if err == nil {
-			s.changed("deleted group %q", allowed[i])
-		}
+		outcomes[i] = s.changedUnless(err, "deleted group %q", allowed[i])
 	}
 	return deleteGroupsReply(append(allowed, refused...), append(outcomes, refusals...))
 }

@@ -1,6 +1,7 @@
 package kafkaproto
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -28,9 +29,10 @@ func serveDeleteRecords(ctx context.Context, s *scope, req *kmsg.DeleteRecordsRe
 			}
 			pending.start(func() {
 				start, err := deleteRecords(ctx, p, wanted.Offset)
+				err = s.changedUnless(err, "deleted the records of topic %s, partition %d, before offset %d",
+					topic.Topic, wanted.Partition, cmp.Or(start, wanted.Offset))
 				if reply.ErrorCode = errorCode(err); err == nil {
 					reply.LowWatermark = start
-					s.changed("deleted the records of topic %s, partition %d, before offset %d", topic.Topic, wanted.Partition, start)
 				}
 			})
 		}

@@ -27,12 +27,13 @@ func serveDescribeCluster(_ context.Context, s *scope, req *kmsg.DescribeCluster
 	resp := kmsg.NewPtrDescribeClusterResponse()
 	live := s.brokers()
 	resp.ClusterID, resp.ControllerID = s.namespace.ClusterID, s.controller(live)
-	serving := s.server.opts.Cluster.Brokers()
+	serving, pools := s.server.opts.Cluster.Brokers(), s.namespace.Policy.Brokers
 	for _, node := range s.server.opts.Cluster.Nodes() {
 		e, listens := endpointOf(node.Node, s.listener)
-		// A broker that serves only other pools is not fenced, and is not this namespace's to know.
+		// A broker of another pool is not this namespace's to know, whether it serves or is fenced.
+		own := node.Pool == pools.Pool || pools.HasFallback && node.Pool == pools.Fallback
 		fenced := !slices.ContainsFunc(serving, func(n cluster.Node) bool { return n.ID == node.ID })
-		if listens && (hasBroker(live, node.ID) || fenced && req.IncludeFencedBrokers) {
+		if listens && (hasBroker(live, node.ID) || own && fenced && req.IncludeFencedBrokers) {
 			resp.Brokers = append(resp.Brokers,
 				kmsg.DescribeClusterResponseBroker{NodeID: e.id, Host: e.host, Port: e.port, Rack: e.rack, IsFenced: fenced})
 		}

@@ -35,6 +35,7 @@ type testCluster struct {
 	inMemory bool
 	// configure, if set, adds to the options of each broker.
 	configure func(*testBroker, *Options)
+	pool      string // Of the brokers that are added from then on.
 }
 
 type testBroker struct {
@@ -71,6 +72,7 @@ func inBubble(t *testing.T, test func(*testing.T, *testCluster)) {
 func (c *testCluster) add(t *testing.T, id cluster.NodeID, more ...string) *testBroker {
 	t.Helper()
 	self, listeners := clustertest.Broker(id), map[string]net.Listener{}
+	self.Pool = c.pool
 	for _, name := range append(more, cluster.DefaultListener) {
 		if c.inMemory {
 			self.Listeners[name] = name + "." + self.Listeners[cluster.DefaultListener]

@@ -30,7 +30,7 @@ func serveOffsetDelete(ctx context.Context, s *scope, req *kmsg.OffsetDeleteRequ
 	}
 	spared, err := s.server.opts.Groups.DeleteOffsets(ctx, s.namespace.ID, req.Group, ids)
 	if err != nil {
-		return &kmsg.OffsetDeleteResponse{ErrorCode: errorCode(err)}
+		return &kmsg.OffsetDeleteResponse{ErrorCode: errorCode(s.changedUnless(err, "deleted offsets of group %q", req.Group))}
 	}
 	deleted := len(ids)
 	for i, id := range ids {

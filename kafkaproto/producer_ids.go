@@ -56,7 +56,7 @@ func (s *scope) mayUseProducer(batch recordbatch.Batch, transactionalID *string)
 		return nil
 	case batch.IsTransactional():
 		return s.may(acl.Write, acl.TransactionalID, emptyIfNull(transactionalID))
-	case id>>markShift^s.mark() != s.server.opts.Cluster.ProducerIncarnation():
+	case !s.server.opts.Cluster.IsProducerIncarnation(id>>markShift ^ s.mark()):
 		s.refused("producer ID %d is not this user's", id)
 		return explain(kerr.ClusterAuthorizationFailed, "producer ID %d was not given to %s by this cluster: start a new producer", id, s.login.Principal())
 	}

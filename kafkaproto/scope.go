@@ -32,6 +32,7 @@ type scope struct {
 	principal string   // Like ownMark, worked out from login when first needed.
 	ownMark   int64
 	vouched   vouched
+	rolesAsOf uint64 // A version of the rights in which login was known to have its roles.
 }
 
 // A topicRef is a topic as a request names it: by ID in newer versions.
@@ -49,8 +50,9 @@ var errInternalTopic = explain(kerr.TopicAuthorizationFailed,
 	"%s belongs to the group coordinator, and can be read but not written or changed; use the group APIs", cluster.OffsetsTopic)
 
 // reach returns a topic that was found, unless the request may not use it.
-func (r topicRef) reach(t *cluster.Topic) (*cluster.Topic, error) {
-	if t.Internal && r.need != acl.Describe && r.need != acl.DescribeConfigs && r.need != acl.Read {
+func (s *scope) reach(ref topicRef, t *cluster.Topic) (*cluster.Topic, error) {
+	if t.Internal && ref.need != acl.Describe && ref.need != acl.DescribeConfigs && ref.need != acl.Read {
+		s.refused("a change to the internal topic %s", t.Name)
 		return nil, errInternalTopic
 	}
 	return t, nil
@@ -93,14 +95,40 @@ func (s *scope) mayUse(ref topicRef, name string) error {
 
 // recheck says whether the client may still use a topic that it found earlier.
 func (s *scope) recheck(ref topicRef) error {
+	s, err := s.withCurrentRoles()
 	switch {
+	case err != nil:
+		return err
 	case s.superUser():
 		return nil
 	case !ref.byID:
 		return s.mayUse(ref, ref.name)
 	}
-	_, err := s.findCached(ref)
+	_, err = s.findCached(ref)
 	return err
+}
+
+// withCurrentRoles is for a request that has waited, since a connection takes up new roles only
+// between requests. It returns s unless they have changed.
+func (s *scope) withCurrentRoles() (*scope, error) {
+	if s.login == nil {
+		return s, nil
+	}
+	version := s.server.rightsVersion()
+	if version == s.rolesAsOf {
+		return s, nil
+	}
+	login, err := s.server.opts.Access.Recheck(s.login)
+	if err != nil {
+		return nil, kerr.TopicAuthorizationFailed // The connection is about to be ended, which is audited.
+	}
+	if login.Roles(s.namespace) == s.login.Roles(s.namespace) {
+		s.rolesAsOf = version
+		return s, nil
+	}
+	changed := *s
+	changed.login = login
+	return &changed, nil
 }
 
 // findCached refuses a name before it looks for it, so that a refusal does not tell whether the topic exists.
@@ -111,7 +139,7 @@ func (s *scope) findCached(ref topicRef) (*cluster.Topic, error) {
 			if err := s.mayUse(ref, t.Name); err != nil {
 				return nil, err
 			}
-			return ref.reach(t)
+			return s.reach(ref, t)
 		}
 		return nil, kerr.UnknownTopicID
 	}
@@ -119,7 +147,7 @@ func (s *scope) findCached(ref topicRef) (*cluster.Topic, error) {
 		return nil, err
 	}
 	if t, ok := catalogue.Topic(s.namespace.ID, ref.name); ok && s.visible(t) {
-		return ref.reach(t)
+		return s.reach(ref, t)
 	}
 	return nil, kerr.UnknownTopicOrPartition
 }

@@ -78,6 +78,15 @@ func (b *securedBroker) audited(t *testing.T) (events []map[string]string) {
 	return events
 }
 
+// auditedBriefly is audited, as lines of kind, who and detail.
+func (b *securedBroker) auditedBriefly(t *testing.T) (lines string) {
+	t.Helper()
+	for _, event := range b.audited(t) {
+		lines += event["audit"] + " " + event["who"] + " " + event["detail"] + "\n"
+	}
+	return lines
+}
+
 func (b *securedBroker) addUser(t *testing.T, path string, change access.UserChange) {
 	t.Helper()
 	check(t, b.options.Access.CreateUser(t.Context(), path, change))

@@ -58,7 +58,7 @@ func TestBackupAndItsRecordsArePinned(t *testing.T) {
 	found, err := meta.Found(t.Context(), restored, "ignored")
 	must(t, err)
 	if found != identity || found.Name != "eu-west" || !strings.Contains(goldenIdentity, found.ClusterID.String()) ||
-		found.LedgerIncarnation <= 500000 || found.ProducerIncarnation == 77 {
+		found.LedgerIncarnation <= 500000 || found.ProducerIncarnation == 77 || found.FormerProducerIncarnation != 77 {
 		t.Errorf("restored as %+v, and found as %+v", identity, found)
 	}
 	if next, err := meta.NewSequence(restored, "sequences/ledgers", 1).Next(t.Context()); next != 1001 {

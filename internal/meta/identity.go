@@ -33,6 +33,8 @@ type Identity struct {
 	LedgerIncarnation uint64 `json:"ledger_incarnation"`
 	// ProducerIncarnation is the top of every producer ID. It is random, and never zero.
 	ProducerIncarnation uint64 `json:"producer_incarnation"`
+	// FormerProducerIncarnation is that of the backup that the cluster was restored from, or zero.
+	FormerProducerIncarnation uint64 `json:"former_producer_incarnation,omitempty"`
 }
 
 // Found returns the cluster's identity, and creates it under that name if there is none.
@@ -74,6 +76,7 @@ func (i Identity) renewed(now time.Time) (Identity, error) {
 	if i.LedgerIncarnation >= 1<<LedgerIncarnationBits {
 		return Identity{}, fmt.Errorf("no ledger incarnation is left at %s: check this machine's clock", now.Format(time.DateOnly))
 	}
+	i.FormerProducerIncarnation = i.ProducerIncarnation
 	for old := i.ProducerIncarnation; i.ProducerIncarnation == old; {
 		i.ProducerIncarnation = 1 + rand.Uint64N(1<<ProducerIncarnationBits-1)
 	}
