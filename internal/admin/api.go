@@ -111,6 +111,9 @@ func serve[In, Out any](a *api, op operation, handle func(context.Context, *In) 
 			}
 			if status.GetStatus() >= http.StatusInternalServerError {
 				a.log.Warn().Err(err).Str("method", op.method).Str("path", op.path).Msg("an API request failed")
+				if op.method != http.MethodGet { // Or a caller could hide a change by hanging up while it is made.
+					a.changed(ctx, "not confirmed, and perhaps made in whole or in part: "+err.Error())
+				}
 			}
 			return nil, status
 		}

@@ -31,7 +31,7 @@ func (a *api) mayChange(ctx context.Context, scope tenancy.Scope, change tenancy
 	return a.mayInherit(ctx, effects)
 }
 
-// mayInherit keeps a store that a tenant may use from being inherited by a namespace that may not.
+// mayInherit keeps a namespace from coming to inherit a store that it may not use.
 func (a *api) mayInherit(ctx context.Context, effects []tenancy.Effect) error {
 	if callerOf(ctx).IsOperator() {
 		return nil
@@ -41,15 +41,29 @@ func (a *api) mayInherit(ctx context.Context, effects []tenancy.Effect) error {
 		if store == "" || e.Before == nil || store == e.Before.Policy.OffloadStore {
 			continue
 		}
-		allowed, err := a.allowedStores(scopeOf(e.After))
-		if err != nil {
+		if err := a.mayInheritStore(ctx, scopeOf(e.After), store); err != nil {
 			return err
-		}
-		if allowed.Source == tenancy.SourceNamespace && !lists(allowed, store) {
-			return forbidden(ctx, "%s would inherit the store %s, but its %s is %s: first set its own %s", e.After, store, allowed.Key, allowed.Value, keyStore)
 		}
 	}
 	return nil
+}
+
+// mayInheritStore passes any store where the operator has listed none, unless it did so on the namespace.
+func (a *api) mayInheritStore(ctx context.Context, scope tenancy.Scope, store string) error {
+	allowed, err := a.setting(scope, keyAllowedStores)
+	if err != nil || store == noStores || lists(allowed, store) || allowed.Value == noStores && allowed.Source != tenancy.SourceNamespace {
+		return err
+	}
+	return forbidden(ctx, "%s would inherit the store %s, but its %s is %s: give it its own %s", scope, store, allowed.Key, allowed.Value, keyStore)
+}
+
+// mayUnsetStore is for a tenant, whose later namespaces would inherit the cluster's store.
+func (a *api) mayUnsetStore(ctx context.Context, tenant tenancy.Scope) error {
+	inherited, err := a.setting(tenancy.Scope{}, keyStore)
+	if err != nil {
+		return err
+	}
+	return a.mayInheritStore(ctx, tenant, inherited.Value)
 }
 
 // mayAsk checks the keys and the store that a tenant's admin names. A store that is not allowed is
@@ -69,35 +83,49 @@ func (a *api) mayAsk(ctx context.Context, scope tenancy.Scope, change tenancy.Ch
 			return forbidden(ctx, "only the cluster's operator may change %s", name)
 		}
 	}
+	if scope.Namespace == "" && slices.Contains(change.Unset, keyStore) {
+		if err := a.mayUnsetStore(ctx, scope); err != nil {
+			return err
+		}
+	}
 	store := strings.TrimSpace(change.Set[keyStore])
 	if store == "" || strings.EqualFold(store, noStores) {
 		return nil
 	}
-	allowed, err := a.allowedStores(scope)
+	allowed, err := a.setting(scope, keyAllowedStores)
 	if err == nil && !lists(allowed, store) {
 		return forbidden(ctx, "%s must be among %s, which for %s is %s: ask the operator to allow another", keyStore, allowed.Key, scope, allowed.Value)
 	}
 	return err
 }
 
-func (a *api) allowedStores(scope tenancy.Scope) (tenancy.Setting, error) {
+func (a *api) setting(scope tenancy.Scope, key string) (tenancy.Setting, error) {
 	settings, err := a.Tenancy.Settings(scope)
 	if err != nil {
 		return tenancy.Setting{}, err
 	}
-	return settings[slices.IndexFunc(settings, func(s tenancy.Setting) bool { return s.Key == keyAllowedStores })], nil
+	return settings[slices.IndexFunc(settings, func(s tenancy.Setting) bool { return s.Key == key })], nil
 }
 
 func lists(allowed tenancy.Setting, store string) bool {
 	return slices.Contains(strings.Split(allowed.Value, ","), store)
 }
 
-// mayCreate says why the caller may not create a namespace with these policies.
+// mayCreate says why the caller may not create a namespace with these policies. While one of
+// the tenant's is paused, a new one would be a way round the pause.
 func (a *api) mayCreate(ctx context.Context, scope tenancy.Scope, policies map[string]string) error {
 	if callerOf(ctx).IsOperator() {
 		return nil
 	}
-	return a.mayAsk(ctx, tenancy.Scope{Tenant: scope.Tenant}, tenancy.Change{Set: policies})
+	if err := a.mayAsk(ctx, tenancy.Scope{Tenant: scope.Tenant}, tenancy.Change{Set: policies}); err != nil {
+		return err
+	}
+	for _, n := range a.Tenancy.NamespacesOf(scope.Tenant) {
+		if n.Policy.Paused {
+			return forbidden(ctx, "the operator has paused %s, and until it is resumed only the operator may create a namespace in %s", n, n.Tenant)
+		}
+	}
+	return nil
 }
 
 // mayDelete keeps a namespace that bears policies of the operator's, since creating it again would shed them.

@@ -38,9 +38,12 @@ type call struct {
 
 type callKey struct{}
 
+func eventOf(r *http.Request, who *access.Identity) access.Event {
+	return access.Event{Who: who, Source: r.RemoteAddr, Action: r.Method + " " + r.URL.Path}
+}
+
 func withCall(r *http.Request, who *access.Identity, audit *access.Audit) *http.Request {
-	c := call{audit, access.Event{Who: who, Source: r.RemoteAddr, Action: r.Method + " " + r.URL.Path}}
-	return r.WithContext(context.WithValue(r.Context(), callKey{}, c))
+	return r.WithContext(context.WithValue(r.Context(), callKey{}, call{audit, eventOf(r, who)}))
 }
 
 func callOf(ctx context.Context) call {

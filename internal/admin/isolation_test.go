@@ -144,8 +144,14 @@ func (s *securedAPI) furnishGlobex() (token string) {
 		`POST /v1/namespaces {"name":"globex/`+secret+`-old"}`, "DELETE /v1/namespaces/globex/"+secret+"-old?confirm=true",
 		`POST /v1/tenants/globex/users/carol {"roles":{"prod":"admin"}}`, "POST /v1/tenants/globex/users/"+secret+" {}",
 		`POST /v1/routes {"kind":"prefix","match":"`+secret+`","namespace":"globex/prod"}`)
-	n, err := s.broker.Tenancy.Lookup("globex/prod")
-	for _, name := range []string{"orders", secret} {
+	s.createTopics("globex/prod", "orders", secret)
+	token, _ = s.token("globex/carol")
+	return token
+}
+
+func (s *securedAPI) createTopics(namespace string, names ...string) {
+	n, err := s.broker.Tenancy.Lookup(namespace)
+	for _, name := range names {
 		if err == nil {
 			_, err = s.broker.Cluster.CreateTopic(s.t.Context(), cluster.TopicSpec{Namespace: n.ID, Name: name, Partitions: 1})
 		}
@@ -153,8 +159,6 @@ func (s *securedAPI) furnishGlobex() (token string) {
 	if err != nil {
 		s.t.Fatal(err)
 	}
-	token, _ = s.token("globex/carol")
-	return token
 }
 
 // records is everything in the metadata store that a request can change.
@@ -185,11 +189,27 @@ func aim(t *testing.T, h http.Handler, line, tenant, token string) (int, string)
 	return w.Code, strings.NewReplacer(tenant, "{tenant}", token, "{token}").Replace(body)
 }
 
+// aimAtOwnTenant checks what the refusal of a foreign tenant would hide: that the caller's rank counts,
+// and that the answers about its own tenant have nothing of another's.
+func aimAtOwnTenant(t *testing.T, h http.Handler, route string, entitled bool) {
+	want := http.StatusForbidden
+	if entitled {
+		if want = http.StatusOK; !strings.HasPrefix(route, "GET") {
+			return
+		}
+	}
+	if status, body := aim(t, h, route, "acme", "none"); status != want {
+		t.Errorf("%s on the caller's own tenant: got %d %.200s, want %d", route, status, body, want)
+	}
+}
+
 func TestNoRouteReachesAnotherTenant(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, cases := newSecuredAPI(t), routeCases()
 		s.wantEveryRoute(cases)
 		s.must(`POST /v1/tenants/acme/users/bob {"roles":{"prod":"admin"}}`, `POST /v1/tenants/acme/users/dave {"roles":{"prod":"produce,consume"}}`)
+		s.must("POST /v1/tenants/acme/users/carol {}", `POST /v1/namespaces {"name":"acme/old"}`, "DELETE /v1/namespaces/acme/old?confirm=true")
+		s.createTopics("acme/prod", "orders")
 		token := s.furnishGlobex()
 		intruders := map[callers]http.Handler{tenantAdmins: s.alice, namespaceAdmins: s.as("acme/bob"), anyUser: s.as("acme/dave"), everyone: s.handler}
 		ranks := []callers{operators, tenantAdmins, namespaceAdmins, anyUser, everyone}
@@ -198,6 +218,9 @@ func TestNoRouteReachesAnotherTenant(t *testing.T) {
 		for _, route := range slices.Sorted(maps.Keys(cases)) {
 			for who, h := range intruders {
 				entitled := slices.Index(ranks, who) <= slices.Index(ranks, cases[route].callers)
+				if strings.Contains(route, "{tenant}") && who != everyone {
+					aimAtOwnTenant(t, h, route, entitled)
+				}
 				for _, probe := range append([]string{""}, cases[route].probes...) {
 					status, body := aim(t, h, route+probe, "globex", token)
 					if other, otherBody := aim(t, h, route+probe, "nobody", strings.Repeat("z", len(token))); other != status || otherBody != body {

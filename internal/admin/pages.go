@@ -32,21 +32,34 @@ func (h *Handler) addPages() {
 }
 
 func (h *Handler) addPage(pattern string, allowed callers, serve http.HandlerFunc) {
-	h.mux.Handle(pattern, guard(h.options.Hosts, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		r, err := h.identify(r)
-		if who := callerOf(r.Context()); err == nil && allowed != anyUser && !who.IsOperator() {
-			err = notOperator(r.Context())
+	h.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		passed := false
+		guard(h.options.Hosts, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			passed = true
+			h.servePage(w, r, allowed, serve)
+		})).ServeHTTP(w, r)
+		if backend := h.backend.Load(); !passed && backend != nil {
+			event := eventOf(r, nil)
+			event.Detail = fmt.Sprintf("a web page may have sent it: host %q, origin %q", r.Host, r.Header.Get("Origin"))
+			backend.Audit.Refusal(event)
 		}
-		if err == nil {
-			serve(w, r)
-			return
-		}
-		status := toStatus(err).GetStatus()
-		if status == http.StatusUnauthorized {
-			w.Header().Set("WWW-Authenticate", `Bearer realm="terrace"`)
-		}
-		refuse(w, status, err.Error())
-	})))
+	})
+}
+
+func (h *Handler) servePage(w http.ResponseWriter, r *http.Request, allowed callers, serve http.HandlerFunc) {
+	r, err := h.identify(r)
+	if who := callerOf(r.Context()); err == nil && allowed != anyUser && !who.IsOperator() {
+		err = notOperator(r.Context())
+	}
+	if err == nil {
+		serve(w, r)
+		return
+	}
+	status := toStatus(err).GetStatus()
+	if status == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", `Bearer realm="terrace"`)
+	}
+	refuse(w, status, err.Error())
 }
 
 var errNoLogin = errors.New("this cluster needs a login: give --token, or a client certificate with --certs-dir")

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"bytes"
+	"context"
 	"crypto/tls"
 	"encoding/json"
 	"fmt"
@@ -141,6 +142,8 @@ func TestATenantAdminStaysWithinTheOperatorsPolicies(t *testing.T) {
 		s.must("POST " + prod + "/pause")
 		expect(t, s.alice, "POST "+prod+"/resume", http.StatusForbidden, "operator")
 		expect(t, s.alice, "DELETE "+prod+"?confirm=true", http.StatusForbidden, "writes.paused")
+		expect(t, s.alice, `POST /v1/namespaces {"name":"acme/new"}`, http.StatusForbidden, "paused acme/prod")
+		expect(t, s.alice, `POST /v1/layout {"layout":{"version":1,"tenants":{"acme":{"namespaces":{"new":{}}}}}}`, http.StatusForbidden, "paused acme/prod")
 		s.must("POST "+prod+"/resume", "PATCH "+prod+` {"set":{"quota.partitions":"10"}}`, "PATCH "+tenant+` {"set":{"quota.partitions":"5"}}`)
 		expect(t, s.alice, prune, http.StatusForbidden, "quota.partitions")
 		s.must("PATCH " + prod + ` {"unset":["quota.partitions"]}`)
@@ -163,6 +166,54 @@ func TestATenantAdminPicksOnlyAllowedStores(t *testing.T) {
 		expect(t, s.alice, tenant+pick("colder"), http.StatusOK, "colder")
 		expect(t, s.alice, prod+`{"unset":["offload.store"]}`, http.StatusForbidden, "would inherit the store colder")
 		expect(t, s.alice, prod+pick("None"), http.StatusOK, "none")
+	})
+}
+
+func TestUnsettingLeadsToNoForbiddenStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSecuredAPI(t)
+		const prod, tenant, unset = "PATCH /v1/namespaces/acme/prod ", "PATCH /v1/tenants/acme ", `{"unset":["offload.store"]}`
+		s.must(`PATCH /v1/cluster/policies {"set":{"offload.store":"abroad"}}`,
+			tenant+`{"set":{"offload.allowed-stores":"home"}}`, prod+`{"set":{"offload.store":"home"}}`)
+		expect(t, s.alice, prod+unset, http.StatusForbidden, "acme/prod would inherit the store abroad")
+
+		// No namespace inherits the tenant's store yet, but the next one will.
+		expect(t, s.alice, tenant+`{"set":{"offload.store":"home"}}`, http.StatusOK, "")
+		expect(t, s.alice, tenant+unset, http.StatusForbidden, "acme would inherit the store abroad")
+		expect(t, s.alice, `POST /v1/layout {"prune":true,"confirm":true,"layout":{"version":1,"tenants":{"acme":{}}}}`, http.StatusForbidden, "abroad")
+		expect(t, s.alice, prod+unset, http.StatusOK, "home")
+
+		s.must(tenant + `{"unset":["offload.allowed-stores"]}`)
+		expect(t, s.alice, tenant+unset, http.StatusOK, "abroad")
+	})
+}
+
+func TestANewNamespaceIsBoundByItsTenant(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSecuredAPI(t)
+		s.must(`PATCH /v1/tenants/acme {"set":{"placement.brokers":"tin","placement.bookies":"tin","ledger.replicas":"2","ledger.size-floor":"16MiB"}}`)
+		expect(t, s.alice, `POST /v1/namespaces {"name":"acme/new","policies":{"ledger.max-size":"1MiB"}}`, http.StatusBadRequest, "ledger.size-floor")
+		expect(t, s.alice, `POST /v1/namespaces {"name":"acme/new"}`, http.StatusOK, "")
+		n, err := s.broker.Tenancy.Lookup("acme/new")
+		if err != nil {
+			t.Fatal(err)
+		}
+		if p := n.Policy; p.Brokers.Pool != "tin" || p.Bookies.Pool != "tin" || p.LedgerReplicas != 2 {
+			t.Errorf("got %+v", p)
+		}
+	})
+}
+
+func TestAChangeWhoseCallerHangsUpIsAudited(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSecuredAPI(t)
+		s.audited()
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		expectOf(t, s.alice, request(t, `POST /v1/namespaces {"name":"acme/dev"}`).WithContext(ctx), http.StatusServiceUnavailable, "")
+		if got := s.audited(); !strings.HasPrefix(got, "change acme/alice 192.0.2.1:1234 POST /v1/namespaces not confirmed") {
+			t.Errorf("got %q", got)
+		}
 	})
 }
 
@@ -189,6 +240,9 @@ func TestChangesAndRefusalsAreAudited(t *testing.T) {
 		expect(t, s.alice, "GET /metrics", http.StatusForbidden, "")
 		expect(t, s.withHeader("Basic YTpi"), "GET /v1/tenants", http.StatusUnauthorized, "--token")
 		expect(t, s.withHeader("Bearer wrong"), "GET /v1/tenants", http.StatusUnauthorized, "not valid")
+		foreign := request(t, "GET /v1/tenants")
+		foreign.Header.Set("Origin", "http://site.test")
+		expectOf(t, s.alice, foreign, http.StatusForbidden, "another web site")
 		got := strings.Split(s.audited(), "\n")
 		for i, want := range []string{
 			"change acme/alice 192.0.2.1:1234 POST /v1/namespaces created namespace acme/dev",
@@ -196,8 +250,9 @@ func TestChangesAndRefusalsAreAudited(t *testing.T) {
 			"refusal acme/alice 192.0.2.1:1234 GET /metrics only the cluster's operator",
 			"refusal anonymous 192.0.2.1:1234 GET /v1/tenants this cluster needs a login",
 			"refusal anonymous 192.0.2.1:1234 login by",
+			"refusal anonymous 192.0.2.1:1234 GET /v1/tenants a web page may have sent it",
 		} {
-			if len(got) != 6 || !strings.HasPrefix(got[i], want) {
+			if len(got) != 7 || !strings.HasPrefix(got[i], want) {
 				t.Fatalf("line %d is not %q in %q", i, want, got)
 			}
 		}
