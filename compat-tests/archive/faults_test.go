@@ -67,7 +67,11 @@ type faultyStore struct {
 
 func newFaultyStore(t *testing.T, cluster *harness.Cluster, s3 harness.S3, name, driver string) *faultyStore {
 	f := &faultyStore{S3: s3, t: t, cluster: cluster, name: name, namespace: name + "/prod", proxy: startFaultProxy(t, s3.Endpoint), sent: map[string][]byte{}}
-	cluster.Admin(t, "store", "create", name, "--driver", driver, "--endpoint", f.proxy.url, "--url", "s3://"+s3.Bucket+"/"+name)
+	// A server's first write can take longer than a probe may.
+	harness.Eventually(t, "the store to pass its probe", func(ctx context.Context) error {
+		_, err := cluster.Nodes[0].CLI("store", "create", name, "--driver", driver, "--endpoint", f.proxy.url, "--url", "s3://"+s3.Bucket+"/"+name).Output(ctx)
+		return err
+	})
 	f.client = harness.Client(t, cluster.Seeds(), cluster.CreateNamespace(t, f.namespace, "offload.store="+name))
 	for _, topic := range []string{"large", "small"} {
 		harness.CreateTopic(t, f.client, topic, 1, nil)
@@ -243,13 +247,17 @@ func (f *faultyStore) sweepsOnlyItsOwn() {
 func (f *faultyStore) namesWhatIsMissing() {
 	key := f.logOf("small")
 	harness.Check(f.t, "deleting "+key, f.Client.RemoveObject(f.t.Context(), f.Bucket, key, minio.RemoveObjectOptions{}))
-	if f.awaitStorageError("small"); !strings.Contains(f.cluster.Nodes[0].Log(), strings.TrimPrefix(key, f.name+"/")+" is missing") {
-		f.t.Errorf("the log does not name %s", key)
-	}
+	harness.Eventually(f.t, "the missing object's name", func(context.Context) error {
+		if f.awaitStorageError("small"); !strings.Contains(f.cluster.Nodes[0].Log(), strings.TrimPrefix(key, f.name+"/")+" is missing") {
+			return fmt.Errorf("the log does not name %s", key)
+		}
+		return nil
+	})
 }
 
 func (f *faultyStore) deletesThroughFaults() {
 	admin := kadm.NewClient(f.client)
+	admin.SetTimeoutMillis(int32(harness.Patience.Milliseconds()))
 	var offsets kadm.Offsets
 	offsets.AddOffset("large", 0, 90, -1)
 	deleted, err := admin.DeleteRecords(f.t.Context(), offsets)
