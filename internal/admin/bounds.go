@@ -117,7 +117,8 @@ func (a *api) mayCreate(ctx context.Context, scope tenancy.Scope, policies map[s
 	if callerOf(ctx).IsOperator() {
 		return nil
 	}
-	if err := a.mayAsk(ctx, tenancy.Scope{Tenant: scope.Tenant}, tenancy.Change{Set: policies}); err != nil {
+	unpaused := callOf(ctx).unpaused
+	if err := a.mayAsk(ctx, tenancy.Scope{Tenant: scope.Tenant}, tenancy.Change{Set: policies}); err != nil || *unpaused {
 		return err
 	}
 	for _, n := range a.Tenancy.NamespacesOf(scope.Tenant) {
@@ -125,6 +126,7 @@ func (a *api) mayCreate(ctx context.Context, scope tenancy.Scope, policies map[s
 			return forbidden(ctx, "the operator has paused %s, and until it is resumed only the operator may create a namespace in %s", n, n.Tenant)
 		}
 	}
+	*unpaused = true
 	return nil
 }
 

@@ -34,6 +34,8 @@ func (c callers) apply(op *huma.Operation) { op.Extensions[callersKey] = c }
 type call struct {
 	audit *access.Audit
 	event access.Event
+	// unpaused is set once no namespace of the caller's tenant was found paused: a layout may create thousands.
+	unpaused *bool
 }
 
 type callKey struct{}
@@ -43,7 +45,7 @@ func eventOf(r *http.Request, who *access.Identity) access.Event {
 }
 
 func withCall(r *http.Request, who *access.Identity, audit *access.Audit) *http.Request {
-	return r.WithContext(context.WithValue(r.Context(), callKey{}, call{audit, eventOf(r, who)}))
+	return r.WithContext(context.WithValue(r.Context(), callKey{}, call{audit, eventOf(r, who), new(bool)}))
 }
 
 func callOf(ctx context.Context) call {
