@@ -24,6 +24,9 @@ const (
 	smallDiskLimit   = "64MiB"
 	floodRecordBytes = 32 << 10
 	floodPartitions  = 6
+	// floodBufferBytes stops the whole flood soon after one broker stalls. The others would else use
+	// up room of which that broker has taken some, and a quota would hold only to a second's traffic.
+	floodBufferBytes = 1 << 20
 	// mostFloodBytes is several times what the disks hold. A flood that gets so far was never stopped.
 	mostFloodBytes = 400 << 20
 	quietTenants   = 12
@@ -90,7 +93,7 @@ func startDiskFlood(t *testing.T, c *harness.Cluster, namespace string, policies
 	t.Helper()
 	f := &diskFlood{clientID: c.CreateNamespace(t, namespace, append(policies, "retention.time=unlimited")...)}
 	client := harness.Client(t, c.Seeds(), f.clientID, kgo.ProducerBatchCompression(kgo.NoCompression()),
-		kgo.RecordPartitioner(kgo.RoundRobinPartitioner()), kgo.MaxBufferedBytes(8<<20), kgo.ProducerBatchMaxBytes(2*floodRecordBytes))
+		kgo.RecordPartitioner(kgo.RoundRobinPartitioner()), kgo.MaxBufferedBytes(floodBufferBytes), kgo.ProducerBatchMaxBytes(2*floodRecordBytes))
 	harness.CreateTopic(t, client, "flood", floodPartitions, nil)
 	ctx, cancel := context.WithCancel(t.Context())
 	var writer sync.WaitGroup
@@ -215,14 +218,23 @@ func TestOneTenantCannotFillTheDisksOfThirteen(t *testing.T) {
 		others.wantUnharmed(t, c)
 
 		u := awaitStorageState(t, c, "greedy/prod", "held", "quota.hot-storage")
-		var report storageReport
-		harness.Check(t, "reading the usage", json.Unmarshal([]byte(c.Admin(t, "usage", "--bookie", "2", "--output", "json")), &report))
-		limit, largest := u.Quotas[0].Limit, report.Bookies[0].Holders[0]
-		if acked := flood.acked.Load(); acked > limit*105/100 || largest.Name != u.Name || largest.Bytes > limit*110/100 {
-			t.Errorf("under a quota of %d the flood wrote %d, and bookie 2 holds most for %+v", limit, acked, largest)
-		}
-		if table := c.Admin(t, "usage"); !strings.HasPrefix(strings.Split(table, "\n")[1], "greedy/prod ") || !strings.Contains(table, "has reached its quota.hot-storage") {
-			t.Errorf("terrace usage does not show who is full:\n%s", table)
+		limit := u.Quotas[0].Limit
+		// The flood may still be taking the last of its room, and a bookie may lag.
+		harness.Eventually(t, "terrace usage to show who is full", func(context.Context) error {
+			var report storageReport
+			harness.Check(t, "reading the usage", json.Unmarshal([]byte(c.Admin(t, "usage", "--bookie", "2", "--output", "json")), &report))
+			if holders := report.Bookies[0].Holders; len(holders) == 0 || holders[0].Name != u.Name {
+				return fmt.Errorf("bookie 2 holds %+v", holders)
+			} else if holders[0].Bytes > limit*110/100 {
+				t.Errorf("under a quota of %d bookie 2 holds %+v", limit, holders[0])
+			}
+			if table := c.Admin(t, "usage"); !strings.HasPrefix(strings.Split(table, "\n")[1], "greedy/prod ") || !strings.Contains(table, "has reached its quota.hot-storage") {
+				return fmt.Errorf("it shows\n%s", table)
+			}
+			return nil
+		})
+		if acked := flood.acked.Load(); acked > limit*105/100 {
+			t.Errorf("under a quota of %d the flood wrote %d", limit, acked)
 		}
 		wantToConsumeAndCommit(t, c, flood.clientID)
 		flood.erase(t, c, "greedy/prod")
