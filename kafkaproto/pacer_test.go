@@ -160,13 +160,15 @@ func TestALargeThrottledRequestReachesTheDisksInPieces(t *testing.T) {
 		}
 		c.send(req)
 		const spread = 500 * time.Millisecond // It is what the request leaves unpaid.
-		for watcher.listOffset("orders", 0, -1).Offset == 0 {
-			time.Sleep(spread / 8)
-		}
 		for index := range int32(4) {
-			equal(t, "records before their time", watcher.listOffset("orders", min(index+1, 3), -1).Offset, int64(index/3))
-			equal(t, "records", watcher.listOffset("orders", index, -1).Offset, 1)
-			time.Sleep(spread / 4)
+			waited := timeOf(func() {
+				for watcher.listOffset("orders", index, -1).Offset == 0 {
+					time.Sleep(spread / 25)
+				}
+			})
+			if waited < spread/8 {
+				t.Fatalf("partition %d was written %v after the one before it", index, waited)
+			}
 		}
 		receive[*kmsg.ProduceResponse](c)
 	})
