@@ -166,7 +166,7 @@ func TestALargeThrottledRequestReachesTheDisksInPieces(t *testing.T) {
 					time.Sleep(spread / 25)
 				}
 			})
-			if waited < spread/8 {
+			if index > 0 && waited < spread/8 {
 				t.Fatalf("partition %d was written %v after the one before it", index, waited)
 			}
 		}
