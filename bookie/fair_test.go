@@ -2,6 +2,7 @@ package bookie
 
 import (
 	"maps"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -30,10 +31,7 @@ func bytesByAccount(commits []commit) map[Account]int64 {
 }
 
 func TestJournalWritesAreSharedByAccountAndNotByLedger(t *testing.T) {
-	accounts := make([]Account, 50)
-	for i := range accounts {
-		accounts[i] = 1
-	}
+	accounts := slices.Repeat([]Account{1}, 50)
 	b, now := waitingBookie(100, append(accounts, 2)...), time.Now()
 	for _, step := range []struct {
 		name  string

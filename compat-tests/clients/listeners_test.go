@@ -44,11 +44,12 @@ func listeners(t *testing.T, cluster *harness.Cluster, addrs map[string]string) 
 			settings = append(settings, kgo.DialTLSConfig(g.certs.TLS(t, "")))
 		}
 		client := harness.Client(t, g.seeds, namespace+"/anonymous", settings...)
-		if !strings.Contains(options, "auth") {
+		switch {
+		case !strings.Contains(options, "auth"):
 			expectNoPasswordChange(ctx, t, client)
-		} else if ping(ctx, client) == nil {
+		case ping(ctx, client) == nil:
 			t.Errorf("%s: a client without a login is served", options)
-		} else {
+		default:
 			client = g.franz(t, everyLogin[0])
 		}
 		harness.Check(t, "writing and reading through "+options, franzRoundTrip(ctx, client, nil, options))

@@ -93,8 +93,8 @@ func refuseAuthority(dir string, wanted Kind) error {
 }
 
 // reread returns the directory's keys, with the old ones in place of any part that is bad.
-func (old *keys) reread(dir string) (*keys, error) {
-	next := *old
+func (c *keys) reread(dir string) (*keys, error) {
+	next := *c
 	own, authorities, ownErr := readNode(dir)
 	if ownErr == nil {
 		next.own, next.authorities = own, authorities

@@ -116,7 +116,7 @@ func (s *shard) consumerHeartbeat(id string, req ConsumerHeartbeat, matches map[
 		if err := s.admitGroup(ErrGroupFull); err != nil {
 			return standing, err
 		}
-	case g != nil && g.deleting > 0:
+	case g.deleting > 0:
 		return standing, errDeleting
 	}
 	if err := s.checkMembership(); err != nil {

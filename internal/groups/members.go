@@ -36,7 +36,7 @@ func (s *Service) Join(ctx context.Context, namespace tenancy.NamespaceID, group
 			if err := sh.admitGroup(ErrGroupFull); err != nil {
 				return err
 			}
-		case g != nil && g.deleting > 0:
+		case g.deleting > 0:
 			return errDeleting
 		}
 		if err := sh.checkMembership(); err != nil {

@@ -116,7 +116,7 @@ func (pl *planner) decide(w *world) *plan {
 	}
 	weighDisks(w, p)
 	for _, a := range p.accounts {
-		a.scope.relieve()
+		a.relieve()
 		a.allow(&a.scope, w.brokers)
 		a.allow(a.tenant, w.brokers)
 		a.shareDisks(w.brokers)

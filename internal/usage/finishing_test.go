@@ -127,7 +127,7 @@ func TestMembersCannotFillTheDisks(t *testing.T) {
 			_, err = service.Sync(r.t.Context(), r.id, "readers", groups.SyncRequest{Identity: request.Identity, Generation: joined.Generation})
 			return err
 		}
-		for done := 0; done < 100; done++ {
+		for done := range 100 {
 			r.eventually("the group rebalances", func() bool { return rebalance() == nil })
 			if grown := r.onDisk() - full; grown > 12*minSpareBytes {
 				r.t.Fatalf("%d rebalances have taken %d bytes", done, grown)

@@ -167,9 +167,9 @@ func TestFailuresSlowTheirSourceAndLockNobodyOut(t *testing.T) {
 			return time.Since(start)
 		}
 		equal(t, "a first login", took(here, "acme/alice", "secret"), 0)
-		for i, want := range []time.Duration{100, 200, 400, 800, 1600, 2000, 2000, 2000, 2000, 2000} {
+		for i, wantMs := range []int{100, 200, 400, 800, 1600, 2000, 2000, 2000, 2000, 2000} {
 			name := []string{"acme/alice", "alice", "acme/prod/alice"}[i%3]
-			equal(t, "a failure", took(fmt.Sprintf("192.0.2.1:%d", i+1), name, "guess"), want*time.Millisecond)
+			equal(t, "a failure", took(fmt.Sprintf("192.0.2.1:%d", i+1), name, "guess"), time.Duration(wantMs)*time.Millisecond)
 		}
 		equal(t, "the right password from there", took(here, "acme/alice", "secret"), maxNameDelay)
 		equal(t, "another user from there", took(here, "acme/bob", "secret"), firstDelay)
