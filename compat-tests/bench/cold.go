@@ -16,8 +16,10 @@ import (
 
 const (
 	coldNamespace = "history/bench"
-	catchUpRate   = 500
-	s3Delay       = 30 * time.Millisecond
+	// uncacheableBytes is over three times what the nodes' cold caches hold together.
+	uncacheableBytes = 2 << 30
+	catchUpRate      = 500
+	s3Delay          = 30 * time.Millisecond
 	// A plain download reads ranges of downloadRangeBytes, downloadWorkers at a time, and discards them.
 	downloadRangeBytes = 8 << 20
 	downloadWorkers    = 8
@@ -56,6 +58,7 @@ func (b *bench) loadColdData(t harness.T) {
 		d.Stored, err = load.Fill(t.Context(), target, b.coldBytes)
 		harness.Check(t, "producing", err)
 	})
+	b.emptyCaches(t) // Of the tails that were just written.
 	for round := range b.rounds {
 		d.hot = append(d.hot, b.replay(t)[megabytes])
 		t.Logf("replay from bookies, round %d: %s MB/s", round+1, number(d.hot[round]))
@@ -80,8 +83,16 @@ func (b *bench) emptyCaches(t harness.T) {
 	b.settle(t, workload{partitions: d.Partitions})
 }
 
+// evictStart makes sure that no cache has the topic's first records. A replay of a large topic has evicted them itself,
+// and a restart would only add the cost of a new process's first use of its memory.
+func (b *bench) evictStart(t harness.T) {
+	if b.coldBytes < uncacheableBytes {
+		b.emptyCaches(t)
+	}
+}
+
 func (b *bench) replay(t harness.T) figures {
-	b.emptyCaches(t)
+	b.evictStart(t)
 	before := usageOf(t, b.coldData.cluster.Processes())
 	replayed, err := b.coldData.Replay(t.Context(), 0)
 	harness.Check(t, "replaying", err)
@@ -147,7 +158,7 @@ func downloadRange(ctx context.Context, s3 harness.S3, key string, from, length 
 // catchUp measures latency alone, and then while the cold topic is replayed over and over at half its speed.
 func (b *bench) catchUp(t harness.T, w workload) figures {
 	pace := b.coldSpeed(t) * 1e6 / 2
-	b.emptyCaches(t)
+	b.evictStart(t)
 	w.steady = latency(catchUpRate)
 	alone := b.steady(t, w, terrace, b.round)
 
@@ -175,6 +186,7 @@ func (b *bench) delayS3(t harness.T) {
 }
 
 func (b *bench) delayedCold(t harness.T, _ workload) figures {
+	b.emptyCaches(t) // The first record then needs a connection and an index too.
 	measured := b.replay(t)
 	measured[ofUndelayed] = measured[megabytes] / b.coldSpeed(t)
 	return measured
