@@ -3,6 +3,7 @@ package clients
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -19,17 +20,18 @@ func (b toolbox) offsetsTopic(t *testing.T) {
 	b.run(t, "consumer.group.ConsumerGroupCommand --delete --group monitored")
 
 	// The tool takes its timeout for a failure, and so is told how many records there are.
-	reader := fmt.Sprintf("consumer.ConsoleConsumer --topic __consumer_offsets --from-beginning --max-messages %d "+
-		"--formatter org.apache.kafka.tools.consumer.", b.countGroupRecords(t, "monitored"))
+	partition, count := b.findGroupRecords(t, "monitored")
+	reader := fmt.Sprintf("consumer.ConsoleConsumer --topic __consumer_offsets --partition %d --offset earliest --max-messages %d "+
+		"--formatter org.apache.kafka.tools.consumer.", partition, count)
 	const offset, group = `"group":"monitored","topic":"watched","partition":0}},"value":`, `"group":"monitored"}},"value":`
 	b.run(t, reader+"OffsetsMessageFormatter", offset+`.*"offset":7,`, offset+`null`)
 	b.run(t, reader+"GroupMetadataMessageFormatter", group+`.*"protocolType":"consumer","generation":1,.*"clientId":"console-consumer"`, group+`null`)
 }
 
-// countGroupRecords reads the topic up to the tombstone of a group, which must be the only one there has been.
-func (b toolbox) countGroupRecords(t *testing.T, group string) (count int) {
+// findGroupRecords reads the topic up to the tombstone of a group, which must be the only one there has been.
+func (b toolbox) findGroupRecords(t *testing.T, group string) (partition int32, count int) {
 	t.Helper()
-	client := harness.Client(t, []string{b.bound}, "monitor", kgo.ConsumeTopics("__consumer_offsets"))
+	client := harness.Client(t, strings.Split(b.bound, ","), "monitor", kgo.ConsumeTopics("__consumer_offsets"))
 	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
 	defer cancel()
 	for {
@@ -39,7 +41,7 @@ func (b toolbox) countGroupRecords(t *testing.T, group string) (count int) {
 			count++
 			var key kmsg.GroupMetadataKey
 			if record.Value == nil && key.ReadFrom(record.Key) == nil && key.Version == 2 && key.Group == group {
-				return count
+				return record.Partition, count
 			}
 		}
 	}

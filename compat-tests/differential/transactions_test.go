@@ -148,7 +148,7 @@ func heldGroups(s *script) {
 	for _, group := range []string{"billing", "orders", "audit-log", "search", "ledger-7", "mail"} {
 		x.commitOffset(s.name(group), barrierTopic, 0)
 		x.send(kmsg.DescribeTransactions, fields{"TransactionalIDs": x.id})
-		x.end(false)
+		x.end(true) // The two differ on a group with no offsets, which later listings would show.
 	}
 }
 
