@@ -73,10 +73,9 @@ func TestDifferential(t *testing.T) {
 	}
 	if complete == len(scenarios) { // Not under -run.
 		p.checkCoverage(t, "scenario")
-		p.checkAllowances(t)
 	}
 	clear(p.compared)
-	complete = 0
+	everyScenario, complete := complete == len(scenarios), 0
 	for _, seed := range seeds(t) {
 		t.Run(fmt.Sprint("random-", seed), func(t *testing.T) {
 			random(&script{pair: p, t: t, prefix: fmt.Sprint("random", seed)}, seed)
@@ -85,6 +84,9 @@ func TestDifferential(t *testing.T) {
 	}
 	if complete >= defaultSeeds && !t.Failed() {
 		p.checkCoverage(t, "random walk")
+		if everyScenario {
+			p.checkAllowances(t)
+		}
 	}
 }
 

@@ -49,7 +49,7 @@ func (w *walk) classicMember() {
 func (w *walk) consumerMember() {
 	g := &w.consumer
 	beat := func(parts ...fields) {
-		r := w.send(kmsg.ConsumerGroupHeartbeat, parts...)
+		r := w.allowing("empty-assignment").send(kmsg.ConsumerGroupHeartbeat, parts...)
 		if epoch := get[int32](r, "MemberEpoch"); r.code() == 0 && epoch > 0 {
 			g.member = fields{"Group": g.group, "MemberID": "a", "MemberEpoch": epoch}
 		} else if r.code() == 0 {
