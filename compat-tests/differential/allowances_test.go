@@ -63,7 +63,6 @@ var allowances = []allowance{
 	scripted("forced-abort", `Fetch\..*\.RecordBatches\[2\]\.(Header\.Records|Digest): .*`, `DescribeProducers\..*\.CoordinatorEpoch: 0 => -1`),
 	anywhere("group-partition", `DescribeTransactions\..*\.Topics\[__consumer_offsets\]\.Partitions: \[\d\] => \[\d\]`),
 	scripted("deleted-greatest", `ListOffsets\..*\.(Timestamp|Offset|LeaderEpoch): \d+ => -?\d+`),
-	scripted("empty-assignment", `ConsumerGroupHeartbeat\.Assignment: \{Topics:\[\] .* => null`),
 	scripted("last-offset", `DeleteGroups\..*\.ErrorCode: 0 => GROUP_ID_NOT_FOUND`),
 	scripted("repeated-group", `DescribeGroups\.Groups\[[^]]*\]: present => absent`),
 }

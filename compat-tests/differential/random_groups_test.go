@@ -49,7 +49,7 @@ func (w *walk) classicMember() {
 func (w *walk) consumerMember() {
 	g := &w.consumer
 	beat := func(parts ...fields) {
-		r := w.allowing("empty-assignment").send(kmsg.ConsumerGroupHeartbeat, parts...)
+		r := w.send(kmsg.ConsumerGroupHeartbeat, parts...)
 		if epoch := get[int32](r, "MemberEpoch"); r.code() == 0 && epoch > 0 {
 			g.member = fields{"Group": g.group, "MemberID": "a", "MemberEpoch": epoch}
 		} else if r.code() == 0 {
@@ -64,6 +64,7 @@ func (w *walk) consumerMember() {
 	case 0:
 		beat(g.member, w.pick(fields{}, fields{"MemberEpoch": 9999}, fields{"MemberID": "stranger"}, fields{"MemberEpoch": -1}).(fields))
 	case 1:
+		beat(g.member, fields{"Topics": []fields{}}) // The two differ on a change in the middle of a revocation.
 		beat(g.member, fields{"SubscribedTopicNames": w.pick(w.txnTopic, barrierTopic, []string{w.txnTopic, barrierTopic}, "missing")})
 	case 2, 3:
 		beat(g.member, fields{"Topics": w.pick([]fields{}, fields{"TopicID": w.topicID(w.txnTopic), "Partitions": []int32{0, 1}})})
