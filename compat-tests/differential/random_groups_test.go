@@ -64,7 +64,6 @@ func (w *walk) consumerMember() {
 	case 0:
 		beat(g.member, w.pick(fields{}, fields{"MemberEpoch": 9999}, fields{"MemberID": "stranger"}, fields{"MemberEpoch": -1}).(fields))
 	case 1:
-		beat(g.member, fields{"Topics": []fields{}}) // The two differ on a change in the middle of a revocation.
 		beat(g.member, fields{"SubscribedTopicNames": w.pick(w.txnTopic, barrierTopic, []string{w.txnTopic, barrierTopic}, "missing")})
 	case 2, 3:
 		beat(g.member, fields{"Topics": w.pick([]fields{}, fields{"TopicID": w.topicID(w.txnTopic), "Partitions": []int32{0, 1}})})

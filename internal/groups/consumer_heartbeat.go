@@ -144,6 +144,9 @@ func (g *consumerGroup) advance(around surroundings, old, m *consumerMember, own
 		g.retarget()
 	}
 	next := g.reconcile(g.members[m.MemberID], owned)
+	if resubscribed && len(next.revoking) > 0 {
+		next = g.revokeUnsubscribed(next)
+	}
 	g.renew(next, around.now)
 	return next, nil
 }
@@ -243,6 +246,28 @@ func (g *consumerGroup) retarget() {
 			g.edit(members[i], func(m *consumerMember) { m.target = target })
 		}
 	}
+}
+
+// revokeUnsubscribed widens a revocation that is under way. A client would otherwise keep an
+// assignment that names topics which it has dropped.
+func (g *consumerGroup) revokeUnsubscribed(m *consumerMember) *consumerMember {
+	wanted := map[cluster.TopicID]bool{}
+	for position, wants := range subscribers(g.header, []*consumerMember{m})[0].wants {
+		wanted[g.header.topics[position].id] = wants
+	}
+	var kept holdings
+	revoking := maps.Clone(m.revoking)
+	for id, since := range m.assigned {
+		if wanted[id.Topic] {
+			kept.add(id, since)
+		} else {
+			revoking.add(id, since)
+		}
+	}
+	if len(kept) == len(m.assigned) {
+		return m
+	}
+	return g.edit(m, func(m *consumerMember) { m.assigned, m.revoking = kept, revoking })
 }
 
 // reconcile first has a member give up what is not in its target. Only then does it enter the

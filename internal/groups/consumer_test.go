@@ -199,6 +199,29 @@ func TestSubscribedTopicsAppearGrowAndGo(t *testing.T) {
 	}
 }
 
+func TestDroppedTopicsJoinARevocationThatIsUnderWay(t *testing.T) {
+	inBothWorlds(t, func(w *world, step func()) {
+		w.setTopic("a", 1)
+		w.setTopic("b", 1)
+		w.setTopic("c", 1)
+		for _, row := range []struct {
+			epoch               int32
+			topics, owned, want string
+		}{
+			{0, "a b c", "", "2: a0 b0 c0"},
+			{2, "b c", "a0 b0 c0", "2: b0 c0"},
+			{2, "c", "a0 b0 c0", "2: c0"},
+			{2, "c", "b0 c0", "2: c0"},
+			{2, "c", "c0", "4: c0"},
+		} {
+			req := beatOf("x", row.epoch, row.owned)
+			req.Topics = strings.Fields(row.topics)
+			w.wantBeat(req, row.want)
+			step()
+		}
+	})
+}
+
 func TestPatternsMatchWholeNamesAndNoInternalTopicUnawares(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.setTopic("a", 1)
