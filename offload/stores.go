@@ -54,6 +54,12 @@ func (s *Service) CheckStore(name string) error {
 	return err
 }
 
+// Region returns where a store is, or "" if it does not say or does not exist.
+func (s *Service) Region(name string) string {
+	config, _ := s.Store(name)
+	return config.Where()
+}
+
 // Stores returns every store, by name, from this node's cache.
 func (s *Service) Stores() []StoreConfig { return s.catalogue.list() }
 

@@ -241,7 +241,7 @@ func (p *planner) checkScopes(after *snapshot) {
 			}
 			checked[inner] = true
 			in, _ := after.inheritanceAt(inner)
-			if err := in.checkAcrossKeys(); err != nil {
+			if err := p.registry.checkAcrossKeys(in); err != nil {
 				p.Problems = append(p.Problems, Problem{Scope: inner, Err: failf(ErrInvalid, "%s: %v", inner, err)})
 				break
 			}

@@ -126,7 +126,7 @@ func (r *Registry) planPolicies(s *snapshot, scope Scope, change Change) (meta.O
 	for _, inner := range after.scopesWithin(scope) {
 		in, err := after.inheritanceAt(inner)
 		if err == nil {
-			err = in.checkAcrossKeys()
+			err = r.checkAcrossKeys(in)
 		}
 		if err == nil && inner == scope {
 			err = r.checkNewValues(in, change)
@@ -189,7 +189,12 @@ func findKey(name string) (*Key, error) {
 }
 
 // checkAcrossKeys holds in every scope after every change.
-func (in inheritance) checkAcrossKeys() error {
+func (r *Registry) checkAcrossKeys(in inheritance) error {
+	if store, _ := in.resolve(keyStore); store.text != noneText && r.options.StoreRegion != nil {
+		if err := r.checkRegion(in, store.text, r.options.StoreRegion(store.text)); err != nil {
+			return err
+		}
+	}
 	replicas, _ := in.resolve(keyReplicas)
 	quorum, _ := in.resolve(keyAckQuorum)
 	switch {
@@ -206,6 +211,9 @@ func (in inheritance) checkAcrossKeys() error {
 // operator tightened a limit are not refused: floors and caps override them.
 func (r *Registry) checkNewValues(in inheritance, change Change) error {
 	for _, key := range slices.Sorted(maps.Keys(change.Set)) {
+		if err := r.checkNewGeo(in, key); err != nil {
+			return err
+		}
 		asked, _ := in.nearest(key)
 		if holds, source := in.resolve(key); holds != asked {
 			limit := string(source)

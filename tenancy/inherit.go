@@ -25,7 +25,10 @@ type Setting struct {
 }
 
 // layer is the policies that one scope sets. It is immutable, so equal pointers are equal layers.
-type layer struct{ values map[string]value }
+type layer struct {
+	values map[string]value
+	geo    *GeoState // Only a namespace's has one.
+}
 
 // parseLayer passes over keys of other releases. It refuses a value that it cannot read, since
 // falling back to the default retention could delete data.
@@ -102,6 +105,16 @@ func (in inheritance) resolve(key string) (value, Source) {
 			if above, _ := l.layer.get(key); above.number == 1 {
 				return above, l.source
 			}
+		}
+	case KeyGeoAllowed:
+		return in.allowedClusters()
+	case KeyGeoMode:
+		if state := in.geoState(); state != nil && state.Mode != GeoMode(v.number) {
+			return value{state.Mode.String(), int64(state.Mode)}, SourceGeo
+		}
+	case KeyGeoPrimary:
+		if state := in.geoState(); state != nil && state.Primary != "" && state.Primary != v.text {
+			return value{text: state.Primary}, SourceGeo
 		}
 	case keyAutoCreate:
 		if in.catchesStrays && source != SourceNamespace && v.number == 1 {

@@ -65,6 +65,8 @@ type Policy struct {
 	StorageAction, BacklogAction   Action
 	Paused                         bool
 	Brokers, Bookies               Placement
+	Validate                       Validation
+	Geo                            Geo
 
 	bytesFloor, topicBytesFloor int64
 	ageFloor, topicAgeFloor     time.Duration
@@ -96,7 +98,7 @@ type policyTable struct {
 
 var table = sync.OnceValue(func() *policyTable {
 	t := &policyTable{
-		rows:     slices.Concat(ledgerKeys(), topicKeys(), offloadKeys(), quotaKeys(), placementKeys(), kafkaKeys()),
+		rows:     slices.Concat(ledgerKeys(), topicKeys(), offloadKeys(), quotaKeys(), placementKeys(), schemaKeys(), geoKeys(), kafkaKeys()),
 		byName:   map[string]*Key{},
 		defaults: map[string]value{},
 	}

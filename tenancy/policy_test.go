@@ -23,6 +23,7 @@ func TestDefaultPolicy(t *testing.T) {
 		Quotas: quotas, TenantQuotas: quotas, TopicProducers: Unlimited, TopicConsumers: Unlimited, BacklogTTL: Unlimited,
 		OffloadAfterBytes: Unlimited, OffloadDeletionLag: 4 * time.Hour, OffloadBytesPerSecond: 256 << 20,
 		bytesFloor: 64 << 10, ageFloor: time.Second, topicBytesFloor: 8 << 20, topicAgeFloor: 10 * time.Minute,
+		Geo: Geo{BytesPerSecond: Unlimited},
 	}
 	if got := lookup(t, openOn(t, metatest.NewStore()), "public/default").Policy; got != want {
 		t.Errorf("got  %+v\nwant %+v", got, want)
@@ -43,7 +44,8 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		offload.store=cold offload.after-age=1h offload.after-size=2GB offload.deletion-lag=0
 		offload.keep=2d offload.parquet=on offload.rate=1MiB offload.storage-class=standard_ia
 		quota.topic-producers=13 quota.topic-consumers=14 quota.backlog-ttl=1m quota.storage-action=Evict quota.backlog-action=reject
-		writes.paused=on placement.brokers=Gold placement.bookies=gold,shared`)
+		writes.paused=on placement.brokers=Gold placement.bookies=gold,shared
+		schemas.validate=ID geo.allowed-clusters=us,EU,asia geo.clusters=us,eu geo.mode=Active-Active geo.primary=us geo.rate=1MiB geo.origin-header=on`)
 	want := Policy{
 		LedgerReplicas: 5, LedgerAckQuorum: 3, LedgerMaxBytes: 1 << 20, LedgerMaxAge: 5 * time.Second,
 		RetentionTime: day, RetentionBytes: 1e9, RetentionMaxTime: 30 * day,
@@ -54,6 +56,8 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		Brokers: Placement{Pool: "gold"}, Bookies: Placement{Pool: "gold", HasFallback: true},
 		OffloadStore: "cold", OffloadAfterAge: time.Hour, OffloadAfterBytes: 2e9,
 		bytesFloor: 128 << 10, ageFloor: 2 * time.Second, topicBytesFloor: 2 << 20, topicAgeFloor: time.Minute,
+		Validate: ValidateID,
+		Geo:      Geo{Clusters: "eu,us", AllowedClusters: "asia,eu,us", Mode: ActiveActive, Primary: "us", BytesPerSecond: 1 << 20, OriginHeader: true},
 	}
 	if got := lookup(t, r, "acme/prod").Policy; got != want {
 		t.Errorf("got  %+v\nwant %+v", got, want)

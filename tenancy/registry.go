@@ -21,7 +21,10 @@ type Options struct {
 	ClusterID uuid.UUID
 	// CheckStore says why a policy cannot name an object store. Nil accepts every name.
 	CheckStore func(name string) error
-	Log        zerolog.Logger
+	// StoreRegion returns where a store is, or "" if it does not say. Nil means that none does.
+	StoreRegion func(name string) string
+	ClusterName string // This cluster's, in the geo policies.
+	Log         zerolog.Logger
 }
 
 // Registry is one node's view of all tenants, namespaces and routing rules.
@@ -157,10 +160,8 @@ type sink struct{ current *atomic.Pointer[snapshot] }
 
 func (s sink) Reset(all []meta.KV) error {
 	loaded := emptyRecords()
-	for _, kv := range all {
-		if err := loaded.apply(meta.Event{KV: kv}); err != nil {
-			return err
-		}
+	if err := meta.Load(all, loaded.apply); err != nil {
+		return err
 	}
 	s.current.Store(s.current.Load().index(loaded))
 	return nil

@@ -24,6 +24,9 @@ type TopicSettings struct {
 	CompressionLevel     int    // For the codec in Compression, if that has levels.
 	MaxDecompressedBytes int
 	Compaction           Compaction // Zero without Compact.
+	Validate             Validation
+	Local                bool // It has opted out of replication.
+	Geo                  TopicGeo
 }
 
 // Compaction is how a topic is compacted. Durations may be Unlimited.
@@ -55,6 +58,9 @@ func (n *Namespace) TopicSettings(configs map[string]string) TopicSettings {
 		TimestampAfterMaxMs:  number("message.timestamp.after.max.ms"),
 		Compression:          text("compression.type"),
 		MaxDecompressedBytes: int(number("max.decompressed.message.bytes")),
+		Validate:             n.validation(configs),
+		Local:                !Replicates(configs),
+		Geo:                  n.topicGeo(configs),
 	}
 	if level, hasLevels := findTopicConfig("compression." + s.Compression + ".level"); hasLevels {
 		s.CompressionLevel = int(number(level.name))
@@ -162,7 +168,7 @@ type ConfigSynonym struct {
 // as it was set, even where a floor or a cap overrides it, so that declarative tools see no drift.
 func (n *Namespace) DescribeTopicConfigs(configs map[string]string) []TopicConfig {
 	described := make([]TopicConfig, 0, len(topicConfigs))
-	for _, config := range topicConfigs {
+	for _, config := range allTopicConfigs {
 		own, set := configs[config.name]
 		if config.internal && !set {
 			continue
@@ -234,8 +240,8 @@ func ValidateTopicConfigs(configs map[string]string) error {
 	for _, name := range slices.Sorted(maps.Keys(configs)) {
 		config, found := findTopicConfig(name)
 		if !found {
-			names := make([]string, len(topicConfigs))
-			for i, known := range topicConfigs {
+			names := make([]string, len(allTopicConfigs))
+			for i, known := range allTopicConfigs {
 				names[i] = known.name
 			}
 			return failf(ErrInvalid, "unknown topic config %s%s", quote(name), didYouMean(name, names))

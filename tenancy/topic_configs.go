@@ -123,14 +123,19 @@ var topicConfigs = []*topicConfig{
 	{name: "unclean.leader.election.enable", broker: "unclean.leader.election.enable", fallback: "false", kind: boolean()},
 }
 
+// allTopicConfigs is sorted by name.
+var allTopicConfigs = slices.SortedFunc(slices.Values(slices.Concat(topicConfigs, ownTopicConfigs)), func(a, b *topicConfig) int {
+	return strings.Compare(a.name, b.name)
+})
+
 func findTopicConfig(name string) (*topicConfig, bool) {
-	i, found := slices.BinarySearchFunc(topicConfigs, name, func(c *topicConfig, name string) int {
+	i, found := slices.BinarySearchFunc(allTopicConfigs, name, func(c *topicConfig, name string) int {
 		return strings.Compare(c.name, name)
 	})
 	if !found {
 		return nil, false
 	}
-	return topicConfigs[i], true
+	return allTopicConfigs[i], true
 }
 
 // configKind is the type and range of a topic config.

@@ -11,6 +11,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 	"github.com/rs/zerolog"
 
+	"github.com/terrace/terrace/tenancy"
 	"github.com/terrace/terrace/tenancy/access"
 )
 
@@ -108,6 +109,8 @@ func serve[In, Out any](a *api, op operation, handle func(context.Context, *In) 
 			status := toStatus(err)
 			if errors.Is(err, access.ErrForbidden) {
 				status = forbidden(ctx, "%v", err)
+			} else if errors.Is(err, tenancy.ErrQuota) {
+				status = refused(ctx, status.GetStatus(), "%v", err)
 			}
 			if status.GetStatus() >= http.StatusInternalServerError {
 				a.log.Warn().Err(err).Str("method", op.method).Str("path", op.path).Msg("an API request failed")

@@ -93,6 +93,9 @@ func (a *api) putStore(ctx context.Context, in *putStoreInput) (Outcome, error) 
 	if in.Body.Name != in.Store {
 		return Outcome{}, huma.Error400BadRequest("a store cannot be renamed, since segments are found by its name")
 	}
+	if err := a.Tenancy.CheckStoreRegion(in.Store, in.Body.Where()); err != nil {
+		return Outcome{}, err
+	}
 	return done("changed store %s", in.Store), a.Stores.UpdateStore(ctx, in.Body)
 }
 

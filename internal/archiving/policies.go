@@ -12,10 +12,10 @@ import (
 	"github.com/terrace/terrace/tenancy"
 )
 
-// describesCluster reports whether a policy speaks of the former cluster's nodes and stores, or of
+// describesCluster reports whether a policy speaks of the former cluster's nodes, stores and remotes, or of
 // its operator's last steps, and so is not restored.
 func describesCluster(key string) bool {
-	return strings.HasPrefix(key, "placement.") ||
+	return strings.HasPrefix(key, "placement.") || strings.HasPrefix(key, "geo.") ||
 		slices.Contains([]string{"ledger.replicas", "ledger.ack-quorum", "offload.store", "offload.allowed-stores", "writes.paused"}, key)
 }
 

@@ -127,6 +127,9 @@ func (s *state) growTopic(payer account, t *topicState, partitions int32) (meta.
 	if t.ReadOnly {
 		return meta.Txn{}, ErrReadOnly
 	}
+	if err := refuseIfPassive(payer.Namespace, t.Topic); err != nil {
+		return meta.Txn{}, err
+	}
 	if partitions <= t.Partitions {
 		return meta.Txn{}, fmt.Errorf("%w: topic %s has %d, so %d would not add any",
 			ErrInvalidPartitions, t.Name, t.Partitions, partitions)
@@ -154,5 +157,9 @@ func (t *topicState) reconfigured(edit func(map[string]string) error) (meta.Txn,
 	if err := edit(configs); err != nil {
 		return meta.Txn{}, err
 	}
-	return t.rewrite(func(t *Topic) { t.Configs = configs }), checkConfigSize(configs)
+	version := t.ConfigVersion
+	if !maps.Equal(configs, t.Configs) {
+		version++
+	}
+	return t.rewrite(func(t *Topic) { t.Configs, t.ConfigVersion = configs, version }), checkConfigSize(configs)
 }

@@ -32,9 +32,8 @@ import (
 const (
 	// catalogueLines is how many namespaces can have their topics changed at once through one node.
 	catalogueLines = 64
-	// A producer ID is the producer incarnation, then a sequence that is reserved in blocks.
-	producerSequenceBits = 63 - meta.ProducerIncarnationBits
-	producerIDBlock      = 1000
+	// producerIDBlock is how many producer IDs a broker reserves at once.
+	producerIDBlock = 1000
 	// errorLogInterval thins out an error that every task of a pass would log.
 	errorLogInterval = 10 * time.Second
 )
@@ -160,8 +159,5 @@ func (c *Cluster) NextProducerID(ctx context.Context) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	if sequence >= 1<<producerSequenceBits {
-		return 0, errors.New("the cluster has run out of producer IDs")
-	}
-	return int64(c.identity.ProducerIncarnation<<producerSequenceBits | sequence), nil
+	return c.identity.ProducerID(sequence)
 }

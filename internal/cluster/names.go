@@ -8,16 +8,17 @@ import (
 // MaxTopicNameLength is Kafka's limit.
 const MaxTopicNameLength = 249
 
-// The names of Kafka's internal topics, which only a TopicSpec that is Internal may take.
+// The names of the internal topics, which only a TopicSpec that is Internal may take.
 const (
 	OffsetsTopic      = "__consumer_offsets"
 	TransactionsTopic = "__transaction_state"
 	ShareStateTopic   = "__share_group_state"
+	SchemasTopic      = "__schemas"
 )
 
-// IsReservedName reports whether the name is that of one of Kafka's internal topics.
+// IsReservedName reports whether the name is that of an internal topic.
 func IsReservedName(name string) bool {
-	return name == OffsetsTopic || name == TransactionsTopic || name == ShareStateTopic
+	return name == OffsetsTopic || name == TransactionsTopic || name == ShareStateTopic || name == SchemasTopic
 }
 
 // Listed reports whether Kafka clients are told of the topic. They expect to see OffsetsTopic.

@@ -34,10 +34,11 @@ func (c *Cluster) Purged(ctx context.Context, partition PartitionID, ownership O
 	if topic, ok := c.TopicByID(partition.Topic); ok && !topic.Deleted {
 		return fmt.Errorf("partition %s cannot be purged: topic %s is not deleted", partition, topic.Name)
 	}
-	err := c.commit(ctx, meta.Txn{
-		If:   []meta.Cond{Guard(partition, ownership)},
-		Then: []meta.Op{meta.Delete(ownerKey(partition))},
-	})
+	return c.commitAsOwner(ctx, partition, ownership, meta.Delete(ownerKey(partition)))
+}
+
+func (c *Cluster) commitAsOwner(ctx context.Context, partition PartitionID, ownership Ownership, op meta.Op) error {
+	err := c.commit(ctx, meta.Txn{If: []meta.Cond{Guard(partition, ownership)}, Then: []meta.Op{op}})
 	if errors.Is(err, meta.ErrConflict) {
 		return fmt.Errorf("%w: %s at epoch %d", ErrNotOwner, partition, ownership.Epoch)
 	}

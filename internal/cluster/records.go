@@ -53,6 +53,9 @@ type topicRecord struct {
 	Internal   bool                `json:"internal,omitempty"`
 	ReadOnly   bool                `json:"read_only,omitempty"`
 	Deleted    bool                `json:"deleted,omitempty"`
+
+	CopyOf        TopicID `json:"copy_of,omitzero"`
+	ConfigVersion int64   `json:"config_version,omitempty"`
 }
 
 type ownerRecord struct {
@@ -89,6 +92,7 @@ func putTopic(t Topic) meta.Op {
 	return meta.Put(topicKey(t.ID), recordVersion, topicRecord{
 		Namespace: t.Namespace, Name: t.Name, Partitions: t.Partitions,
 		Configs: t.Configs, Internal: t.Internal, ReadOnly: t.ReadOnly, Deleted: t.Deleted,
+		CopyOf: t.CopyOf, ConfigVersion: t.ConfigVersion,
 	})
 }
 
@@ -171,6 +175,7 @@ func (d *decoder) topicOrOwner(path string) change {
 	return topicChange{&Topic{
 		ID: id, Namespace: r.Namespace, Name: r.Name, Partitions: r.Partitions,
 		Configs: r.Configs, Internal: r.Internal, ReadOnly: r.ReadOnly, Deleted: r.Deleted,
+		CopyOf: r.CopyOf, ConfigVersion: r.ConfigVersion,
 	}, d.Revision}
 }
 

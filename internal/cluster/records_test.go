@@ -16,7 +16,7 @@ func sampleRecords() []meta.Op {
 		ID: 2, Roles: Roles{true, true, true}, PeerAddr: "b:3181", HTTPAddr: "b:9680",
 		Listeners: map[string]string{DefaultListener: "b:9092"}, Rack: "r1", Pool: "p1",
 	}}
-	topic := Topic{uuid.UUID{15: 0xbb}, 7, "orders", 4, map[string]string{"retention.ms": "1"}, true, false, true}
+	topic := Topic{uuid.UUID{15: 0xbb}, 7, "orders", 4, map[string]string{"retention.ms": "1"}, true, false, true, uuid.Nil, 0}
 	return []meta.Op{
 		node.claim().put(controllerKey), node.put(NodeDown), newState().editNames(7, 1).Then[0],
 		putTopic(topic), ownerRecord{Broker: 2, Epoch: 9, ReassignedMs: 5}.put(PartitionID{topic.ID, 3}),

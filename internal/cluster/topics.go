@@ -126,6 +126,11 @@ func (c *Cluster) UpdateTopicConfigs(ctx context.Context, id TopicID, edit func(
 			if err := edit(configs); err != nil {
 				return err
 			}
+			if n, found := c.tenancy.Namespace(snapshot.Namespace); found && tenancy.Replicates(configs) && !maps.Equal(configs, snapshot.Configs) {
+				if err := refuseIfPassive(n, snapshot.Topic); err != nil {
+					return err
+				}
+			}
 			return c.metadataGate.Load().ask(snapshot.Topic, configBytes(configs)-configBytes(snapshot.Configs))
 		})
 	})
@@ -148,7 +153,16 @@ func newTopicID() TopicID {
 	}
 }
 
-func (c *Cluster) planCreation(topic *Topic) (txn meta.Txn, err error) {
+// planCreation is for clients. It first says whether the topic exists, as one that they expect to may.
+func (c *Cluster) planCreation(topic *Topic) (meta.Txn, error) {
+	txn, err := c.planTopic(topic)
+	if n, found := c.tenancy.Namespace(topic.Namespace); found && err == nil {
+		err = refuseIfPassive(n, topic)
+	}
+	return txn, err
+}
+
+func (c *Cluster) planTopic(topic *Topic) (txn meta.Txn, err error) {
 	payer, err := c.account(topic.Namespace)
 	if err == nil {
 		c.view.read(func(s *state) { txn, err = s.createTopic(payer, topic) })

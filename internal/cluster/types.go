@@ -112,6 +112,10 @@ type Topic struct {
 	ReadOnly   bool // It is attached to another cluster's archive.
 	// Deleted means that the name is free, and that the owners are removing the data.
 	Deleted bool
+	// CopyOf is zero, or the Lineage of the topic in another cluster that this one is a copy of.
+	CopyOf TopicID
+	// ConfigVersion rises with each edit of Configs, in any of the namespace's clusters.
+	ConfigVersion int64
 }
 
 // TopicSpec describes a topic to create.

@@ -31,7 +31,10 @@ type Config struct {
 	Driver string `json:"driver,omitempty"`
 	// Endpoint is the http:// or https:// address of a store other than AWS.
 	Endpoint string `json:"endpoint,omitempty"`
-	Region   string `json:"region,omitempty"`
+	// Region is the bucket's, as S3 names it. For a directory it only says where that is.
+	Region string `json:"region,omitempty"`
+	// GeoRegion is the store's region in geo.allowed-clusters, where that is not Region.
+	GeoRegion string `json:"geo_region,omitempty"`
 	// Profile is a section of AWS's shared credentials file.
 	Profile string `json:"profile,omitempty"`
 	// CredentialsFile is the path of a file in that format.
@@ -41,6 +44,11 @@ type Config struct {
 	StorageClass string `json:"storage_class,omitempty"`
 	// KMSKeyID turns on SSE-KMS with that key.
 	KMSKeyID string `json:"kms_key_id,omitempty"`
+}
+
+// Where returns the store's region as geo.allowed-clusters names it, or "" if it has none.
+func (c Config) Where() string {
+	return strings.ToLower(strings.TrimSpace(cmp.Or(c.GeoRegion, c.Region)))
 }
 
 // Location is a parsed store URL: a directory, or else a bucket.
@@ -104,8 +112,8 @@ func (c Config) Resolve() (Config, error) {
 		err = fmt.Errorf("there is no driver %q: choose aws, minio or file", c.Driver)
 	case (c.Driver == File) != (location.Dir != ""):
 		err = fmt.Errorf("the %s driver cannot open %s: aws and minio take s3://, and file takes file://", c.Driver, c.URL)
-	case c.Driver == File && c != (Config{Name: c.Name, URL: c.URL, Driver: File}):
-		err = errors.New("a directory takes no endpoint, region, credentials, storage class or key")
+	case c.Driver == File && c != (Config{Name: c.Name, URL: c.URL, Driver: File, Region: c.Region, GeoRegion: c.GeoRegion}):
+		err = errors.New("a directory takes no endpoint, credentials, storage class or key")
 	case c.Driver == MinIO && c.Endpoint == "":
 		err = errors.New("the minio driver needs an endpoint, such as http://127.0.0.1:9000")
 	case c.Driver == MinIO && c.RoleARN != "":

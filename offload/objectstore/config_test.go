@@ -39,7 +39,7 @@ func TestResolveNamesTheFaultButNoSecret(t *testing.T) {
 		{URL: bucket, Driver: "gcs"}:                            `no driver "gcs"`,
 		{URL: bucket, Driver: File}:                             "cannot open",
 		{URL: "file:///a", Driver: AWS}:                         "cannot open",
-		{URL: "file:///a", Region: "x"}:                         "a directory takes no",
+		{URL: "file:///a", Profile: "x"}:                        "a directory takes no",
 		{URL: bucket, Driver: MinIO}:                            "needs an endpoint",
 		{URL: bucket, CredentialsFile: "x"}:                     "absolute path",
 		{URL: bucket, StorageClass: "GLACIER"}:                  "could not read",
