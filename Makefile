@@ -60,7 +60,7 @@ lint-java:
 # Real clients and servers against the built binary. Packages run one at a time, since each starts clusters.
 compat: build
 	.ci/install python java-clients kafka streams mirror minio etcd docker-compose kcat
-	cd compat-tests && $(GO) test -count=1 -p 1 -timeout 20m $(ARGS) ./harness ./bench/... ./cluster ./clients ./differential \
+	cd compat-tests && $(GO) test -count=1 -p 1 -timeout 20m $(ARGS) ./harness ./bench ./cluster ./clients ./differential \
 		./security ./quotas ./archive
 
 # The runbook, and then a seeded schedule of faults under a checker: `make chaos CHAOS_DURATION=30m CHAOS_SEED=7`.

@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/terrace/terrace/compat-tests/bench/load"
 	"github.com/terrace/terrace/compat-tests/harness"
+	"github.com/terrace/terrace/internal/load"
 )
 
 const (

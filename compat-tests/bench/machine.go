@@ -37,6 +37,21 @@ func usageOf(t harness.T, processes []*harness.Process) usage {
 	return total
 }
 
+// peakMiB is the most memory that any one of the processes has had resident since it started.
+func peakMiB(t harness.T, processes []*harness.Process) (peak float64) {
+	for _, p := range processes {
+		if !p.Running() {
+			continue
+		}
+		proc, err := procfs.NewProc(p.PID())
+		harness.Check(t, "finding "+p.Name, err)
+		status, err := proc.NewStatus()
+		harness.Check(t, "reading the memory of "+p.Name, err)
+		peak = max(peak, float64(status.VmHWM)/(1<<20))
+	}
+	return peak
+}
+
 // coresSince returns how many cores were busy on average.
 func (u usage) coresSince(before usage) float64 {
 	return (u.cpuSeconds - before.cpuSeconds) / u.at.Sub(before.at).Seconds()

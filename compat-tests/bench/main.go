@@ -41,6 +41,8 @@ type options struct {
 
 	coldBytes      int64
 	coldPartitions int
+	namespaces     int
+	chart          string
 }
 
 func main() {
@@ -62,6 +64,9 @@ func main() {
 		// What was measured before a failure is still worth having.
 		defer func() { fmt.Print(report(o, machine, b.results)) }()
 		b.run(t)
+		if o.chart != "" {
+			harness.Check(t, "saving the chart", os.WriteFile(o.chart, chart(o, machine, b.results), 0o644))
+		}
 	}))
 }
 
@@ -73,27 +78,29 @@ func parseOptions(args []string) (options, error) {
 	var o options
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	systems := flags.String("systems", strings.Join(allSystems, ","), "the systems to measure")
-	chosen := flags.String("workloads", strings.Join(names, ","), "the workloads to run; \"small\" and \"latency\" each name two")
-	quick := flags.Bool("quick", false, "change the defaults to Terrace alone, one round of 3s, and 512 MiB to replay")
+	chosen := flags.String("workloads", strings.Join(names, ","), "the workloads to run; a name's first word, such as latency, means all that begin with it")
+	quick := flags.Bool("quick", false, "change the defaults to Terrace alone, one round of 3s, 512 MiB to replay and 100 namespaces")
 	terraceFlags := flags.String("terrace-flags", "", "more flags for every Terrace node, separated by spaces")
 	flags.IntVar(&o.rounds, "rounds", 3, "rounds of each workload on each system")
 	flags.DurationVar(&o.round, "round", 6*time.Second, "the measured time of a round")
 	flags.DurationVar(&o.warmUp, "warm-up", fullWarmUp, "how long Kafka runs the workloads before it is measured")
 	flags.StringVar(&o.dir, "dir", "/var/tmp", "a directory on the disk to measure, for the servers' data")
-	coldMiB := flags.Int64("cold-mib", 4096, "the MiB of records that cold, catch-up and cold-30ms replay")
+	coldMiB := flags.Int64("cold-mib", 4096, "the MiB of records that cold, catch-up and cold-30ms replay, and that growth-bytes stores")
 	flags.IntVar(&o.coldPartitions, "cold-partitions", usualPartitions, "the partitions that hold them")
+	flags.IntVar(&o.namespaces, "namespaces", 1000, "the namespaces of scale, each with 100 partitions")
+	flags.StringVar(&o.chart, "chart", "", "an SVG `file` to draw the comparison with Kafka in")
 	err := flags.Parse(args)
 	if err == nil && *quick {
 		// The flags that were given win over these.
-		err = flags.Parse(append([]string{"-systems", terrace, "-rounds", "1", "-round", "3s", "-cold-mib", "512"}, args...))
+		err = flags.Parse(append([]string{"-systems", terrace, "-rounds", "1", "-round", "3s", "-cold-mib", "512", "-namespaces", "100"}, args...))
 	}
 	switch {
 	case err != nil:
 		return o, err
 	case flags.NArg() > 0:
 		return o, fmt.Errorf("unexpected argument %q: see -help", flags.Arg(0))
-	case o.rounds < 1 || o.round <= 0 || *coldMiB < 1 || o.coldPartitions < 1:
-		return o, errors.New("-rounds, -round, -cold-mib and -cold-partitions must be above zero")
+	case o.rounds < 1 || o.round <= 0 || *coldMiB < 1 || o.coldPartitions < 1 || o.namespaces < 1:
+		return o, errors.New("-rounds, -round, -cold-mib, -cold-partitions and -namespaces must be above zero")
 	}
 
 	o.coldBytes = *coldMiB << 20

@@ -6,8 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
-	"github.com/terrace/terrace/compat-tests/bench/load"
 	"github.com/terrace/terrace/compat-tests/harness"
+	"github.com/terrace/terrace/internal/load"
 )
 
 const (
@@ -31,7 +31,7 @@ func (b *bench) neighbour(t harness.T, w workload) figures {
 
 	var beside figures
 	timing := load.Timing{Ramp: rampTime, Measure: b.round}
-	harness.Check(t, w.name, load.Flood(t.Context(), flood, timing, func(sentBytes func() int64) (err error) {
+	harness.Check(t, w.name, load.Flood(t.Context(), flood, timing, load.Flooders{Producers: 8, BufferedRecords: 1000}, func(sentBytes func() int64) (err error) {
 		began, before := time.Now(), sentBytes()
 		if beside, err = w.steady(t.Context(), target, timing); err == nil {
 			beside[floodMegabytes] = float64(sentBytes()-before) / time.Since(began).Seconds() / 1e6

@@ -10,7 +10,7 @@ import (
 	"os"
 	"os/exec"
 
-	"github.com/terrace/terrace/compat-tests/bench/load"
+	"github.com/terrace/terrace/internal/load"
 )
 
 // A replay beside another workload is another application, and so a process of its own. In this one, its garbage

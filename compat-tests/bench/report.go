@@ -138,6 +138,9 @@ func report(o options, machine string, r results) string {
 	if slices.ContainsFunc(o.workloads, func(w workload) bool { return w.prepare != nil }) {
 		fmt.Fprintf(&text, "Replays read %s from %d partitions.\n", humanize.IBytes(uint64(o.coldBytes)), o.coldPartitions)
 	}
+	if slices.ContainsFunc(o.workloads, func(w workload) bool { return w.name == "scale" }) {
+		fmt.Fprintf(&text, "Scale has %d namespaces of %d partitions.\n", o.namespaces, partitionsPerNamespace)
+	}
 	disk := r[resultKey{diskRow, diskRow, megabytes}]
 	if len(disk) > 0 {
 		fmt.Fprintf(&text, "Disk limit: %s MB/s.\n", disk)

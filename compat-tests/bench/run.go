@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
-	"github.com/terrace/terrace/compat-tests/bench/load"
 	"github.com/terrace/terrace/compat-tests/harness"
+	"github.com/terrace/terrace/internal/load"
 )
 
 const (
@@ -44,7 +44,7 @@ type bench struct {
 
 func (b *bench) run(t harness.T) {
 	// Footprint goes first, while the machine is empty, and failover last, since a restarted JVM is cold.
-	var steady, own, last []workload
+	var steady, tools, own, last []workload
 	for _, w := range b.workloads {
 		switch {
 		case w.own != nil:
@@ -53,17 +53,22 @@ func (b *bench) run(t harness.T) {
 			b.alternate(t, w, func(t harness.T, system string, _ int) figures { return b.footprint(t, system) })
 		case w.name == failover:
 			last = append(last, w)
+		case w.tool != nil:
+			tools = append(tools, w)
 		default:
 			steady = append(steady, w)
 		}
 	}
-	if len(steady)+len(own)+len(last) == 0 {
+	if len(steady)+len(tools)+len(own)+len(last) == 0 {
 		return
 	}
 	b.startClusters(t)
 	b.warmUpKafka(t, steady)
 	for _, w := range steady {
 		b.alternate(t, w, func(t harness.T, system string, _ int) figures { return b.steady(t, w, system, b.round) })
+	}
+	for _, w := range tools {
+		b.alternate(t, w, func(t harness.T, system string, _ int) figures { return b.withTool(t, w, system) })
 	}
 	for _, w := range own {
 		if w.prepare != nil {
@@ -87,7 +92,7 @@ func (b *bench) alternate(t harness.T, w workload, measure func(t harness.T, sys
 			if w.own != nil && system != terrace {
 				continue
 			}
-			if system == durableKafka && w.steady == nil {
+			if system == durableKafka && w.steady == nil && w.tool == nil {
 				continue // Flushing has no part in starting, or in noticing a dead node.
 			}
 			harness.Within(t, w.name+" on "+system, func(t harness.T) {
@@ -99,10 +104,24 @@ func (b *bench) alternate(t harness.T, w workload, measure func(t harness.T, sys
 	}
 }
 
-func (b *bench) newTerrace(t harness.T, nodes int) *harness.Cluster {
-	layout := harness.Nodes(nodes)
-	layout.Flags = b.terraceFlags
+func (b *bench) newTerrace(t harness.T, layout harness.Layout) *harness.Cluster {
+	layout.Flags = slices.Concat(b.terraceFlags, layout.Flags)
 	return harness.NewTerrace(t, layout)
+}
+
+// startTerrace starts a cluster that sends the load generator's clients to a tenant's namespace.
+func (b *bench) startTerrace(t harness.T, layout harness.Layout) *harness.Cluster {
+	cluster := b.newTerrace(t, layout)
+	cluster.Start(t)
+	cluster.CreateNamespace(t, namespace)
+	cluster.Admin(t, "route", "add", "--exact", load.ClientID, namespace)
+	return cluster
+}
+
+// alone returns a bench with a new Terrace cluster, for a round that other rounds must leave no trace in.
+func (b *bench) alone(t harness.T, layout harness.Layout) (*bench, *harness.Cluster) {
+	cluster := b.startTerrace(t, layout)
+	return &bench{options: b.options, clusters: map[string]servers{terrace: cluster}, running: slices.Concat(b.running, cluster.Processes())}, cluster
 }
 
 func (b *bench) startClusters(t harness.T) {
@@ -118,10 +137,7 @@ func (b *bench) startClusters(t harness.T) {
 		start(harness.NewKafka(t, harness.KafkaOptions{Nodes: clusterNodes, Heap: "2g"}), kafka, durableKafka)
 	}
 	if slices.Contains(b.systems, terrace) {
-		cluster := b.newTerrace(t, clusterNodes)
-		start(cluster, terrace)
-		cluster.CreateNamespace(t, namespace)
-		cluster.Admin(t, "route", "add", "--exact", load.ClientID, namespace)
+		start(b.startTerrace(t, harness.Nodes(clusterNodes)), terrace)
 	}
 }
 
@@ -157,7 +173,7 @@ func (b *bench) warmUpKafka(t harness.T, steady []workload) {
 func (b *bench) newTopic(t harness.T, w workload, system string) (load.Target, *kadm.Client) {
 	b.topics++
 	target := load.Target{Seeds: b.clusters[system].Seeds(), Topic: fmt.Sprintf("%s-%d", w.name, b.topics), Partitions: w.partitions}
-	var configs map[string]*string
+	configs := w.configs
 	if system == durableKafka {
 		configs = map[string]*string{"flush.messages": new("1")}
 	}
@@ -208,7 +224,7 @@ func (b *bench) steady(t harness.T, w workload, system string, length time.Durat
 func (b *bench) footprint(t harness.T, system string) figures {
 	var node servers
 	if system == terrace {
-		node = b.newTerrace(t, 1)
+		node = b.newTerrace(t, harness.Nodes(1))
 	} else {
 		node = harness.NewKafka(t, harness.KafkaOptions{Nodes: 1, Heap: "1g"})
 	}

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/terrace/terrace/compat-tests/bench/load"
 	"github.com/terrace/terrace/compat-tests/harness"
+	"github.com/terrace/terrace/internal/load"
 )
 
 // The figures that a round can yield.
@@ -32,10 +32,13 @@ type figures map[string]float64
 type workload struct {
 	name       string
 	partitions int
-	// steady is nil for footprint and failover, which start and kill servers, and where own is set.
+	configs    map[string]*string // Its topic's.
+	// steady is nil for footprint and failover, which start and kill servers, and where own or tool is set.
 	steady func(context.Context, load.Target, load.Timing) (figures, error)
 	// own runs a round of a workload that compares Terrace with itself, and leaves Kafka out.
 	own func(*bench, harness.T, workload) figures
+	// tool runs a round on any system with a load generator other than ours.
+	tool func(harness.T, load.Target) figures
 	// prepare, if set, comes before own's first round. What it starts lasts until the end of the run.
 	prepare func(*bench, harness.T)
 	rows    []row
@@ -65,6 +68,21 @@ var workloads = []workload{
 	{name: "latency-10000", partitions: usualPartitions, steady: latency(10_000), rows: latencyRows},
 	{name: "transactions", partitions: usualPartitions, steady: transactions, rows: []row{
 		{commits, &target{ratio: 1}}, {cpuSeconds, nil}, {resident, nil},
+	}},
+	{name: "share", partitions: usualPartitions, steady: share, rows: smallRows(1)},
+	validation("validate-avro", avroOrders),
+	validation("validate-protobuf", protobufOrders),
+	validation("validate-json", jsonOrders),
+	{name: "java-plain", partitions: usualPartitions, tool: producerPerformance("batch.size=1000000"), rows: javaRows},
+	{name: "java-snappy", partitions: usualPartitions, tool: producerPerformance("batch.size=32768", "compression.type=snappy"), rows: javaRows},
+	{name: "memory-bulk", partitions: usualPartitions, own: (*bench).boundedBulk, rows: memoryRows},
+	{name: "memory-overload", partitions: usualPartitions, own: (*bench).overload, rows: memoryRows},
+	{name: "growth-partitions", own: (*bench).morePartitions, rows: growthRows},
+	{name: "growth-connections", partitions: usualPartitions, own: (*bench).moreConnections, rows: growthRows},
+	{name: "growth-bytes", partitions: usualPartitions, own: (*bench).moreBytes, rows: growthRows},
+	{name: "scale", own: (*bench).scale, rows: []row{
+		{createSeconds, nil}, {writeSeconds, nil}, {peakResident, &target{atMost: true, ceiling: 1024}},
+		{writableSeconds, &target{atMost: true, ceiling: 10}},
 	}},
 	{name: "neighbour", partitions: usualPartitions, own: (*bench).neighbour, rows: []row{
 		{tailAlone, nil}, {tail, nil}, {tailRatio, &target{atMost: true, ceiling: 2}}, {floodMegabytes, nil},
@@ -104,6 +122,11 @@ func small(ctx context.Context, target load.Target, timing load.Timing) (figures
 func transactions(ctx context.Context, target load.Target, timing load.Timing) (figures, error) {
 	rate, err := load.Transactions(ctx, target, timing)
 	return figures{commits: rate}, err
+}
+
+func share(ctx context.Context, target load.Target, timing load.Timing) (figures, error) {
+	rate, err := load.Share(ctx, target, timing)
+	return figures{records: rate}, err
 }
 
 func latency(perSecond int) func(context.Context, load.Target, load.Timing) (figures, error) {

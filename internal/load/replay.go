@@ -2,6 +2,7 @@ package load
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -32,6 +33,22 @@ func Fill(ctx context.Context, target Target, bytes int64) (*Stored, error) {
 	}
 	err = r.flush(producer)
 	return &Stored{Target: target, Records: r.acknowledged.count.Load(), Sum: r.acknowledged.sum.Load()}, err
+}
+
+// Count reads a topic that another program has filled, and fails unless it has that many records.
+func Count(ctx context.Context, target Target, records int64) error {
+	r := newRun(ctx, target, 0)
+	defer r.close()
+	consumer, err := r.client(kgo.ConsumeTopics(r.Topic))
+	var read int64
+	for err == nil && read < records {
+		fetches := consumer.PollFetches(r.ctx)
+		read, err = read+int64(fetches.NumRecords()), fetches.Err()
+	}
+	if err != nil || read != records {
+		return errors.Join(fmt.Errorf("%d records of %d were read back", read, records), err)
+	}
+	return nil
 }
 
 // Replayed is how a replay went. Both figures count from the making of its consumer.

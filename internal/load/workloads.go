@@ -18,13 +18,22 @@ const (
 	largeValueBytes = 1024
 	smallValueBytes = 100
 	smallProducers  = 64
-	bulkLinger      = 5 * time.Millisecond
+	// connectingRecords, to as many partitions in a row, open a client's connections before the clock starts.
+	connectingRecords = 6
+	bulkLinger        = 5 * time.Millisecond
 )
 
 // Bulk sends 1 KiB records as fast as they are taken, while one consumer follows. It returns bytes a second.
 func Bulk(ctx context.Context, target Target, timing Timing) (float64, error) {
+	rate, err := Stream(ctx, target, timing, func(int) []byte { return randomValue(largeValueBytes) })
+	return rate * largeValueBytes, err
+}
+
+// Stream is Bulk with the values that a function gives. It returns records a second.
+func Stream(ctx context.Context, target Target, timing Timing, value func(i int) []byte) (float64, error) {
 	r := newRun(ctx, target, timing.Ramp+timing.Measure)
 	defer r.close()
+	r.firstValue = value(0)
 	producers, err := r.producers(1, bulkLinger)
 	if err == nil {
 		err = r.consume(nil)
@@ -34,17 +43,11 @@ func Bulk(ctx context.Context, target Target, timing Timing) (float64, error) {
 	}
 
 	var over atomic.Bool
-	records := sync.Pool{New: func() any { return new(kgo.Record) }}
-	recycle := func(record *kgo.Record, err error) {
-		r.onAcknowledged(record, err)
-		records.Put(record)
-	}
 	var sender sync.WaitGroup
 	sender.Go(func() {
+		send := r.streamer(producers[0])
 		for i := 0; !over.Load(); i++ {
-			record := records.Get().(*kgo.Record)
-			*record = kgo.Record{Partition: int32(i % r.Partitions), Value: randomValue(largeValueBytes)}
-			producers[0].Produce(r.ctx, record, recycle)
+			send(i, value(i))
 		}
 	})
 	// A record counts once it is read too, so a server gains nothing by starving the consumer.
@@ -54,30 +57,55 @@ func Bulk(ctx context.Context, target Target, timing Timing) (float64, error) {
 	if err := r.flush(producers[0]); err != nil {
 		return 0, err
 	}
-	return rate * largeValueBytes, r.verify()
+	return rate, r.verify()
+}
+
+// streamer returns a function that sends a producer's i-th record, and does not wait for it.
+func (r *run) streamer(producer *kgo.Client) func(i int, value []byte) {
+	records := sync.Pool{New: func() any { return new(kgo.Record) }}
+	recycle := func(record *kgo.Record, err error) {
+		r.onAcknowledged(record, err)
+		records.Put(record)
+	}
+	return func(i int, value []byte) {
+		record := records.Get().(*kgo.Record)
+		*record = kgo.Record{Partition: int32(i % r.Partitions), Value: value}
+		producer.Produce(r.ctx, record, recycle)
+	}
 }
 
 // Small has 64 clients each send a 100 B record and await its acknowledgement. It returns records a second.
 func Small(ctx context.Context, target Target, timing Timing) (float64, error) {
+	return Crowd(ctx, target, timing, smallProducers)
+}
+
+// Crowd is Small with more clients, which take turns, so that 64 records are still on their way at a time.
+func Crowd(ctx context.Context, target Target, timing Timing, clients int) (float64, error) {
 	r := newRun(ctx, target, timing.Ramp+timing.Measure)
 	defer r.close()
-	producers, err := r.producers(smallProducers, 0)
+	producers, err := r.producers(clients, 0)
 	if err != nil {
 		return 0, err
 	}
 
 	var over atomic.Bool
 	var senders, connected sync.WaitGroup
-	connected.Add(len(producers))
-	for i, producer := range producers {
+	connected.Add(smallProducers)
+	for i := range smallProducers {
 		senders.Go(func() {
-			send := r.awaiter(producer, smallValueBytes)
-			partition := i * r.Partitions / len(producers)
-			send(partition)
+			var turns []func(int)
+			partition := i * r.Partitions / smallProducers
+			for _, producer := range producers[i*clients/smallProducers : (i+1)*clients/smallProducers] {
+				send := r.awaiter(producer, smallValueBytes)
+				for ahead := range connectingRecords {
+					send((partition + ahead) % r.Partitions)
+				}
+				turns = append(turns, send)
+			}
 			connected.Done()
-			for !over.Load() && r.ctx.Err() == nil {
-				partition = (partition + 1) % r.Partitions
-				send(partition)
+			for turn := 0; !over.Load() && r.ctx.Err() == nil; turn++ {
+				// Each client goes through all the partitions, whatever the number of clients.
+				turns[turn%len(turns)]((partition + turn%len(turns) + turn/len(turns)) % r.Partitions)
 			}
 		})
 	}

@@ -1,6 +1,6 @@
 // Package load puts the benchmarks' workloads on any Kafka-compatible server.
 //
-// Producers are idempotent, wait for all replicas, and send random, uncompressed values to the partitions in turn.
+// Producers are idempotent, wait for all replicas, and send uncompressed values, by default random, to the partitions in turn.
 // Every workload wants a fresh topic, writes to each partition once before its clock starts, and returns an error
 // unless every record was acknowledged and then read back, intact and at its offset.
 //
@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	mathrand "math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -37,6 +38,7 @@ type Target struct {
 	Topic      string
 	Partitions int
 	ClientID   string
+	Options    []kgo.Opt `json:"-"` // For every client: TLS, a login.
 }
 
 // Timing says how long a workload runs.
@@ -101,6 +103,7 @@ type run struct {
 	ctx  context.Context
 	fail context.CancelCauseFunc
 
+	firstValue         []byte // What each partition gets before the clock starts.
 	isolation          kgo.IsolationLevel
 	acknowledged, read tally
 	clients            []*kgo.Client
@@ -109,7 +112,7 @@ type run struct {
 }
 
 func newRun(ctx context.Context, target Target, length time.Duration) *run {
-	r := &run{Target: target}
+	r := &run{Target: target, firstValue: randomValue(1)}
 	ctx, r.stopTimer = context.WithTimeout(ctx, length+graceTime)
 	r.ctx, r.fail = context.WithCancelCause(ctx)
 	return r
@@ -121,10 +124,11 @@ func (r *run) close() {
 	for _, client := range r.clients {
 		client.Close()
 	}
+	r.clients = nil
 }
 
 func (r *run) client(options ...kgo.Opt) (*kgo.Client, error) {
-	client, err := kgo.NewClient(append(options,
+	client, err := kgo.NewClient(append(slices.Concat(r.Options, options),
 		kgo.SeedBrokers(r.Seeds...), kgo.ClientID(cmp.Or(r.ClientID, ClientID)), kgo.DisableClientMetrics(),
 		// franz-go's own pauses would otherwise be most of a failover.
 		kgo.MetadataMinAge(50*time.Millisecond), kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }),
@@ -150,7 +154,7 @@ func (r *run) producers(count int, linger time.Duration) ([]*kgo.Client, error) 
 		}
 	}
 	for partition := range r.Partitions {
-		producers[0].Produce(r.ctx, &kgo.Record{Partition: int32(partition), Value: randomValue(1)}, r.onAcknowledged)
+		producers[0].Produce(r.ctx, &kgo.Record{Partition: int32(partition), Value: r.firstValue}, r.onAcknowledged)
 	}
 	return producers, r.flush(producers[0])
 }
@@ -191,10 +195,19 @@ func (r *run) consume(seen func(*kgo.Record, time.Time)) error {
 	if err != nil {
 		return err
 	}
+	r.follow(consumer, seen)
+	return r.verify()
+}
+
+// follow counts what a consumer gets, until the run or the consumer is closed.
+func (r *run) follow(consumer *kgo.Client, seen func(*kgo.Record, time.Time)) {
 	r.readers.Go(func() {
 		for r.ctx.Err() == nil {
 			fetches := consumer.PollFetches(r.ctx)
 			now := time.Now()
+			if fetches.IsClientClosed() {
+				return
+			}
 			if err := fetches.Err(); err != nil {
 				r.fail(fmt.Errorf("consuming: %w", err))
 			}
@@ -206,7 +219,6 @@ func (r *run) consume(seen func(*kgo.Record, time.Time)) error {
 			}
 		}
 	})
-	return r.verify()
 }
 
 // verify waits for the consumer to reach the producers, which must have stopped, and compares their accounts.
