@@ -50,7 +50,7 @@ func (s *Service) Describe(ctx context.Context, namespace tenancy.NamespaceID, g
 	var description Description
 	_, err := s.serve(ctx, namespace, group, func(sh *shard) error {
 		g := sh.groups[group]
-		if g == nil || !g.exists() || g.consumer != nil {
+		if g == nil || !g.exists() || g.consumer != nil || g.share != nil {
 			return ErrNotFound
 		}
 		description = g.classic.describe(group)
@@ -59,7 +59,8 @@ func (s *Service) Describe(ctx context.Context, namespace tenancy.NamespaceID, g
 	return description, err
 }
 
-// Delete durably removes empty groups with their offsets, and returns an outcome for each.
+// Delete durably removes empty groups with their offsets, or their state as share groups,
+// and returns an outcome for each.
 func (s *Service) Delete(ctx context.Context, namespace tenancy.NamespaceID, groups []string) []error {
 	outcomes := make([]error, len(groups))
 	var deletions errgroup.Group
@@ -76,11 +77,15 @@ func (s *Service) Delete(ctx context.Context, namespace tenancy.NamespaceID, gro
 
 func (s *Service) delete(ctx context.Context, namespace tenancy.NamespaceID, group string) error {
 	var w *write
+	var isShare bool
 	sh, err := s.serve(ctx, namespace, group, func(sh *shard) error {
 		g := sh.groups[group]
 		switch {
 		case g == nil || !g.exists():
 			return ErrNotFound
+		case g.share != nil:
+			isShare = true
+			return nil
 		case g.summary().State != Empty:
 			return ErrNotEmpty
 		}
@@ -92,6 +97,9 @@ func (s *Service) delete(ctx context.Context, namespace tenancy.NamespaceID, gro
 	})
 	if err != nil {
 		return err
+	}
+	if isShare {
+		return s.deleteShareGroup(ctx, namespace, group)
 	}
 	return sh.await(ctx, w)
 }

@@ -1,13 +1,15 @@
-// Package groups coordinates consumer groups and keeps their committed offsets.
+// Package groups coordinates consumer groups and keeps their committed offsets. Of share groups it
+// has the members, and leaves the records to ShareStates.
 //
 // Each namespace has an internal topic. A group belongs to one of its partitions, and is served by
 // the broker that owns that partition, once it has replayed it. Offsets, assignments and deletions
 // are on the disks of an ack quorum before they are acknowledged or shown. A write whose caller has
 // given up keeps its place in the log's order, and takes effect when it is durable. A classic group's
 // rebalance in progress is not stored: a new coordinator starts from the last completed one, as in
-// Kafka. A consumer group (KIP-848) stores every step, and no member hears of one before that.
+// Kafka. A consumer group (KIP-848) or a share group (KIP-932) stores every step, and no member hears
+// of one before that.
 //
-// A Service is safe for concurrent use. It runs goroutines only while it replays or writes.
+// A Service is safe for concurrent use. It runs goroutines only while it replays, writes or calls ShareStates.
 package groups
 
 import (
@@ -130,6 +132,8 @@ type Offset struct {
 	Metadata    string
 	// TimeMs is when it was committed. The coordinator sets it.
 	TimeMs int64
+	// Followed means that it was committed in another cluster.
+	Followed bool
 }
 
 // Offsets are kept by topic ID, so a topic that takes a deleted one's name starts with none.

@@ -57,15 +57,7 @@ func (g *classicGroup) admitJoin(req *JoinRequest, roomBytes int) (known *member
 	} else if !isPending && len(g.members)+len(g.pending) >= maxMembers {
 		return nil, fmt.Errorf("%w: a group may have %d", ErrGroupFull, maxMembers)
 	}
-	return known, g.checkRoom(growth, roomBytes)
-}
-
-func (g *classicGroup) checkRoom(growth, roomBytes int) error {
-	if growth > max(min(roomBytes, maxGroupBytes-g.bytes), 0) {
-		return fmt.Errorf("%w: subscriptions and assignments may take %d bytes in a group, and %d in a coordinator's groups, or less at a storage quota",
-			ErrGroupFull, maxGroupBytes, maxMemberBytes)
-	}
-	return nil
+	return known, checkGrowth(growth, g.bytes, roomBytes)
 }
 
 // accepts keeps the invariant that some protocol is offered by every member.

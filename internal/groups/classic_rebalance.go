@@ -114,7 +114,7 @@ func (g *classicGroup) propose(now time.Time, assignments map[string][]byte, roo
 	for id := range g.members {
 		growth += len(assignments[id])
 	}
-	if err := g.checkRoom(growth, roomBytes); err != nil {
+	if err := checkGrowth(growth, g.bytes, roomBytes); err != nil {
 		g.failSync(now, err)
 		return
 	}

@@ -31,6 +31,8 @@ type consumerGroup struct {
 	writtenHeader *consumerHeader
 	written       map[string]*consumerMember
 
+	// session is the timeout of the members that have none of their own, from their next heartbeat.
+	session   time.Duration
 	deadlines map[string]deadlines
 	// wakeAt is never after the earliest deadline, and zero if there is none.
 	wakeAt    time.Time
@@ -119,13 +121,13 @@ type deadlines struct {
 func (m *consumerMember) isClassic() bool { return len(m.Protocols) > 0 }
 
 // newConsumerGroup returns a group as it was saved, with fresh deadlines.
-func newConsumerGroup(saved consumerState, now time.Time) *consumerGroup {
+func newConsumerGroup(saved consumerState, now time.Time, session time.Duration) *consumerGroup {
 	g := &consumerGroup{
 		consumerState: consumerState{header: saved.header, members: map[string]*consumerMember{}},
 		instances:     map[string]string{}, held: map[cluster.PartitionID]struct{}{},
 		names: tally{}, matchers: tally{}, votes: tally{}, offers: tally{},
 		writtenHeader: saved.header, written: map[string]*consumerMember{},
-		deadlines: map[string]deadlines{}, scans: map[string]scan{},
+		session: session, deadlines: map[string]deadlines{}, scans: map[string]scan{},
 	}
 	if g.header == nil {
 		g.header = &consumerHeader{epoch: firstEpoch, assignmentEpoch: firstEpoch}
@@ -241,7 +243,7 @@ func (g *consumerGroup) at(deadline time.Time) time.Time {
 }
 
 func (g *consumerGroup) renew(m *consumerMember, now time.Time) {
-	session := g.at(now.Add(cmp.Or(m.SessionTimeout, consumerSessionTimeout)))
+	session := g.at(now.Add(cmp.Or(m.SessionTimeout, g.session)))
 	g.deadlines[m.MemberID] = deadlines{session: session, step: g.deadlines[m.MemberID].step}
 }
 

@@ -18,8 +18,8 @@ const consumerProtocolType = "consumer"
 var errMalformedProtocol = errors.New("malformed subscription or assignment")
 
 // upgrade returns a consumer group with the members of a classic one, and leaves that as it is.
-func upgrade(classic *classicGroup, around surroundings) (*consumerGroup, error) {
-	g := newConsumerGroup(consumerState{}, around.now)
+func upgrade(classic *classicGroup, around surroundings, session time.Duration) (*consumerGroup, error) {
+	g := newConsumerGroup(consumerState{}, around.now, session)
 	if classic.state == Empty {
 		return g, nil
 	}

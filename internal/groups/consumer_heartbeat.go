@@ -213,18 +213,15 @@ func (h *consumerHeader) reservedBytes() int {
 }
 
 func (g *consumerGroup) checkLimits(header *consumerHeader, bytesBefore, roomBytes int) error {
-	switch growth := g.memberBytes + header.reservedBytes() - bytesBefore; {
+	switch {
 	case len(g.members) > maxMembers:
 		return fmt.Errorf("%w: a group may have %d", ErrGroupFull, maxMembers)
 	case len(g.matchers) > maxPatterns:
 		return fmt.Errorf("%w: a group's members may have %d different patterns", ErrGroupFull, maxPatterns)
 	case len(g.members)*len(header.topics) > maxMembersTimesTopics:
 		return fmt.Errorf("%w: a group's members times its topics may be %d", ErrGroupFull, maxMembersTimesTopics)
-	case growth > max(min(roomBytes, maxGroupBytes-bytesBefore), 0):
-		return fmt.Errorf("%w: subscriptions and assignments may take %d bytes in a group, and %d in a coordinator's groups, or less at a storage quota",
-			ErrGroupFull, maxGroupBytes, maxMemberBytes)
 	}
-	return nil
+	return checkGrowth(g.memberBytes+header.reservedBytes()-bytesBefore, bytesBefore, roomBytes)
 }
 
 func (g *consumerGroup) electAssignor() string {

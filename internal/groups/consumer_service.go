@@ -63,7 +63,7 @@ func (s *Service) ConsumerHeartbeat(ctx context.Context, namespace tenancy.Names
 		return ConsumerStanding{}, err
 	}
 	if req.Epoch >= joinEpoch {
-		standing.Interval = s.heartbeatInterval
+		standing.Interval = s.interval(s.configs.Of(namespace, id).Consumer)
 	}
 	return standing, nil
 }
@@ -118,6 +118,12 @@ func (s *shard) consumerHeartbeat(id string, req ConsumerHeartbeat, matches map[
 		}
 	case g.deleting > 0:
 		return standing, errDeleting
+	case g.share != nil:
+		return standing, errNotConsumerGroup
+	case req.Epoch == joinEpoch:
+		if err := s.admitExclusive(g, req.Identity); err != nil {
+			return standing, err
+		}
 	}
 	if err := s.checkMembership(); err != nil {
 		return standing, err
@@ -125,11 +131,13 @@ func (s *shard) consumerHeartbeat(id string, req ConsumerHeartbeat, matches map[
 	g, around := s.obtain(id), s.surroundings()
 	defer s.settle(g)
 	around.matches = matches
+	session := s.config(id).Consumer.SessionTimeout
 	if g.consumer != nil {
+		g.consumer.session = session
 		return g.consumer.heartbeat(around, req)
 	}
 
-	upgraded, err := upgrade(g.classic, around)
+	upgraded, err := upgrade(g.classic, around, session)
 	if err != nil {
 		return standing, err
 	}
@@ -209,30 +217,42 @@ func (s *Service) AdmitFetch(ctx context.Context, namespace tenancy.NamespaceID,
 // The methods below ask whichever protocol a group runs.
 
 func (g *group) admitCommit(now time.Time, req CommitRequest) error {
-	if g.consumer != nil {
+	switch {
+	case g.consumer != nil:
 		return g.consumer.admitCommit(req)
+	case g.share != nil:
+		return ErrShareGroup
 	}
 	return g.classic.admitCommit(now, req.Identity, req.Generation)
 }
 
 func (g *group) memberCount() int {
-	if g.consumer != nil {
+	switch {
+	case g.consumer != nil:
 		return len(g.consumer.members)
+	case g.share != nil:
+		return len(g.share.members)
 	}
 	return len(g.classic.members)
 }
 
 func (g *group) summary() Summary {
-	if g.consumer != nil {
+	switch {
+	case g.consumer != nil:
 		return Summary{ID: g.id, Type: Consumer, State: g.consumer.state(), ProtocolType: consumerProtocolType}
+	case g.share != nil:
+		return Summary{ID: g.id, Type: Share, State: g.share.state(), ProtocolType: shareProtocolType}
 	}
 	return g.classic.summary(g.id)
 }
 
 // needs returns the memory that the group's members take, and when it next has to tick.
 func (g *group) needs() (bytes int, wakeAt time.Time) {
-	if g.consumer != nil {
+	switch {
+	case g.consumer != nil:
 		return g.consumer.bytes(), g.consumer.wakeAt
+	case g.share != nil:
+		return g.share.bytes(), g.share.wakeAt
 	}
 	return g.classic.bytes, g.classic.wakeAt
 }

@@ -150,7 +150,7 @@ func (s *Service) DeleteOffsets(ctx context.Context, namespace tenancy.Namespace
 	var w *write
 	sh, err := s.serve(ctx, namespace, id, func(sh *shard) error {
 		g := sh.groups[id]
-		if g == nil || !g.exists() {
+		if g == nil || !g.exists() || g.share != nil {
 			return ErrNotFound
 		}
 		subscribed := g.subscribedTo()

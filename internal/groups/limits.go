@@ -18,11 +18,14 @@ const (
 	// writeTimeout is how long a request waits for its records, like offsets.commit.timeout.ms.
 	writeTimeout = 5 * time.Second
 
-	// Consumer groups and offsets have Kafka's default times.
-	consumerSessionTimeout    = 45 * time.Second
-	consumerHeartbeatInterval = 5 * time.Second
-	offsetRetention           = 7 * 24 * time.Hour
-	sweepInterval             = 10 * time.Minute
+	// Offsets have Kafka's default times.
+	offsetRetention = 7 * 24 * time.Hour
+	sweepInterval   = 10 * time.Minute
+
+	// MaxShareMembers is the most that Kafka's group.share.max.size can be.
+	MaxShareMembers = 1000
+	// MaxShareMemberIDChars is Kafka's limit too.
+	MaxShareMemberIDChars = 36
 
 	maxMemberIDBytes      = 2 * maxIDBytes // It may be an instance ID and a UUID.
 	maxListedTopics       = 131_072        // In a classic member's subscription.
@@ -61,6 +64,10 @@ const (
 	refreshPause       = time.Second
 	// maxBalanceSteps bounds the time that the uniform assignor spends on unequal subscriptions.
 	maxBalanceSteps = 50_000_000
+
+	// shareStateTimeout bounds a call to ShareStates. A heartbeat waits for one for shareStateWait.
+	shareStateTimeout = 15 * time.Second
+	shareStateWait    = 2 * time.Second
 
 	// vacantGroupAge is how long a group with no members and no offsets is kept at least.
 	vacantGroupAge = 10 * time.Minute

@@ -38,6 +38,19 @@ func (s *Service) Join(ctx context.Context, namespace tenancy.NamespaceID, group
 			}
 		case g.deleting > 0:
 			return errDeleting
+		case g.share != nil:
+			refused.MemberID = ""
+			return fmt.Errorf("%w: it is a share group", ErrInconsistentProtocol)
+		default:
+			if err := sh.admitExclusive(g, req.Identity); err != nil {
+				// An ID that was handed out while the group was empty must not hold up its rebalances.
+				if g.classic.forgetPending(req.MemberID) {
+					g.classic.endJoinIfAllCame(time.Now())
+					sh.settle(g)
+				}
+				refused.MemberID = ""
+				return err
+			}
 		}
 		if err := sh.checkMembership(); err != nil {
 			return err
@@ -103,7 +116,7 @@ func (s *Service) serveMember(ctx context.Context, namespace tenancy.NamespaceID
 	}
 	return s.serve(ctx, namespace, id, func(sh *shard) error {
 		g := sh.groups[id]
-		if g == nil {
+		if g == nil || g.share != nil {
 			return ErrUnknownMember
 		}
 		return event(sh, g)

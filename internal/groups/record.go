@@ -16,7 +16,8 @@ import (
 // Numbers are big-endian. Strings, bytes and lists are Kafka's compact ones.
 //
 //	key         version (1), kind (1), group ID, and for an offset: topic ID (16), partition (4)
-//	offset      version (1), offset (8), leader epoch (4), time in ms (8), metadata
+//	offset      version (1), offset (8), leader epoch (4), time in ms (8), metadata, and a byte 1
+//	            if it is followed
 //	pending     an offset that a transaction holds. Its key ends with the producer ID (8), and its
 //	            value with the producer's epoch (2) and the transaction coordinator's (4)
 //	membership  version (1), generation (4), time in ms (8), protocol type, protocol, leader,
@@ -24,7 +25,8 @@ import (
 //	member      member ID, instance ID, client ID, client host, session timeout in ms (4),
 //	            rebalance timeout in ms (4), list of (protocol name, metadata), assignment
 //
-// A consumer group has kinds of its own (see kindConsumerHeader), and shares the offsets.
+// A consumer group has kinds of its own (see kindConsumerHeader), and shares the offsets. A share
+// group has only its own (see kindShareHeader).
 const recordVersion = 1
 
 type recordKind uint8
@@ -45,8 +47,11 @@ type record struct {
 	txn        pendingTxn // Of a pending offset.
 	membership *membership
 	header     *consumerHeader
-	memberID   string // Of a consumer group's member.
+	memberID   string // Of a consumer group's or a share group's member.
 	member     *consumerMember
+
+	shareHeader *shareHeader
+	shareMember *shareMember
 }
 
 // A membership is a classic group at the end of a rebalance. It never changes.
@@ -95,8 +100,8 @@ func membershipBytes(group string, m *membership) int {
 func recordsBytes(records []record) (size int) {
 	for i := range records {
 		r := &records[i]
-		size += len(r.memberID) +
-			max(offsetBytes(r.group, r.offset), membershipBytes(r.group, r.membership), consumerBytes(r.group, r.header, r.member))
+		size += len(r.memberID) + max(offsetBytes(r.group, r.offset), membershipBytes(r.group, r.membership),
+			consumerBytes(r.group, r.header, r.member), shareBytes(r.group, r.shareHeader, r.shareMember))
 	}
 	return size
 }
@@ -117,7 +122,7 @@ func (r *record) key() []byte {
 	if r.kind == kindPending {
 		key = kbin.AppendInt64(key, r.txn.producerID)
 	}
-	if r.kind == kindConsumerMember {
+	if r.kind == kindConsumerMember || r.kind == kindShareMember {
 		key = kbin.AppendCompactString(key, r.memberID)
 	}
 	return key
@@ -133,11 +138,18 @@ func (r *record) value() []byte {
 		return r.header.appendTo([]byte{recordVersion})
 	case r.kind == kindConsumerMember:
 		return r.member.appendTo([]byte{recordVersion})
+	case r.kind == kindShareHeader:
+		return r.shareHeader.appendTo([]byte{recordVersion})
+	case r.kind == kindShareMember:
+		return r.shareMember.appendTo([]byte{recordVersion})
 	}
 	value := kbin.AppendInt64([]byte{recordVersion}, r.offset.Offset)
 	value = kbin.AppendInt32(value, r.offset.LeaderEpoch)
 	value = kbin.AppendInt64(value, r.offset.TimeMs)
 	value = kbin.AppendCompactString(value, r.offset.Metadata)
+	if r.kind == kindOffset && r.offset.Followed {
+		value = append(value, 1)
+	}
 	if r.kind == kindPending {
 		value = kbin.AppendInt32(kbin.AppendInt16(value, r.txn.producerEpoch), r.txn.coordinatorEpoch)
 	}
@@ -190,9 +202,9 @@ func decodeRecord(key, value []byte) (record, error) {
 		r.partition = cluster.PartitionID{Topic: k.Uuid(), Index: k.Int32()}
 	case r.kind == kindPending:
 		r.partition, r.txn.producerID = cluster.PartitionID{Topic: k.Uuid(), Index: k.Int32()}, k.Int64()
-	case r.kind == kindConsumerMember:
+	case r.kind == kindConsumerMember || r.kind == kindShareMember:
 		r.memberID = k.CompactString()
-	case r.kind != kindMembership && r.kind != kindConsumerHeader && k.Ok():
+	case r.kind != kindMembership && r.kind != kindConsumerHeader && r.kind != kindShareHeader && k.Ok():
 		return record{}, fmt.Errorf("group record kind %d is not supported: upgrade this broker", r.kind)
 	}
 	if !r.removed {
@@ -204,8 +216,15 @@ func decodeRecord(key, value []byte) (record, error) {
 			r.header = decodeConsumerHeader(v)
 		case kindConsumerMember:
 			r.member = decodeConsumerMember(v)
+		case kindShareHeader:
+			r.shareHeader = decodeShareHeader(v)
+		case kindShareMember:
+			r.shareMember = decodeShareMember(r.memberID, v)
 		default:
 			r.membership = decodeMembership(v)
+		}
+		if r.kind == kindOffset && len(v.Src) == 1 && v.Src[0] == 1 {
+			r.offset.Followed = v.Bool()
 		}
 		if r.kind == kindPending {
 			r.txn.producerEpoch, r.txn.coordinatorEpoch = v.Int16(), v.Int32()

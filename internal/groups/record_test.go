@@ -37,6 +37,15 @@ func sampleRecords() []record {
 		{group: "g", kind: kindConsumerMember, memberID: "m", removed: true},
 		{group: "g", kind: kindPending, partition: id, offset: Offset{Offset: 43, TimeMs: 4000}, txn: pendingTxn{9, 2, 5}},
 		{group: "g", kind: kindPending, partition: id, txn: pendingTxn{producerID: 9}, removed: true},
+		{group: "g", kind: kindOffset, partition: id, offset: Offset{Offset: 44, TimeMs: 5000, Followed: true}},
+		{group: "g", kind: kindShareHeader, shareHeader: &shareHeader{
+			epoch: 5, assignmentEpoch: 4, subscribed: []topicShape{{"t", id.Topic, 8}},
+			topics: map[cluster.TopicID]sharedTopic{id.Topic: {ShareTopic{"t", id.Topic, 8}, 6, 2}, {9}: {ShareTopic{"u", cluster.TopicID{9}, 1}, 0, 1}},
+		}},
+		{group: "g", kind: kindShareMember, memberID: "m", shareMember: &shareMember{
+			id: "m", clientID: "c", clientHost: "/h", rack: "r", topics: []string{"t"}, epoch: 4, previousEpoch: 3, target: parts("a0 b0"), assigned: parts("a1"),
+		}},
+		{group: "g", kind: kindShareMember, memberID: "m", removed: true},
 	}
 }
 

@@ -1,7 +1,6 @@
 package groups
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +16,7 @@ import (
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/statelog"
 	"github.com/terrace/terrace/tenancy"
+	"github.com/terrace/terrace/tenancy/groupconfig"
 	"github.com/terrace/terrace/tenancy/quota"
 )
 
@@ -30,7 +30,9 @@ type Options struct {
 	Metrics prometheus.Registerer
 	// Quotas holds namespaces to quota.groups. Nil does not.
 	Quotas *quota.Service
-	// HeartbeatInterval is what the members of consumer groups are told. Zero is Kafka's default.
+	// Configs has the groups' configs. Nil gives all groups the defaults.
+	Configs *groupconfig.Registry
+	// HeartbeatInterval, if set, is what members are told in place of the default.
 	HeartbeatInterval time.Duration
 }
 
@@ -50,6 +52,8 @@ type Service struct {
 	log, refusals zerolog.Logger
 	metrics       *metrics
 	quotas        *quota.Service
+	configs       *groupconfig.Registry
+	shareStates   ShareStates
 	storage       statelog.Quotas
 	running       sync.WaitGroup
 
@@ -75,7 +79,7 @@ func newService(options Options, catalogue catalogue, lookup func(cluster.Partit
 		quotas:   options.Quotas,
 		shards:   map[cluster.PartitionID]*shard{},
 
-		heartbeatInterval: cmp.Or(options.HeartbeatInterval, consumerHeartbeatInterval),
+		configs: options.Configs, shareStates: noShareStates{}, heartbeatInterval: options.HeartbeatInterval,
 	}
 }
 

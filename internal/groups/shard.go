@@ -50,14 +50,17 @@ type group struct {
 	// Only apply changes these, so they are always what a replay would give.
 	membership *membership
 	stored     consumerState
+	shared     shareState
 	offsets    Offsets
 	pending    map[pendingKey]pendingOffset
 
-	// While there is a consumer group, classic is unused.
+	// While there is a consumer group or a share group, classic is unused.
 	classic      *classicGroup
 	consumer     *consumerGroup
-	lastWrite    *write // The consumer group's latest, for which its answers wait.
-	countedBytes int    // What memberBytes includes of the two.
+	share        *shareGroup
+	job          *shareJob
+	lastWrite    *write // The latest of those two, for which their answers wait.
+	countedBytes int    // What memberBytes includes of the three.
 	timer        *time.Timer
 	timerAt      time.Time
 	// unsettled counts the group's writes that are not yet applied, and deleting those that remove it.
@@ -65,7 +68,7 @@ type group struct {
 }
 
 func (g *group) exists() bool {
-	return g.consumer != nil || g.membership != nil || len(g.offsets) > 0 || len(g.pending) > 0 || !g.classic.unused()
+	return g.consumer != nil || g.share != nil || g.membership != nil || len(g.offsets) > 0 || len(g.pending) > 0 || !g.classic.unused()
 }
 
 // load replays the log. If it cannot, the shard stops, and the next request makes another.
@@ -91,7 +94,10 @@ func (s *shard) load() {
 	for _, g := range s.groups {
 		g.classic = newClassicGroup(g.membership, now)
 		if g.stored.header != nil {
-			g.consumer = newConsumerGroup(g.stored, now)
+			g.consumer = newConsumerGroup(g.stored, now, s.config(g.id).Consumer.SessionTimeout)
+		}
+		if g.shared.header != nil {
+			g.share = newShareGroup(g.shared, now.Add(s.config(g.id).Share.SessionTimeout))
 		}
 		s.settle(g)
 	}
@@ -134,6 +140,10 @@ func (s *shard) apply(r *record) {
 		s.savedBytes += g.stored.apply(r)
 		return
 	}
+	if r.kind.ofShareGroup() {
+		s.savedBytes += g.shared.apply(r)
+		return
+	}
 	if r.kind == kindMembership {
 		s.savedBytes += membershipBytes(g.id, r.membership) - membershipBytes(g.id, g.membership)
 		g.membership = r.membership
@@ -164,6 +174,8 @@ func (s *shard) obtain(id string) *group {
 func (s *shard) settle(g *group) (w *write) {
 	if g.consumer != nil {
 		w = s.settleConsumer(g)
+	} else if g.share != nil {
+		w = s.settleShare(g)
 	}
 	if saving := g.classic.unsaved; saving != nil {
 		g.classic.unsaved = nil
@@ -213,9 +225,12 @@ func (s *shard) tick(g *group) {
 	}
 	g.stopTimer()
 	before := g.memberCount()
-	if g.consumer != nil {
+	switch {
+	case g.consumer != nil:
 		g.consumer.tick(time.Now())
-	} else {
+	case g.share != nil:
+		g.share.tick(time.Now())
+	default:
 		g.classic.tick(time.Now())
 	}
 	if expired := before - g.memberCount(); expired > 0 {

@@ -14,12 +14,6 @@ import (
 // SetStorage applies storage quotas from here on.
 func (s *Service) SetStorage(storage statelog.Storage) { s.storage.Set(storage) }
 
-// charge follows an append. The caller does not hold mu.
-func (s *shard) charge(bytes int) {
-	_, _ = s.service.storage.Charge(s.namespace, bytes) // Requests ask before they write.
-	s.space.Measure(s.partition)
-}
-
 func (s *shard) room() statelog.Room {
 	room := s.space.Room(&s.service.storage, s.namespace, int64(s.savedBytes+s.queuedGrowth+s.memberBytes), int64(s.queuedBytes))
 	if room.Overdue || room.LeftBytes == 0 {
@@ -28,9 +22,21 @@ func (s *shard) room() statelog.Room {
 	return room
 }
 
+// noRoom audits a refusal at a storage quota.
+func (s *shard) noRoom(cause error) error { return s.service.storage.Refuse(s.namespace, cause) }
+
 // memberRoom is by how much the members' subscriptions and assignments may grow.
 func (s *shard) memberRoom() int {
 	return int(min(int64(maxMemberBytes-s.memberBytes), s.room().LeftBytes))
+}
+
+// checkGrowth says whether a group whose members take some bytes may grow, given memberRoom.
+func checkGrowth(growth, groupBytes, roomBytes int) error {
+	if growth > max(min(roomBytes, maxGroupBytes-groupBytes), 0) {
+		return fmt.Errorf("%w: subscriptions and assignments may take %d bytes in a group, and %d in a coordinator's groups, or less at a storage quota",
+			ErrGroupFull, maxGroupBytes, maxMemberBytes)
+	}
+	return nil
 }
 
 // checkMembership comes before a request that may write a group's members.
@@ -45,9 +51,9 @@ func (s *shard) checkMembership() error {
 func (s *shard) checkStorage(growth int) error {
 	switch room := s.room(); {
 	case int64(growth) > room.LeftBytes:
-		return s.seekRoom(fmt.Errorf("%w: a coordinator may grow by %d bytes while %s", ErrOffsetsFull, room.SpareBytes, room.Full.Error()))
+		return s.seekRoom(s.noRoom(fmt.Errorf("%w: a coordinator may grow by %d bytes while %s", ErrOffsetsFull, room.SpareBytes, room.Full.Error())))
 	case room.Overdue:
-		return fmt.Errorf("%w: its log must be compacted first, since %s", ErrNotAvailable, room.Full.Error())
+		return s.noRoom(fmt.Errorf("%w: its log must be compacted first, since %s", ErrNotAvailable, room.Full.Error()))
 	}
 	return nil
 }
@@ -56,7 +62,7 @@ func (s *shard) checkStorage(growth int) error {
 // same partitions. One commit passes whatever its size, or a large one never would.
 func (s *shard) checkPending() error {
 	if room := s.room(); room.OverBytes > room.SpareBytes {
-		return fmt.Errorf("%w: open transactions must end first, since %s", ErrNotAvailable, room.Full.Error())
+		return s.noRoom(fmt.Errorf("%w: open transactions must end first, since %s", ErrNotAvailable, room.Full.Error()))
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package groups
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -41,7 +42,7 @@ func (s *shard) tidy() {
 	s.tidying, s.tidiedAt = false, time.Now()
 }
 
-// deletedTopics returns the topics that have offsets here and no longer exist. A topic existed when
+// deletedTopics returns the topics that have offsets or share groups here and no longer exist. A topic existed when
 // its offset was committed, so a catalogue that was brought up to date afterwards can tell.
 func (s *shard) deletedTopics() map[cluster.TopicID]bool {
 	topics := map[cluster.TopicID]bool{}
@@ -49,6 +50,11 @@ func (s *shard) deletedTopics() map[cluster.TopicID]bool {
 	for _, g := range s.groups {
 		for id := range g.offsets {
 			topics[id.Topic] = true
+		}
+		if g.share != nil {
+			for id := range g.share.header.topics {
+				topics[id] = true
+			}
 		}
 	}
 	s.mu.Unlock()
@@ -73,7 +79,14 @@ func (s *shard) tidyAll(ids []string, deleted map[cluster.TopicID]bool) bool {
 	var last *write
 	s.mu.Lock()
 	for _, id := range ids {
-		if g := s.groups[id]; g != nil && (len(deleted) > 0 || len(g.offsets) == 0) {
+		switch g := s.groups[id]; {
+		case g == nil:
+		case g.share != nil:
+			if len(deleted) > 0 && g.deleting == 0 {
+				g.share.forget(deleted)
+				last = cmp.Or(s.settle(g), last)
+			}
+		case len(deleted) > 0 || len(g.offsets) == 0:
 			w := &write{group: g}
 			w.plan = func() []record { return w.withoutTopics(deleted) }
 			last = s.submit(w)
@@ -108,11 +121,14 @@ func (g *group) beginDeletion() (end func()) {
 	g.deleting++
 	return func() {
 		g.deleting--
-		g.classic, g.consumer = newClassicGroup(nil, time.Time{}), nil
+		g.classic, g.consumer, g.share = newClassicGroup(nil, time.Time{}), nil, nil
 	}
 }
 
 func (g *group) tombstones() []record {
+	if g.shared.header != nil { // An empty share group has no other record.
+		return []record{{group: g.id, kind: kindShareHeader, removed: true}}
+	}
 	records := append(g.pendingTombstones(), asTombstones(g.stored.records(g.id))...)
 	for id := range g.offsets {
 		records = append(records, record{group: g.id, kind: kindOffset, partition: id, removed: true})

@@ -94,6 +94,8 @@ func (s *Service) CommitTxn(ctx context.Context, namespace tenancy.NamespaceID, 
 		switch known := sh.groups[group] != nil; {
 		case claim.void:
 			return fmt.Errorf("%w: producer %d's has ended", partition.ErrInvalidTxnState, req.ProducerID)
+		case known && sh.groups[group].share != nil:
+			return ErrShareGroup
 		case !known && req.Generation >= 0:
 			return ErrNotFound
 		case !known:

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"time"
-
-	"github.com/terrace/terrace/internal/statelog"
 )
 
 var (
@@ -107,9 +105,7 @@ func (s *shard) append(records []record) error {
 	if len(records) == 0 {
 		return nil
 	}
-	batch := encodeBatch(records, time.Now())
-	defer s.charge(len(batch))
-	return statelog.Append(s.ctx, s.partition, batch)
+	return s.space.Append(s.ctx, &s.service.storage, s.namespace, s.partition, encodeBatch(records, time.Now()))
 }
 
 func (s *shard) applyBatch(writes []*write) {
