@@ -52,11 +52,10 @@ func targetOf(cmd *cobra.Command) (target, error) {
 		return to, errors.New("--server or " + serverVariable + " must be a node's HTTP address, such as " + defaultServer)
 	}
 	to.url = strings.TrimSuffix(server, "/")
-	loopback := strings.EqualFold(u.Hostname(), "localhost") || net.ParseIP(u.Hostname()).IsLoopback()
 	switch {
 	case strings.ContainsFunc(to.token, func(r rune) bool { return r <= ' ' || r > '~' }):
 		return to, errors.New("--token or " + variableOf(tokenFlag) + " holds a space or an odd character: give the token alone")
-	case u.Scheme == "http" && to.token != "" && !loopback:
+	case u.Scheme == "http" && to.token != "" && !isLoopback(u.Hostname()):
 		return to, fmt.Errorf("the token would cross the network to %s unencrypted: use https://", u.Host)
 	case u.Scheme == "https" && dir != "":
 		if to.tls, err = certs.Client(dir, to.token == ""); err != nil {
@@ -64,6 +63,10 @@ func targetOf(cmd *cobra.Command) (target, error) {
 		}
 	}
 	return to, nil
+}
+
+func isLoopback(host string) bool {
+	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
 }
 
 // remedyFor says what to do about a request that got no answer.

@@ -51,7 +51,7 @@ func newRootCommand() *cobra.Command {
 	root := group("terrace", "A Kafka-compatible streaming server for many tenants",
 		newServeCommand(), newCertsCommand(), newTenantCommand(), newNamespaceCommand(), newClusterCommand(), newPoliciesCommand(), newRouteCommand(),
 		newStoreCommand(), newTopicCommand(), newOffloadCommand(), newArchiveCommand(), newUsageCommand(), newBookieCommand(), newMetaCommand(),
-		newUserCommand(), newTokenCommand(), newOIDCCommand(), newApplyCommand(), newExportCommand(),
+		newUserCommand(), newTokenCommand(), newOIDCCommand(), newApplyCommand(), newExportCommand(), newBenchCommand(),
 	)
 	root.Example = `  terrace serve
   terrace tenant create acme
