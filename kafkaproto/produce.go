@@ -15,6 +15,8 @@ import (
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/internal/schemas"
+	"github.com/terrace/terrace/tenancy"
 	"github.com/terrace/terrace/tenancy/acl"
 )
 
@@ -60,6 +62,8 @@ type produceCall struct {
 	explained  int // Failures that have been given a message.
 	// refusal is a quota's, for every batch.
 	refusal error
+	// checker is made for the first batch of a topic with schemas.validate.
+	checker *schemas.Checker
 	// throttledFor is how long after it was received the client may send again.
 	throttledFor atomic.Int64
 	// unsettled counts the appends with no outcome, and one more until all have begun.
@@ -162,6 +166,7 @@ func (call *produceCall) admit(ctx context.Context, req *kmsg.ProduceRequest, me
 			acceptedBytes += a.bytes
 		}
 	}
+	call.checker = nil // It holds a copy of the registry.
 	return acceptedBytes
 }
 
@@ -228,6 +233,8 @@ func (a *produceAppend) admit(ctx context.Context, ref topicRef, transactionalID
 		return err
 	case batch.ProducerID() < 0 && r.scope.namespace.Policy.RequireIdempotence:
 		return errNotIdempotent
+	case settings.Validate != tenancy.ValidateOff && !a.conforms(ctx, p, batch, settings.Validate):
+		return nil
 	case len(batch) > len(records) && !a.call.grow(memory, len(batch)-len(records)):
 		return errNoRoomToGrow
 	}

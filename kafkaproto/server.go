@@ -27,6 +27,7 @@ import (
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/internal/schemas"
 	"github.com/terrace/terrace/internal/txn"
 	"github.com/terrace/terrace/internal/usage"
 	"github.com/terrace/terrace/tenancy"
@@ -45,10 +46,11 @@ type Options struct {
 	Partitions   *partition.Manager
 	Groups       *groups.Service
 	Transactions *txn.Service
-	ACLs         *acl.Registry  // Nil has none.
-	Quotas       *quota.Service // Nil sets no rate or count quota.
-	Storage      *usage.Guard   // Nil sets no storage quota.
-	Audit        *access.Audit  // Nil keeps no audit log.
+	ACLs         *acl.Registry    // Nil has none.
+	Quotas       *quota.Service   // Nil sets no rate or count quota.
+	Storage      *usage.Guard     // Nil sets no storage quota.
+	Audit        *access.Audit    // Nil keeps no audit log.
+	Schemas      *schemas.Service // Nil refuses the batches of topics with schemas.validate.
 	// Access has the users. It may be nil if no listener requires a login.
 	Access        *access.Registry
 	LoginRequired map[string]bool // By the listener's name.
@@ -70,9 +72,10 @@ type Server struct {
 	// clientLog is for what clients can cause at will, and so is sampled.
 	clientLog zerolog.Logger
 
-	freshTenancy *refresher
-	freshCluster *refresher
-	freshAccess  *refresher
+	freshTenancy      *refresher
+	freshCluster      *refresher
+	freshAccess       *refresher
+	freshGroupConfigs *refresher
 
 	ctx     context.Context // Ends when Close begins.
 	cancel  context.CancelFunc
@@ -92,16 +95,17 @@ func NewServer(opts Options) *Server {
 		opts.MemoryBytes = defaultMemoryBytes
 	}
 	s := &Server{
-		opts:         opts,
-		apis:         make(map[kmsg.Key]*api),
-		memory:       newMemory(opts.MemoryBytes),
-		clientLog:    opts.Log.Sample(&zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second}),
-		freshTenancy: newRefresher(opts.Tenancy.Sync),
-		freshCluster: newRefresher(opts.Cluster.Sync),
-		freshAccess:  newRefresher(opts.Access.CatchUp),
-		strangers:    make(map[string][]*conn),
-		listeners:    make(map[net.Listener]struct{}),
-		conns:        make(map[*conn]struct{}),
+		opts:              opts,
+		apis:              make(map[kmsg.Key]*api),
+		memory:            newMemory(opts.MemoryBytes),
+		clientLog:         opts.Log.Sample(&zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second}),
+		freshTenancy:      newRefresher(opts.Tenancy.Sync),
+		freshCluster:      newRefresher(opts.Cluster.Sync),
+		freshAccess:       newRefresher(opts.Access.CatchUp),
+		freshGroupConfigs: newRefresher(opts.Groups.Configs().Sync),
+		strangers:         make(map[string][]*conn),
+		listeners:         make(map[net.Listener]struct{}),
+		conns:             make(map[*conn]struct{}),
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.metrics = newMetrics(opts.Metrics, s.memory)

@@ -1,4 +1,5 @@
-// Package admin serves a node's HTTP address: the API under /v1, metrics, health and profiles.
+// Package admin serves a node's HTTP address: the API under /v1, the schema registry, metrics,
+// health and profiles.
 //
 // A change is durable when its reply is sent, and every broker that answered in time already
 // applies it; the reply names those that did not. A read shows every change made before it, unless
@@ -19,6 +20,7 @@ import (
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/peer"
+	"github.com/terrace/terrace/internal/schemas"
 	"github.com/terrace/terrace/ledgers"
 	"github.com/terrace/terrace/offload"
 	"github.com/terrace/terrace/tenancy"
@@ -51,6 +53,7 @@ type Backend struct {
 	Meta       Meta  // Nil where etcd is external.
 	Usage      Usage // Nil reports none.
 	Archiving  *archiving.Service
+	Schemas    *schemas.Service // Nil serves no /registry.
 	PeerServer *peer.Server
 	Peers      cluster.Caller
 	// HoldsLocalStore reports whether the store called local is on that node's disk. Nil means on none.
@@ -78,10 +81,11 @@ type Partitions interface {
 // Handler answers health and metrics from the start, and the API once it is attached. Its server
 // should set no write timeout, since an offload or a profile takes as long as it takes.
 type Handler struct {
-	options Options
-	mux     *http.ServeMux
-	api     atomic.Pointer[http.ServeMux]
-	backend atomic.Pointer[Backend]
+	options  Options
+	mux      *http.ServeMux
+	registry registryMuxes
+	api      atomic.Pointer[http.ServeMux]
+	backend  atomic.Pointer[Backend]
 }
 
 // New returns a handler that has no API yet.

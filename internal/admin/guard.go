@@ -19,6 +19,10 @@ func guard(hosts []string, next http.Handler) http.Handler {
 		// The check passes every GET, but a profile or a backup is work that no page should start.
 		asChange := *r
 		asChange.Method = http.MethodPost
+		refuse := refuse
+		if isRegistry(r) {
+			refuse = refuseAsRegistry
+		}
 		switch {
 		case crossOrigin.Check(&asChange) != nil:
 			refuse(w, http.StatusForbidden, "requests from another web site are refused: use the terrace command, or type the address in")
@@ -36,9 +40,8 @@ func guard(hosts []string, next http.Handler) http.Handler {
 
 // sentByForm stops the changes that a browser sends without asking first, even if it names no origin.
 func sentByForm(r *http.Request) bool {
-	mediaType, _, _ := strings.Cut(r.Header.Get("Content-Type"), ";")
 	simple := []string{"application/x-www-form-urlencoded", "multipart/form-data", "text/plain"}
-	return r.Method == http.MethodPost && slices.Contains(simple, strings.ToLower(strings.TrimSpace(mediaType)))
+	return r.Method == http.MethodPost && slices.Contains(simple, mediaType(r.Header.Get("Content-Type")))
 }
 
 // trustedHost stops DNS rebinding, in which a site points a name of its own at this machine. It

@@ -20,8 +20,9 @@ func (h *Handler) addPages() {
 	h.mux.HandleFunc("GET /readyz", h.serveReady)
 
 	h.addPage("/v1/", anyUser, h.serveAPI) // Each operation has a check of its own.
+	h.addRegistry()                        // So has each of its routes.
 	h.addPage("GET /{$}", anyUser, func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprintln(w, "Terrace. The API is described at /v1/openapi.json. See also /metrics, /healthz, /readyz and /debug/pprof/.")
+		fmt.Fprintln(w, "Terrace. The API is described at /v1/openapi.json. See also /registry, /metrics, /healthz, /readyz and /debug/pprof/.")
 	})
 	h.addPage("GET /debug/pprof/", operators, pprof.Index)
 	h.addPage("GET /debug/pprof/profile", operators, pprof.Profile)
@@ -32,18 +33,23 @@ func (h *Handler) addPages() {
 }
 
 func (h *Handler) addPage(pattern string, allowed callers, serve http.HandlerFunc) {
-	h.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+	h.mux.HandleFunc(pattern, h.guarded(func(w http.ResponseWriter, r *http.Request) { h.servePage(w, r, allowed, serve) }))
+}
+
+// guarded puts the guard in front of a handler, and audits its refusals.
+func (h *Handler) guarded(serve http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
 		passed := false
 		guard(h.options.Hosts, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			passed = true
-			h.servePage(w, r, allowed, serve)
+			serve(w, r)
 		})).ServeHTTP(w, r)
 		if backend := h.backend.Load(); !passed && backend != nil {
 			event := eventOf(r, nil)
 			event.Detail = fmt.Sprintf("a web page may have sent it: host %q, origin %q", r.Host, r.Header.Get("Origin"))
 			backend.Audit.Refusal(event)
 		}
-	})
+	}
 }
 
 func (h *Handler) servePage(w http.ResponseWriter, r *http.Request, allowed callers, serve http.HandlerFunc) {
@@ -62,7 +68,10 @@ func (h *Handler) servePage(w http.ResponseWriter, r *http.Request, allowed call
 	refuse(w, status, err.Error())
 }
 
-var errNoLogin = errors.New("this cluster needs a login: give --token, or a client certificate with --certs-dir")
+var (
+	errNoLogin         = errors.New("this cluster needs a login: give --token, or a client certificate with --certs-dir")
+	errNoRegistryLogin = errors.New("the schema registry needs a login: give tenant/user and a password by HTTP Basic, a bearer token, or a client certificate")
+)
 
 // identify returns the request with its caller, which is nil where no login is required.
 func (h *Handler) identify(r *http.Request) (*http.Request, error) {
@@ -70,7 +79,8 @@ func (h *Handler) identify(r *http.Request) (*http.Request, error) {
 	if backend == nil {
 		backend = new(Backend)
 	}
-	if !h.options.LoginRequired {
+	// A registry's client that logs in unasked means its own namespace, and must not land in the default one.
+	if !h.options.LoginRequired && (!isRegistry(r) || r.Header.Get("Authorization") == "") {
 		return withCall(r, nil, backend.Audit), nil
 	}
 	if backend.Access == nil {
@@ -79,6 +89,9 @@ func (h *Handler) identify(r *http.Request) (*http.Request, error) {
 	who, err := logIn(r, backend.Access)
 	r = withCall(r, who, backend.Audit)
 	if errors.Is(err, errNoLogin) { // The registry records the logins that fail.
+		if isRegistry(r) {
+			err = errNoRegistryLogin
+		}
 		return r, refused(r.Context(), http.StatusUnauthorized, "%v", err)
 	}
 	return r, err
@@ -89,13 +102,17 @@ func logIn(r *http.Request, logins *access.Registry) (*access.Identity, error) {
 	header := r.Header.Get("Authorization")
 	scheme, token, _ := strings.Cut(header, " ")
 	subject, certified := certs.SubjectOf(r.TLS)
-	if header == "" && !certified || header != "" && !strings.EqualFold(scheme, "Bearer") {
+	user, password, basic := r.BasicAuth()
+	basic = basic && isRegistry(r)
+	if header == "" && !certified || header != "" && !basic && !strings.EqualFold(scheme, "Bearer") {
 		return nil, errNoLogin
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), peerTimeout)
 	defer cancel()
 	_ = logins.CatchUp(ctx) // Without the metadata store, logins are decided from the cache.
-	if header != "" {
+	if basic {
+		return logInByPassword(r, logins, user, password)
+	} else if header != "" {
 		return logins.Token(r.Context(), strings.TrimSpace(token), r.RemoteAddr)
 	}
 	return logins.Certificate(subject, r.RemoteAddr)

@@ -41,6 +41,7 @@ func (s *Service) serveBroker() {
 	peer.Handle(server, methodDigests, s.answerDigests)
 	peer.Handle(server, methodStarts, s.answerStarts)
 	peer.Handle(server, methodGroups, s.answerGroups)
+	peer.Handle(server, methodGroupConfigs, s.answerGroupConfigs)
 	peer.Handle(server, methodCommit, s.answerCommit)
 	peer.Handle(server, methodExport, s.answerExport)
 	peer.Handle(server, methodSave, s.answerSave)
@@ -94,15 +95,15 @@ func askBrokers[Req, Resp any](ctx context.Context, s *Service, method string, l
 	return replies, failures
 }
 
-// digests change when a namespace's start offsets or group offsets do. The brokers' add up to a
-// sum that does not depend on which of them has which partition.
+// digests change when a namespace's start offsets, group offsets or schemas do. The brokers' add
+// up to a sum that does not depend on which of them has which partition.
 type digests map[tenancy.NamespaceID]uint64
 
 func (s *Service) answerDigests(context.Context, struct{}) (digests, error) {
 	sums, hash, scratch := digests{}, fnv.New64a(), make([]byte, 0, 64)
 	for outline := range s.options.Partitions.Outlines(writable) {
 		first, second := outline.Start, outline.KeptFrom
-		if outline.Topic.Name == cluster.OffsetsTopic {
+		if outline.Topic.Name == cluster.OffsetsTopic || outline.Topic.Name == cluster.SchemasTopic {
 			first, second = outline.End, 0
 		} else if outline.Topic.Internal {
 			continue
@@ -201,7 +202,7 @@ func (s *Service) answerCommit(ctx context.Context, request commitRequest) (comm
 		}
 	}
 	err = s.options.Groups.Commit(ctx, request.Namespace, group, groups.CommitRequest{Generation: groups.NoGeneration, Offsets: offsets})
-	if errors.Is(err, groups.ErrUnknownMember) {
+	if errors.Is(err, groups.ErrUnknownMember) || errors.Is(err, groups.ErrShareGroup) {
 		return commitReply{HasMembers: true}, nil
 	}
 	return commitReply{}, err

@@ -21,6 +21,9 @@ type gathering struct {
 	incomplete error
 	// missed reports whether a group's coordinator did not answer.
 	missed func(group string) bool
+	// schemas is what the state names, unless the registry did not answer.
+	schemas       state.SealedSchemas
+	missedSchemas bool
 }
 
 func (s *Service) gather(ctx context.Context, seen sighting) gathering {
@@ -43,7 +46,8 @@ func (s *Service) gather(ctx context.Context, seen sighting) gathering {
 			g.LeaderEpoch = max(g.LeaderEpoch, owner.Epoch)
 		}
 	}
-	g.incomplete = errors.Join(err, s.gatherStarts(ctx, n.ID, byID), s.gatherGroups(ctx, n.ID, byID, &g))
+	g.incomplete = errors.Join(err, s.gatherGroupConfigs(ctx, n.ID, &g), s.gatherStarts(ctx, n.ID, byID), s.gatherGroups(ctx, n.ID, byID, &g))
+	g.incomplete = errors.Join(g.incomplete, s.gatherSchemas(ctx, n.ID, &g))
 	return g
 }
 
@@ -158,6 +162,9 @@ func (g gathering) after(previous state.State) state.State {
 		}
 	}
 
+	if g.missedSchemas {
+		next.Schemas = previous.Schemas
+	}
 	next.Groups = slices.Clone(next.Groups)
 	for _, group := range previous.Groups {
 		if g.missed(string(group.ID)) {

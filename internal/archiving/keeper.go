@@ -95,7 +95,7 @@ func (s *Service) keepAll() {
 	replies, _ := askBrokers(ctx, s, methodDigests, s.answerDigests, struct{}{}) // The sums change again when a broker is back.
 	byStore := map[string][]sighting{}
 	for _, n := range namespaces {
-		seen := sighting{namespace: n, topics: s.userTopics(n.ID)}
+		seen := sighting{namespace: n, topics: s.userTopics(n.ID), digest: s.options.Groups.Configs().Digest(n.ID)}
 		for _, reply := range replies {
 			seen.digest += reply[n.ID]
 		}
@@ -242,18 +242,17 @@ func (s *Service) saveEverywhere(ctx context.Context, n *tenancy.Namespace, gath
 // save writes a new version to one store, unless its latest says the same.
 func (s *Service) save(ctx context.Context, n *tenancy.Namespace, store string, gathered gathering) (state.State, error) {
 	bucket, dir := s.options.Stores.Bucket(store), dirOf(n)
-	previous, err := dir.Latest(ctx, bucket, s.writer(n.ID))
+	previous, err := s.previousState(ctx, n, store)
 	if err != nil {
 		return previous, err
 	}
-	if previous.Saved.IsZero() && store == n.Attachment.Store {
-		if previous, err = s.inherited(ctx, n); err != nil {
-			return previous, err
-		}
-	}
 	next := gathered.after(previous)
+	next.Incarnation = s.incarnation()
 	if sameState(previous, next) {
 		return previous, nil
+	}
+	if err := dir.SaveSchemas(ctx, bucket, previous, next, gathered.schemas); err != nil {
+		return previous, err
 	}
 	if err := dir.Save(ctx, bucket, next); err != nil {
 		return previous, err
@@ -265,7 +264,7 @@ func (s *Service) save(ctx context.Context, n *tenancy.Namespace, store string, 
 // sameState does not count a new leader epoch as a change, or each failover would save every namespace.
 func sameState(a, b state.State) bool {
 	encode := func(s state.State) string {
-		data, _ := json.Marshal([]any{s.Writer, s.Contents, s.Deleted, s.ProducerIncarnations}) // These cannot fail.
+		data, _ := json.Marshal([]any{s.Writer, s.Incarnation, s.Contents, s.Deleted, s.ProducerIncarnations}) // These cannot fail.
 		return string(data)
 	}
 	return encode(a) == encode(b)

@@ -42,6 +42,8 @@ type Request struct {
 	From, To tenancy.Scope
 	// Cluster chooses among several that have written there.
 	Cluster uuid.UUID
+	// Incarnation, unless it is nil, chooses among the states that this cluster has saved.
+	Incarnation *uint64
 	// TakeOver lets this cluster write and delete there, and stops any other.
 	TakeOver bool
 	// AllowGaps goes ahead although segments are missing or their manifests damaged.
@@ -116,7 +118,7 @@ func (s *Service) checkTarget(ctx context.Context, n *tenancy.Namespace, request
 		if len(s.userTopics(n.ID)) > 0 {
 			return false, refusef("namespace %s has topics: restore to a new one with --to", n)
 		}
-		return false, nil
+		return false, s.checkNoSchemas(ctx, n)
 	case request.attachment(false):
 		claimed = true
 	case request.attachment(true):
@@ -157,6 +159,12 @@ func (s *Service) attach(ctx context.Context, request Request, src *source) (*te
 		return nil, err
 	}
 	if err := s.restorePolicies(ctx, n, src); err != nil {
+		return nil, err
+	}
+	if err := s.restoreSchemas(ctx, n, request, src); err != nil {
+		return nil, err
+	}
+	if err := s.restoreGroupConfigs(ctx, n, src); err != nil {
 		return nil, err
 	}
 	if err := s.restoreTopics(ctx, n, src); err != nil {

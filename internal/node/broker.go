@@ -17,6 +17,7 @@ func (n *Node) startBroker(ctx context.Context, backend *admin.Backend, archive 
 	if !n.config.Roles.Broker {
 		backend.Partitions = partition.NewRemote(backend.Store, n.cluster, n.caller)
 		backend.Usage = usage.Remote{Cluster: n.cluster, Caller: n.caller}
+		n.startSchemas(backend, nil)
 		backend.Archiving = n.startArchiving(backend, nil, nil)
 		n.cluster.Start(cluster.Hooks{})
 		return nil
@@ -27,13 +28,17 @@ func (n *Node) startBroker(ctx context.Context, backend *admin.Backend, archive 
 	if services.ACLs, err = n.openACLs(ctx, backend); err != nil {
 		return err
 	}
+	groupConfigs, err := n.openGroupConfigs(ctx, backend)
+	if err != nil {
+		return err
+	}
 	services.Partitions = n.startPartitions(backend)
-	if services.Quotas, err = n.openQuotas(ctx, backend, services.Partitions, services.ACLs); err != nil {
+	if services.Quotas, err = n.openQuotas(ctx, backend, services.Partitions, services.ACLs, groupConfigs); err != nil {
 		return err
 	}
 	services.Groups = groups.New(groups.Options{
 		Cluster: n.cluster, Partitions: services.Partitions, Tenancy: backend.Tenancy, Quotas: services.Quotas,
-		Log: n.log, Metrics: n.metrics,
+		Configs: groupConfigs, Log: n.log, Metrics: n.metrics,
 	})
 	n.onStop(services.Groups.Close)
 	services.Quotas.CountGroupsWith(services.Groups.Load)
@@ -43,6 +48,8 @@ func (n *Node) startBroker(ctx context.Context, backend *admin.Backend, archive 
 	})
 	n.onStop(services.Transactions.Close)
 	services.Storage = n.guardStorage(backend, services, archive)
+	services.Schemas = n.startSchemas(backend, services.Partitions)
+	services.Schemas.SetStorage(services.Storage)
 	backend.Archiving = n.startArchiving(backend, services.Partitions, services.Groups)
 
 	server := kafkaproto.NewServer(n.withLogins(backend, services))

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"iter"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,8 +19,8 @@ import (
 
 // The keys under <tenant>/<namespace>/state/:
 //
-//	<cluster-id>.<namespace-id>/<sequence:020d>.<upload-id>.json    a State
-//	claims/<sequence:020d>.<cluster-id>.json                        a Claim
+//	<cluster-id>.<namespace-id>[.<incarnation>]/<sequence:020d>.<upload-id>.json    a State
+//	claims/<sequence:020d>.<cluster-id>.json                                        a Claim
 const (
 	claimsName = "claims"
 	// keptVersions leaves a reader something to fall back on, and time to read what it has listed.
@@ -49,8 +50,11 @@ func (d Dir) prefix() string { return d.String() + "/state/" }
 
 func (d Dir) claimsPrefix() string { return d.prefix() + claimsName + "/" }
 
-func (d Dir) prefixOf(w Writer) string {
-	return fmt.Sprintf("%s%s.%d/", d.prefix(), w.ClusterID, w.NamespaceID)
+func (d Dir) prefixOf(w Writer, incarnation uint64) string {
+	if incarnation == 0 {
+		return fmt.Sprintf("%s%s.%d/", d.prefix(), w.ClusterID, w.NamespaceID)
+	}
+	return fmt.Sprintf("%s%s.%d.%d/", d.prefix(), w.ClusterID, w.NamespaceID, incarnation)
 }
 
 // DirOf returns the directory that a key lies in, if any, and whether the key is a claim's.
@@ -65,10 +69,11 @@ func DirOf(key string) (dir Dir, isClaim, ok bool) {
 
 // version is what a key says. The writer of a claim is known only by its cluster.
 type version struct {
-	key      string
-	sequence uint64
-	writer   Writer
-	isClaim  bool
+	key         string
+	sequence    uint64
+	writer      Writer
+	incarnation uint64
+	isClaim     bool
 }
 
 func versionKey(prefix string, sequence uint64, id uuid.UUID) string {
@@ -79,6 +84,7 @@ func (d Dir) parse(key string) (v version, ok bool) {
 	owner, name, _ := strings.Cut(strings.TrimPrefix(key, d.prefix()), "/")
 	sequence, id, _ := strings.Cut(strings.TrimSuffix(name, ".json"), ".")
 	cluster, namespace, _ := strings.Cut(owner, ".")
+	namespace, incarnation, _ := strings.Cut(namespace, ".")
 	// What does not parse is zero, and so does not give the key back.
 	v.key, v.isClaim = key, owner == claimsName
 	v.sequence, _ = strconv.ParseUint(sequence, 10, 63)
@@ -89,7 +95,8 @@ func (d Dir) parse(key string) (v version, ok bool) {
 	}
 	v.writer.ClusterID, _ = uuid.Parse(cluster)
 	v.writer.NamespaceID, _ = strconv.ParseUint(namespace, 10, 64)
-	return v, key == versionKey(d.prefixOf(v.writer), v.sequence, parsed)
+	v.incarnation, _ = strconv.ParseUint(incarnation, 10, 64)
+	return v, key == versionKey(d.prefixOf(v.writer, v.incarnation), v.sequence, parsed)
 }
 
 // list returns the versions under a prefix, each writer's and the claims from the oldest.
@@ -111,7 +118,7 @@ func (d Dir) list(ctx context.Context, store Reader, prefix string) ([]version, 
 
 // Saved is all that a directory's state/ says.
 type Saved struct {
-	// States has each writer's latest. Those that were taken over come first, then the older.
+	// States has the latest of each writer's incarnations. Those that were taken over come first, then the older.
 	States []State
 	// Claims are in the order in which they were made.
 	Claims []Claim
@@ -119,38 +126,48 @@ type Saved struct {
 	Unreadable []error
 }
 
-// Load reads the claims, and each writer's latest state that can be read.
+// Load reads the claims, and each directory's latest state that can be read.
 func (d Dir) Load(ctx context.Context, store Reader) (Saved, error) {
-	saved, err := d.load(ctx, store, d.prefix())
+	saved, err := d.load(ctx, store, d.prefix(), nil)
 	slices.SortFunc(saved.States, func(a, b State) int {
 		return cmp.Or(cmp.Compare(saved.lastClaimOf(a.Writer), saved.lastClaimOf(b.Writer)), a.Saved.Compare(b.Saved))
 	})
 	return saved, err
 }
 
-// Latest is Load for one writer's state. It returns the zero State if there is none.
+// Latest returns what a writer saved last, in any incarnation, or the zero State.
 func (d Dir) Latest(ctx context.Context, store Reader, writer Writer) (State, error) {
-	saved, err := d.load(ctx, store, d.prefixOf(writer))
+	return d.latest(ctx, store, d.prefix(), writer)
+}
+
+// LatestOf is Latest for one incarnation.
+func (d Dir) LatestOf(ctx context.Context, store Reader, writer Writer, incarnation uint64) (State, error) {
+	return d.latest(ctx, store, d.prefixOf(writer, incarnation), writer)
+}
+
+func (d Dir) latest(ctx context.Context, store Reader, prefix string, writer Writer) (State, error) {
+	saved, err := d.load(ctx, store, prefix, &writer)
 	if err != nil || len(saved.States) == 0 {
 		return State{}, err
 	}
-	return saved.States[0], nil
+	return slices.MaxFunc(saved.States, func(a, b State) int { return a.Saved.Compare(b.Saved) }), nil
 }
 
 // Claims is Load for the claims alone.
 func (d Dir) Claims(ctx context.Context, store Reader) ([]Claim, error) {
-	saved, err := d.load(ctx, store, d.claimsPrefix())
+	saved, err := d.load(ctx, store, d.claimsPrefix(), nil)
 	return saved.Claims, errors.Join(append(saved.Unreadable, err)...)
 }
 
-func (d Dir) load(ctx context.Context, store Reader, prefix string) (saved Saved, err error) {
+// load reads only one writer's states, unless that is nil.
+func (d Dir) load(ctx context.Context, store Reader, prefix string, only *Writer) (saved Saved, err error) {
 	versions, err := d.list(ctx, store, prefix)
 	if err != nil {
 		return Saved{}, err
 	}
-	found := map[Writer]bool{}
+	found := map[string]bool{} // By directory.
 	for _, v := range slices.Backward(versions) {
-		if !v.isClaim && found[v.writer] {
+		if found[path.Dir(v.key)] || only != nil && (v.isClaim || v.writer != *only) {
 			continue
 		}
 		data, err := store.Get(ctx, v.key, 0, MaxBytes)
@@ -162,7 +179,7 @@ func (d Dir) load(ctx context.Context, store Reader, prefix string) (saved Saved
 		if err := saved.add(v, data); err != nil {
 			saved.Unreadable = append(saved.Unreadable, fmt.Errorf("%s: %w", v.key, err))
 		} else if !v.isClaim {
-			found[v.writer] = true
+			found[path.Dir(v.key)] = true
 		}
 	}
 	slices.Reverse(saved.Claims)
@@ -179,6 +196,9 @@ func (s *Saved) add(v version, data []byte) error {
 		return err
 	}
 	decoded, err := decodeState(data, v.writer)
+	if err == nil && decoded.Incarnation != v.incarnation {
+		err = fmt.Errorf("%w: another incarnation saved it", format.ErrDamaged)
+	}
 	if err == nil {
 		s.States = append(s.States, decoded)
 	}
@@ -208,10 +228,10 @@ func (s Saved) Disowns(cluster, topic uuid.UUID, partition int32, end int64) boo
 	return false
 }
 
-// Save writes a state as its writer's next version, and deletes all but the last few.
+// Save writes a state as the next version of its writer's incarnation, and deletes all but the last few of those.
 func (d Dir) Save(ctx context.Context, store Store, s State) error {
 	s.Version = formatVersion
-	older, err := d.append(ctx, store, d.prefixOf(s.Writer), uuid.New(), s)
+	older, err := d.append(ctx, store, d.prefixOf(s.Writer, s.Incarnation), uuid.New(), s)
 	if err != nil {
 		return err
 	}
@@ -276,7 +296,7 @@ func (d Dir) Withdraw(ctx context.Context, store Store, writer Writer) error {
 	return deleteAll(ctx, store, own)
 }
 
-// Remove deletes a writer's states. If it made the last claim, the states of the clusters that it
+// Remove deletes a writer's states, of every incarnation. If it made the last claim, the states of the clusters that it
 // has stopped go too, and last of all the claims.
 func (d Dir) Remove(ctx context.Context, store Store, writer Writer) error {
 	claims, err := d.Claims(ctx, store)
@@ -297,7 +317,11 @@ func (d Dir) Remove(ctx context.Context, store Store, writer Writer) error {
 			first = append(first, v)
 		}
 	}
-	return deleteAll(ctx, store, append(first, last...))
+	schemas, err := d.schemasBeside(ctx, store, writer, first)
+	if err != nil {
+		return err
+	}
+	return deleteAll(ctx, store, slices.Concat(schemas, first, last))
 }
 
 func deleteAll(ctx context.Context, store Store, versions []version) error {

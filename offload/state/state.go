@@ -35,6 +35,8 @@ type Writer struct {
 type State struct {
 	Version int `json:"version"`
 	Writer
+	// Incarnation is zero until the cluster's metadata is restored from a backup, and new with each restore.
+	Incarnation uint64 `json:"incarnation,omitempty"`
 	// Saved is when the gathering of it began.
 	Saved time.Time `json:"saved"`
 	// LeaderEpoch is the greatest that any of its partitions had.
@@ -51,6 +53,10 @@ type Contents struct {
 	Policies map[string]string `json:"policies,omitempty"`
 	Topics   []Topic           `json:"topics,omitempty"`
 	Groups   []Group           `json:"groups,omitempty"`
+	// GroupConfigs has the groups on which any config is set, whether or not they exist.
+	GroupConfigs []GroupConfigs `json:"group_configs,omitempty"`
+	// Schemas is the digest of the object that has its schema registry, if it has one.
+	Schemas string `json:"schemas,omitempty"`
 }
 
 // Topic is a live topic.
@@ -75,6 +81,12 @@ type DeletedTopic struct {
 type Group struct {
 	ID      Text     `json:"id"`
 	Offsets []Offset `json:"offsets"`
+}
+
+// GroupConfigs is what is set on a group, by Kafka's names.
+type GroupConfigs struct {
+	ID      Text              `json:"id"`
+	Configs map[string]string `json:"configs"`
 }
 
 // Offset is a group's position in a partition.

@@ -1,0 +1,209 @@
+package schemas
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/internal/statelog"
+	"github.com/terrace/terrace/offload/state"
+	"github.com/terrace/terrace/tenancy"
+)
+
+// purpose says which limits bind a change.
+type purpose uint8
+
+const (
+	adding   purpose = iota
+	removing         // It is never short of room.
+	copying          // From another cluster or an archive.
+)
+
+// An edit gathers the changes that follow from a view. It does no I/O.
+type edit struct {
+	*View
+	nowMs   int64
+	changes []change
+}
+
+func (e *edit) put(r record) {
+	if key := r.key(); !e.records[key].same(&r) {
+		e.changes = append(e.changes, change{key, &r})
+	}
+}
+
+func (e *edit) drop(key string) {
+	if e.records[key] != nil {
+		e.changes = append(e.changes, change{key: key})
+	}
+}
+
+// stamp is later than what a record replaces, whatever the clocks say.
+func (e *edit) stamp(r record) int64 { return max(e.nowMs, e.records[r.key()].changedMs()+1) }
+
+// marksRemovals reports whether another cluster would bring back what is simply removed.
+func (e *edit) marksRemovals() bool { return e.namespace.Geo().Role() == tenancy.GeoActive }
+
+func (e *edit) putVersion(v state.SchemaVersion) {
+	r := record{Version: &v}
+	if v.ChangedMs = e.stamp(r); v.Gone && !e.marksRemovals() {
+		e.drop(r.key())
+	} else {
+		e.put(r)
+	}
+}
+
+// set removes a setting if the value is empty.
+func (e *edit) set(subject, name, value string) {
+	if e.setting(subject, name) == value {
+		return
+	}
+	r := record{Setting: &state.SchemaSetting{Subject: subject, Name: name, Value: value}}
+	if r.Setting.ChangedMs = e.stamp(r); value == "" && !e.marksRemovals() {
+		e.drop(r.key())
+	} else {
+		e.put(r)
+	}
+}
+
+// outcome is the table that the changes so far would make.
+func (e *edit) outcome() *table {
+	last := make(map[string]*record, len(e.changes))
+	for _, c := range e.changes {
+		last[c.key] = c.record
+	}
+	return e.with(last, e.end)
+}
+
+// collect ends an edit that removes versions: it removes the schemas that only those needed.
+func (e *edit) collect() {
+	next, needed := e.outcome(), e.reach(e.usedIDs())
+	roots := next.usedIDs()
+	for id := range e.byID {
+		if !needed[id] { // Mirror has kept it.
+			roots = append(roots, id)
+		}
+	}
+	stays := next.reach(roots)
+	for id, entry := range e.byID {
+		if !stays[id] {
+			e.drop((&record{Schema: entry}).key())
+		}
+	}
+}
+
+// batches encodes the changes, and refuses them if they would pass a limit.
+func (e *edit) batches(why purpose) (batches []recordbatch.Batch, err error) {
+	var records []recordbatch.Record
+	count, total, batchBytes := len(e.records), e.bytes, 0
+	for _, c := range e.changes {
+		key, value, err := c.encode()
+		size := len(key) + len(value)
+		if err != nil {
+			return nil, err
+		} else if size > maxRecordBytes {
+			return nil, Refuse(CodeTooLarge, "the schema takes %d bytes with its references, metadata and rules, and may take %d", size, maxRecordBytes)
+		}
+		if old := e.records[c.key]; old != nil {
+			count, total = count-1, total-old.bytes
+		}
+		if c.record != nil {
+			count, total = count+1, total+size
+		}
+		if batchBytes += size; batchBytes > maxRecordBytes {
+			batches, records, batchBytes = append(batches, recordbatch.Build(records, recordbatch.BuildOptions{})), nil, size
+		}
+		records = append(records, recordbatch.Record{Timestamp: e.nowMs, Key: key, Value: value})
+	}
+	slack := 1
+	if why == copying {
+		slack = copySlack
+	}
+	if why != removing && (count > max(slack*maxRecords, len(e.records)) || total > max(slack*maxRegistryBytes, e.bytes)) {
+		return nil, Refuse(CodeNotPermitted, "a registry may have %d IDs, versions and settings, of %d MiB in all: delete some versions with permanent=true",
+			slack*maxRecords, slack*maxRegistryBytes>>20)
+	}
+	return append(batches, recordbatch.Build(records, recordbatch.BuildOptions{})), nil
+}
+
+var errOvertaken = errors.New("other changes keep coming first")
+
+// change makes what plan works out, which it calls again whenever another change has come first.
+func (s *Service) change(ctx context.Context, n *tenancy.Namespace, why purpose, plan func(context.Context, *edit) error) error {
+	timeout := requestTimeout
+	if why == copying {
+		timeout = copyTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	r, nowMs := s.replicaOf(n.ID), time.Now().UnixMilli()
+	if err := acquire(ctx, r.writing); err != nil {
+		return fmt.Errorf("%w: %s", ErrUnavailable, errOvertaken.Error())
+	}
+	defer func() { <-r.writing }()
+	if rest := time.Until(r.writeAt); rest > 0 {
+		statelog.Pause(ctx, min(rest, retryDelay))
+	}
+	var doubtful []change // They were sent, and no answer came.
+	for {
+		t, err := s.catchUp(ctx, r, r.rounds.Load())
+		if err != nil || doubtful != nil && t.holds(doubtful) {
+			return err
+		}
+		e := &edit{View: &View{t, s, n}, nowMs: nowMs}
+		if err := plan(ctx, e); err != nil || len(e.changes) == 0 {
+			return err
+		}
+		began := time.Now()
+		err = s.commit(ctx, e, why)
+		switch _, refused := errors.AsType[*Error](err); {
+		case err == nil:
+			// Resting as long as the append took leaves the log's end still, so that other nodes get a turn.
+			r.writeAt = time.Now().Add(time.Since(began))
+			s.metrics.changes.Inc()
+			return nil
+		case refused:
+			return err
+		case !errors.Is(err, errOvertaken):
+			doubtful = slices.Clone(e.changes)
+			statelog.Pause(ctx, retryDelay)
+		}
+		if ctx.Err() != nil {
+			return fmt.Errorf("%w, and the change may still take effect: %s", ErrUnavailable, err.Error())
+		}
+	}
+}
+
+func (s *Service) commit(ctx context.Context, e *edit, why purpose) error {
+	if why != copying {
+		if err := s.writable(e.namespace); err != nil {
+			return err
+		}
+	}
+	batches, err := e.batches(why)
+	if err != nil {
+		return err
+	}
+	id, _, err := s.topic.Find(ctx, e.namespace.ID, "")
+	if err != nil {
+		return err
+	}
+	// A restore attaches its topics whatever the quotas, and they need their schemas.
+	at, needsRoom := e.end, why != removing && !e.namespace.Attachment.ReadOnly
+	for _, batch := range batches {
+		records := int64(batch.RecordCount()) // The batch is the partition's once it is sent.
+		switch reply, err := ask(ctx, s, id, methodAppend, s.serveAppend, appendRequest{id, at, batch, needsRoom}); {
+		case err != nil:
+			return err
+		case reply.Overtaken:
+			return errOvertaken
+		case reply.Full != "":
+			return Refuse(CodeNotPermitted, "the registry takes only deletions while %s", reply.Full)
+		}
+		at += records
+	}
+	return nil
+}
