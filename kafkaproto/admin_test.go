@@ -73,7 +73,7 @@ func TestBrokerConfigsDoNotChange(t *testing.T) {
 	wantCode(t, c.editConfigs(editRequest(kmsg.ConfigResourceTypeBroker, "1", removal("leader.replication.throttled.rate"))), nil)
 	wantCode(t, c.editConfigs(editRequest(kmsg.ConfigResourceTypeBroker, "1", removal("num.partitions"))), kerr.InvalidRequest)
 	wantCode(t, c.editConfigs(editRequest(kmsg.ConfigResourceTypeBroker, "", setting("log.retention.ms", "1"))), kerr.InvalidRequest)
-	wantCode(t, c.editConfigs(editRequest(kmsg.ConfigResourceTypeGroupConfig, "g", setting("a", "1"))), kerr.InvalidRequest)
+	wantCode(t, c.editConfigs(editRequest(kmsg.ConfigResourceTypeGroupConfig, "g", setting("a", "1"))), kerr.InvalidConfig)
 }
 
 func TestLogAppendTimeHoldsOnceItIsSet(t *testing.T) {

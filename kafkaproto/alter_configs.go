@@ -69,6 +69,9 @@ func changeConfigs(ctx context.Context, s *scope, changes []configChange, valida
 	for _, change := range changes {
 		named[change.configResource]++
 	}
+	if slices.ContainsFunc(changes, func(c configChange) bool { return c.kind == kmsg.ConfigResourceTypeGroupConfig }) {
+		s.refreshGroupConfigs(ctx)
+	}
 	outcomes := make([]error, len(changes))
 	for i, change := range changes {
 		switch err := cmp.Or(change.checkForm(), s.mayConfigure(acl.AlterConfigs, change.configResource)); {
@@ -78,6 +81,8 @@ func changeConfigs(ctx context.Context, s *scope, changes []configChange, valida
 			outcomes[i] = err
 		case change.kind == kmsg.ConfigResourceTypeTopic:
 			outcomes[i] = changeTopicConfigs(ctx, s, change, validateOnly)
+		case change.kind == kmsg.ConfigResourceTypeGroupConfig:
+			outcomes[i] = changeGroupConfigs(ctx, s, change, validateOnly)
 		default:
 			outcomes[i] = change.checkHarmless(ctx, s)
 		}
@@ -124,7 +129,7 @@ func (c configChange) checkHarmless(ctx context.Context, s *scope) error {
 	}
 	changes := func(edit configEdit) bool { return edit.Op != kmsg.IncrementalAlterConfigOpDelete || isSet(edit) }
 	if c.replace || slices.ContainsFunc(c.edits, changes) {
-		return explain(kerr.InvalidRequest, "only topics' configs can be changed: set defaults with `terrace namespace set %s`", s.namespace)
+		return explain(kerr.InvalidRequest, "only topics' and groups' configs can be changed: set defaults with `terrace namespace set %s`", s.namespace)
 	}
 	return nil
 }
@@ -217,10 +222,14 @@ func refuseIncrementalAlterConfigs(req *kmsg.IncrementalAlterConfigsRequest, rea
 }
 
 func configsRefusal(kind kmsg.ConfigResourceType, reason string) error {
-	if kind == kmsg.ConfigResourceTypeTopic {
+	switch kind {
+	case kmsg.ConfigResourceTypeTopic:
 		return topicRefusal(reason)
+	case kmsg.ConfigResourceTypeGroupConfig:
+		return explain(errGroupRefused, "%s", reason)
+	default:
+		return clusterRefusal(reason)
 	}
-	return clusterRefusal(reason)
 }
 
 func clusterRefusal(reason string) error {

@@ -16,6 +16,7 @@ type target struct {
 	topic                     testTopic
 	group, member             string // A classic group.
 	consumers, consumer       string // A group of KIP-848.
+	shares                    string // A share group.
 	transaction               string
 	producer                  recordbatch.Producer // Of that transaction.
 	idempotent                int64
@@ -68,7 +69,7 @@ func (c apiCase) versions() []int16 {
 
 // cases are for a client that has logged in. What destroys comes last.
 func (at target) cases() []apiCase {
-	return slices.Concat(at.recordCases(), at.groupCases(), at.txnCases(), at.securityCases(), at.adminCases())
+	return slices.Concat(at.recordCases(), at.groupCases(), at.shareCases(), at.txnCases(), at.securityCases(), at.adminCases())
 }
 
 // loginCases guess at the password of a user of globex. Each takes a connection of its own.

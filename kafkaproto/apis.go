@@ -10,7 +10,7 @@ import (
 
 // apiTable is every API that the server has. It both advertises and checks versions.
 func apiTable() []*api {
-	return slices.Concat(brokerAPIs(), loginAPIs())
+	return slices.Concat(brokerAPIs(), loginAPIs(), shareRecordAPIs())
 }
 
 func brokerAPIs() []*api {
@@ -48,6 +48,8 @@ func brokerAPIs() []*api {
 		handled(0, 0, serveOffsetDelete, refuseOffsetDelete),
 		handled(0, 1, serveConsumerGroupHeartbeat, refuseConsumerGroupHeartbeat),
 		handled(0, 1, serveConsumerGroupDescribe, refuseConsumerGroupDescribe).limitedTo(maxAdminElements),
+		handled(1, 1, serveShareGroupHeartbeat, refuseShareGroupHeartbeat),
+		handled(1, 1, serveShareGroupDescribe, refuseShareGroupDescribe).limitedTo(maxAdminElements),
 		handled(0, 2, serveDescribeCluster, refuseDescribeCluster),
 		handled(0, 2, serveDeleteRecords, refuseDeleteRecords).limitedTo(maxAdminElements),
 		handled(0, 3, serveDescribeACLs, refuseDescribeACLs),

@@ -35,7 +35,7 @@ func inRightsTest(t *testing.T, test func(*testing.T, *rightsTest)) {
 		alice.transactional("other", false)
 		wantCode(t, alice.commitOffset(9, commitRequest("billing", alice.createTopic("other", 1), 0, 0)), nil)
 		test(t, &rightsTest{t, b, alice, bob, target{
-			topic: alice.createTopic("orders", 1), group: "billing", member: "nobody", consumers: "billing", consumer: "nobody",
+			topic: alice.createTopic("orders", 1), group: "billing", member: "nobody", consumers: "billing", consumer: "nobody", shares: "billing-queue",
 			transaction: "payments", producer: recordbatch.Producer{ID: 7}, idempotent: bob.idempotentID(), user: "carol", aclTopic: "other",
 		}})
 	})
@@ -96,7 +96,11 @@ func TestEachAPIAgainstACLs(t *testing.T) {
 		for i, each := range r.at.cases() {
 			var enough []acl.Binding
 			for _, need := range each.needs {
-				enough = append(enough, allowing("bob", need, r.nameOf(need)))
+				binding := allowing("bob", need, r.nameOf(need))
+				if need.kind == acl.Group { // The share group's ID begins with the other's.
+					binding.Pattern = kmsg.ACLResourcePatternTypePrefixed
+				}
+				enough = append(enough, binding)
 			}
 			for j, need := range each.needs {
 				r.broker.setACLs(t, slices.Delete(slices.Clone(enough), j, j+1)...)
@@ -336,7 +340,7 @@ func TestACLsCountAsMetadata(t *testing.T) {
 
 func TestChangesAndRefusalsAreAudited(t *testing.T) {
 	inAcme(t, byConsumers, func(t *testing.T, b *securedBroker, alice, bob *rawClient) {
-		at := target{topic: alice.createTopic("orders", 1), group: "billing", user: "carol", aclTopic: "other"}
+		at := target{topic: alice.createTopic("orders", 1), group: "billing", shares: "workers", user: "carol", aclTopic: "other"}
 		alice.produce(at.topic, 0, "x")
 		alice.findCoordinator(6, at.group)
 		wantCode(t, alice.commitOffset(9, commitRequest(at.group, at.topic, 0, 1)), nil)

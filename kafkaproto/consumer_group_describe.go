@@ -35,20 +35,27 @@ func serveConsumerGroupDescribe(ctx context.Context, s *scope, req *kmsg.Consume
 	return resp
 }
 
-// describeConsumers withholds, as Kafka does, a group that is assigned a topic of which the client is not to know.
 func (s *scope) describeConsumers(ctx context.Context, id string) (groups.ConsumerDescription, error) {
 	if err := s.may(acl.Describe, acl.Group, id); err != nil {
 		return groups.ConsumerDescription{}, err
 	}
 	description, err := s.server.opts.Groups.DescribeConsumers(ctx, s.namespace.ID, id)
-	for _, member := range description.Members {
+	if err := s.mayKnowAssignments(description.Members); err != nil {
+		return groups.ConsumerDescription{}, err
+	}
+	return description, err
+}
+
+// mayKnowAssignments withholds, as Kafka does, a group that is assigned a topic of which the client is not to know.
+func (s *scope) mayKnowAssignments(members []groups.ConsumerMember) error {
+	for _, member := range members {
 		for _, run := range groups.ByTopic(slices.Concat(member.Assignment, member.Target)) {
 			if _, err := s.findCached(topicRef{id: run[0].Topic, byID: true, need: acl.Describe}); errors.Is(err, kerr.TopicAuthorizationFailed) {
-				return groups.ConsumerDescription{}, err
+				return err
 			}
 		}
 	}
-	return description, err
+	return nil
 }
 
 func refuseConsumerGroupDescribe(req *kmsg.ConsumerGroupDescribeRequest, reason string) *kmsg.ConsumerGroupDescribeResponse {

@@ -19,6 +19,12 @@ const configFromStartup = tenancy.ConfigSource(kmsg.ConfigSourceStaticBrokerConf
 
 func serveDescribeConfigs(ctx context.Context, s *scope, req *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
 	resp := kmsg.NewPtrDescribeConfigsResponse()
+	isGroup := func(r kmsg.DescribeConfigsRequestResource) bool {
+		return r.ResourceType == kmsg.ConfigResourceTypeGroupConfig
+	}
+	if slices.ContainsFunc(req.Resources, isGroup) {
+		s.refreshGroupConfigs(ctx)
+	}
 	seen := make(map[configResource]bool, len(req.Resources))
 	for _, resource := range req.Resources {
 		// Repeats would let a small request ask for a huge reply.
@@ -36,7 +42,7 @@ func serveDescribeConfigs(ctx context.Context, s *scope, req *kmsg.DescribeConfi
 		reply := configsError(resource, err)
 		for _, config := range configs {
 			if len(resource.ConfigNames) == 0 || slices.Contains(resource.ConfigNames, config.Name) {
-				reply.Configs = append(reply.Configs, describeConfig(req, config, key.kind != kmsg.ConfigResourceTypeTopic))
+				reply.Configs = append(reply.Configs, describeConfig(req, config, key.kind == kmsg.ConfigResourceTypeBroker))
 			}
 		}
 		resp.Resources = append(resp.Resources, reply)
@@ -55,8 +61,10 @@ func resourceConfigs(ctx context.Context, s *scope, kind kmsg.ConfigResourceType
 			return nil, err
 		}
 		return s.namespace.DescribeTopicConfigs(topic.Configs), nil
+	case kind == kmsg.ConfigResourceTypeGroupConfig:
+		return s.describeGroupConfigs(name)
 	case kind != kmsg.ConfigResourceTypeBroker:
-		return nil, explain(kerr.InvalidRequest, "only topics and brokers have configs, not resources of type %d", kind)
+		return nil, explain(kerr.InvalidRequest, "only topics, groups and brokers have configs, not resources of type %d", kind)
 	case name == "": // The cluster-wide defaults that have been set.
 		unset := func(c tenancy.TopicConfig) bool { return c.Source != tenancy.ConfigFromPolicy }
 		return slices.DeleteFunc(brokerConfigs(s), unset), nil
@@ -97,6 +105,7 @@ func brokerConfigs(s *scope) []tenancy.TopicConfig {
 	add("max.connections", tenancy.TypeInt, strconv.Itoa(maxConnections))
 	add("socket.request.max.bytes", tenancy.TypeInt, strconv.Itoa(maxProduceFrameBytes))
 	add("fetch.max.bytes", tenancy.TypeInt, strconv.Itoa(maxFetchBytes))
+	addGroupDefaults(add)
 	slices.SortFunc(configs, func(a, b tenancy.TopicConfig) int { return strings.Compare(a.Name, b.Name) })
 	return configs
 }

@@ -12,8 +12,11 @@ import (
 	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/internal/shares"
 	"github.com/terrace/terrace/internal/txn"
 	"github.com/terrace/terrace/internal/usage"
+	"github.com/terrace/terrace/ledgers"
+	"github.com/terrace/terrace/tenancy/groupconfig"
 	"github.com/terrace/terrace/tenancy/quota"
 )
 
@@ -91,6 +94,12 @@ var errorCodes = []struct {
 	{groups.ErrUnsupportedAssignor, kerr.UnsupportedAssignor},
 	{groups.ErrInvalidPattern, kerr.InvalidRegularExpression},
 	{groups.ErrCommitTooOld, kerr.UnsupportedVersion},
+	{groups.ErrShareGroup, kerr.GroupIDNotFound},
+	{shares.ErrNotAvailable, kerr.CoordinatorNotAvailable},
+	{shares.ErrStale, kerr.NotCoordinator},
+	{shares.ErrFull, kerr.PolicyViolation},
+	{groupconfig.ErrInvalid, kerr.InvalidConfig},
+	{groupconfig.ErrFull, kerr.PolicyViolation},
 }
 
 // errorCode returns Kafka's code for err. An error that it does not know gets one that
@@ -129,7 +138,7 @@ func errorMessage(err error) *string {
 	if err == nil {
 		return nil
 	}
-	message := err.Error()
+	message := ledgers.HideIDs(err.Error())
 	if len(message) > maxMessageBytes {
 		message = strings.ToValidUTF8(message[:maxMessageBytes], "") + "..."
 	}

@@ -12,11 +12,12 @@ type feature struct {
 var features = []feature{
 	{"metadata.version", 33},   // 4.4-IV2. Consoles show it as the version of Kafka.
 	{"group.version", 1},       // KIP-848.
+	{"share.version", 2},       // KIP-932, with dead letters.
 	{"transaction.version", 2}, // KIP-890.
 }
 
 // featuresEpoch must rise when a release changes the table. Clients keep the highest that they see.
-const featuresEpoch = 1
+const featuresEpoch = 2
 
 func advertiseFeatures(resp *kmsg.ApiVersionsResponse) {
 	resp.FinalizedFeaturesEpoch = featuresEpoch

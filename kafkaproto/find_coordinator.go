@@ -3,6 +3,7 @@ package kafkaproto
 import (
 	"cmp"
 	"context"
+	"regexp"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -17,6 +18,24 @@ const (
 	shareCoordinator       = 2
 )
 
+const firstShareCoordinatorVersion = 6
+
+// sharePartitionKey is a group, a topic's ID and a partition.
+var sharePartitionKey = regexp.MustCompile(`(?s)^(.*\S.*):[\w-]{22}:-?\d{1,10}$`)
+
+// groupOfSharePartition reads a key that only Kafka's brokers ask for. Here share state travels on the
+// peer port, so the answer is the coordinator that serves the group's offsets.
+func (s *scope) groupOfSharePartition(key string) (string, error) {
+	if err := s.mayOnCluster(acl.ClusterAction); err != nil {
+		return "", err
+	}
+	parts := sharePartitionKey.FindStringSubmatch(key)
+	if parts == nil {
+		return "", explain(kerr.InvalidRequest, "a share coordinator's key is group:topic ID:partition")
+	}
+	return parts[1], nil
+}
+
 func serveFindCoordinator(ctx context.Context, s *scope, req *kmsg.FindCoordinatorRequest) *kmsg.FindCoordinatorResponse {
 	brokers, kind, find := s.brokers(), acl.Group, s.server.opts.Groups.Find
 	if req.CoordinatorType == transactionCoordinator {
@@ -24,13 +43,16 @@ func serveFindCoordinator(ctx context.Context, s *scope, req *kmsg.FindCoordinat
 	}
 	var unavailable error // One failure stands for all keys, since each may take seconds.
 	return coordinatorsReply(req, func(key string) (endpoint, error) {
+		var refusal error
 		switch {
-		case req.CoordinatorType == shareCoordinator:
-			return endpoint{}, explain(kerr.InvalidRequest, "this server has no share groups")
-		case req.CoordinatorType != groupCoordinator && req.CoordinatorType != transactionCoordinator:
-			return endpoint{}, explain(kerr.InvalidRequest, "unknown coordinator type %d", req.CoordinatorType)
+		case req.CoordinatorType == groupCoordinator || req.CoordinatorType == transactionCoordinator:
+			refusal = s.may(acl.Describe, kind, key)
+		case req.CoordinatorType == shareCoordinator && req.Version >= firstShareCoordinatorVersion:
+			key, refusal = s.groupOfSharePartition(key)
+		default:
+			refusal = explain(kerr.InvalidRequest, "unknown coordinator type %d", req.CoordinatorType)
 		}
-		if err := cmp.Or(s.may(acl.Describe, kind, key), unavailable); err != nil {
+		if err := cmp.Or(refusal, unavailable); err != nil {
 			return endpoint{}, err
 		}
 		id, err := find(ctx, s.namespace.ID, key)

@@ -95,6 +95,17 @@ var layouts = map[kmsg.Key]layout{
 	kmsg.DeleteGroups:          {valuesOf(fieldString)},
 	kmsg.DescribeCluster:       {fieldInt8, fieldInt8.since(1), fieldInt8.since(2)},
 
+	kmsg.ShareGroupHeartbeat: {fieldString, fieldString, fieldInt32, fieldString, valuesOf(fieldString)},
+	kmsg.ShareGroupDescribe:  {valuesOf(fieldString), fieldInt8},
+	kmsg.ShareFetch: {
+		fieldString, fieldString, fieldInt32, fieldInt32, fieldInt32, fieldInt32, fieldInt32, fieldInt32, fieldInt8.since(2), fieldInt8.since(2),
+		acknowledgementsLayout, structsOf(fieldUUID, valuesOf(fieldInt32)),
+	},
+	kmsg.ShareAcknowledge:          {fieldString, fieldString, fieldInt32, fieldInt8.since(2), acknowledgementsLayout},
+	kmsg.DescribeShareGroupOffsets: {structsOf(fieldString, structsOf(fieldString, valuesOf(fieldInt32)))},
+	kmsg.AlterShareGroupOffsets:    {fieldString, structsOf(fieldString, structsOf(fieldInt32, fieldInt64))},
+	kmsg.DeleteShareGroupOffsets:   {fieldString, structsOf(fieldString)},
+
 	kmsg.DeleteRecords:           {structsOf(fieldString, structsOf(fieldInt32, fieldInt64)), fieldInt32},
 	kmsg.DescribeACLs:            aclLayout,
 	kmsg.CreateACLs:              {structsOf(aclLayout...)},
@@ -110,5 +121,7 @@ var layouts = map[kmsg.Key]layout{
 	kmsg.ListConfigResources:        {valuesOf(fieldInt8).since(1)},
 	kmsg.DescribeTopicPartitions:    {structsOf(fieldString), fieldInt32, nullable(fieldString, fieldInt32)},
 }
+
+var acknowledgementsLayout = structsOf(fieldUUID, structsOf(fieldInt32, structsOf(fieldInt64, fieldInt64, valuesOf(fieldInt8))))
 
 var aclLayout = layout{fieldInt8, fieldString, fieldInt8.since(1), fieldString, fieldString, fieldInt8, fieldInt8}

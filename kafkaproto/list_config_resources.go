@@ -12,7 +12,7 @@ import (
 )
 
 // serveListConfigResources lists what DescribeConfigs has configs for.
-func serveListConfigResources(_ context.Context, s *scope, req *kmsg.ListConfigResourcesRequest) *kmsg.ListConfigResourcesResponse {
+func serveListConfigResources(ctx context.Context, s *scope, req *kmsg.ListConfigResourcesRequest) *kmsg.ListConfigResourcesResponse {
 	if err := s.mayOnCluster(acl.DescribeConfigs); err != nil {
 		return refuseListConfigResources(req, err.Error())
 	}
@@ -43,6 +43,12 @@ func serveListConfigResources(_ context.Context, s *scope, req *kmsg.ListConfigR
 	if wanted(kmsg.ConfigResourceTypeTopic) {
 		for _, topic := range s.listedTopics() {
 			add(kmsg.ConfigResourceTypeTopic, topic.Name)
+		}
+	}
+	if wanted(kmsg.ConfigResourceTypeGroupConfig) {
+		s.refreshGroupConfigs(ctx)
+		for _, group := range s.configuredGroups() {
+			add(kmsg.ConfigResourceTypeGroupConfig, group)
 		}
 	}
 	return resp

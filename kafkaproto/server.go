@@ -28,6 +28,7 @@ import (
 	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/schemas"
+	"github.com/terrace/terrace/internal/shares"
 	"github.com/terrace/terrace/internal/txn"
 	"github.com/terrace/terrace/internal/usage"
 	"github.com/terrace/terrace/tenancy"
@@ -46,6 +47,7 @@ type Options struct {
 	Partitions   *partition.Manager
 	Groups       *groups.Service
 	Transactions *txn.Service
+	Shares       *shares.Service
 	ACLs         *acl.Registry    // Nil has none.
 	Quotas       *quota.Service   // Nil sets no rate or count quota.
 	Storage      *usage.Guard     // Nil sets no storage quota.

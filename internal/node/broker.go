@@ -47,8 +47,9 @@ func (n *Node) startBroker(ctx context.Context, backend *admin.Backend, archive 
 		Log: n.log, Metrics: n.metrics,
 	})
 	n.onStop(services.Transactions.Close)
-	services.Storage = n.guardStorage(backend, services, archive)
 	services.Schemas = n.startSchemas(backend, services.Partitions)
+	services.Shares = n.startShares(services)
+	services.Storage = n.guardStorage(backend, services, archive)
 	services.Schemas.SetStorage(services.Storage)
 	backend.Archiving = n.startArchiving(backend, services.Partitions, services.Groups)
 
