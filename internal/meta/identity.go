@@ -2,6 +2,7 @@ package meta
 
 import (
 	"context"
+	crand "crypto/rand"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -33,6 +34,8 @@ type Identity struct {
 	LedgerIncarnation uint64 `json:"ledger_incarnation"`
 	// ProducerIncarnation is the top of every producer ID. It is random, and never zero.
 	ProducerIncarnation uint64 `json:"producer_incarnation"`
+	// ProducerSecret shuffles the rest of each producer ID. No tenant may see it.
+	ProducerSecret string `json:"producer_secret,omitempty"`
 	// FormerProducerIncarnation is that of the backup that the cluster was restored from, or zero.
 	FormerProducerIncarnation uint64 `json:"former_producer_incarnation,omitempty"`
 }
@@ -76,7 +79,7 @@ func (i Identity) renewed(now time.Time) (Identity, error) {
 	if i.LedgerIncarnation >= 1<<LedgerIncarnationBits {
 		return Identity{}, fmt.Errorf("no ledger incarnation is left at %s: check this machine's clock", now.Format(time.DateOnly))
 	}
-	i.FormerProducerIncarnation = i.ProducerIncarnation
+	i.FormerProducerIncarnation, i.ProducerSecret = i.ProducerIncarnation, crand.Text()
 	for old := i.ProducerIncarnation; i.ProducerIncarnation == old; {
 		i.ProducerIncarnation = 1 + rand.Uint64N(1<<ProducerIncarnationBits-1)
 	}
