@@ -41,6 +41,8 @@ func furnish(c *rawClient, word string) target {
 	join.Group, join.RackID = at.consumers, &word
 	wantCode(c.t, call[*kmsg.ConsumerGroupHeartbeatResponse](c, join).ErrorCode, nil)
 
+	furnishShares(c, &at, word)
+
 	c.transactional(word, false)
 	p := c.transactional(at.transaction, false)
 	p.write(at.topic, 0, word)
@@ -203,4 +205,26 @@ func linesNotIn(text, other string) (missing []string) {
 		}
 	}
 	return missing
+}
+
+func TestProducerIDsDoNotCountAnotherTenantsProducers(t *testing.T) {
+	inBubble(t, func(t *testing.T, tc *testCluster) {
+		b := tc.addSecured(t)
+		b.namespace(t, "acme/prod", nil)
+		b.addUser(t, "acme/mallory", access.UserChange{TenantAdmin: new(true)})
+		c := b.enter(t, "acme/mallory", "acme/prod/app")
+		// Were they to count, alone in the cluster each would be a fixed step from the last.
+		for kind, next := range map[string]func(int) int64{
+			"idempotent":    func(int) int64 { return c.idempotentID() },
+			"transactional": func(i int) int64 { return c.transactional(fmt.Sprint("t", i), false).id },
+		} {
+			const count = 8
+			steps, last := map[int64]bool{}, int64(0)
+			for i := range count {
+				id := next(i)
+				steps[id-last], last = true, id
+			}
+			equal(t, "different steps between "+kind+" IDs", len(steps), count)
+		}
+	})
 }

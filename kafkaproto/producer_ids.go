@@ -16,7 +16,7 @@ import (
 // ID is marked with its user, and a transactional one's is good only beside its transactional ID.
 //
 // The mark is a hash of the principal, XORed into the incarnation at the top of the ID. So checking
-// needs no state, and the sequence number below still makes the ID unique.
+// needs no state, and the shuffled sequence number below still makes the ID unique.
 const markShift = 63 - meta.ProducerIncarnationBits
 
 // vouched is a transactional ID and producer ID that the coordinator has confirmed as a pair.
@@ -56,11 +56,16 @@ func (s *scope) mayUseProducer(batch recordbatch.Batch, transactionalID *string)
 		return nil
 	case batch.IsTransactional():
 		return s.may(acl.Write, acl.TransactionalID, emptyIfNull(transactionalID))
-	case !s.server.opts.Cluster.IsProducerIncarnation(id>>markShift ^ s.mark()):
+	case !s.knowsIncarnation(id>>markShift ^ s.mark()):
 		s.refused("producer ID %d is not this user's", id)
 		return explain(kerr.ClusterAuthorizationFailed, "producer ID %d was not given to %s by this cluster: start a new producer", id, s.login.Principal())
 	}
 	return nil
+}
+
+// knowsIncarnation includes those of the namespace's other clusters, so that a producer carries on after a switch.
+func (s *scope) knowsIncarnation(top int64) bool {
+	return s.server.opts.Cluster.IsProducerIncarnation(top) || s.namespace.Geo().KnowsProducers(top)
 }
 
 // isVouched reports whether a batch may join a transaction that is open in its partition without

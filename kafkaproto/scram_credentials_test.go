@@ -4,6 +4,7 @@ import (
 	"crypto/pbkdf2"
 	"crypto/sha256"
 	"fmt"
+	"regexp"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -49,6 +50,8 @@ func TestScramCredentialAPIs(t *testing.T) {
 			return text
 		}
 
+		before := describe()
+		equal(t, "users at first: "+before, regexp.MustCompile(`^alice:0,1=(4096|8192),2=(4096|8192) $`).MatchString(before), true)
 		alter(alice, kerr.UnacceptableCredential, nil, of("bob", 1, 4095))
 		alter(alice, kerr.UnacceptableCredential, nil, of("bob", 1, 4096), of("bob", 2, 4096))
 		alter(alice, kerr.UnacceptableCredential, nil, of("globex/bob", 1, 4096))
@@ -59,12 +62,12 @@ func TestScramCredentialAPIs(t *testing.T) {
 		for _, name := range []string{"tester", "alice", "planted"} {
 			alter(b.dial(t, "acme/prod/anonymous"), kerr.ClusterAuthorizationFailed, nil, of(name, 1, 4096))
 		}
-		equal(t, "users after the refusals", describe(), "alice:0,1=8192,2=8192 ")
+		equal(t, "users after the refusals", describe(), before)
 
 		alter(alice, nil, nil, of("bob", 1, 4096))
 		equal(t, "named users", describe("bob", "tester", "alice", "alice"),
 			fmt.Sprintf("alice:%d bob:0,1=4096 tester:%d ", kerr.DuplicateResource.Code, kerr.ResourceNotFound.Code))
-		bob := b.logIn(t, "bob", "app")
+		bob := b.logIn(t, "acme/bob", "app")
 		alter(bob, kerr.ClusterAuthorizationFailed, nil, of("alice", 1, 4096))
 		alter(alice, nil, []deletion{{Name: "bob", Mechanism: 1}})
 		b.wantEnded(bob, errLoginRevoked)

@@ -29,6 +29,8 @@ var (
 	ErrNotFound = errors.New("not found")
 	ErrConflict = errors.New("conflicts with what exists")
 	ErrRefused  = errors.New("client is refused")
+	// ErrQuota is the ErrConflict of a count that is at its limit.
+	ErrQuota = fmt.Errorf("%w: quota exceeded", ErrConflict)
 )
 
 // inputError has a kind for errors.Is, and keeps that kind out of its message.
@@ -43,6 +45,12 @@ func (e *inputError) Unwrap() error { return e.kind }
 func failf(kind error, format string, args ...any) error {
 	return &inputError{kind: kind, message: fmt.Sprintf(format, args...)}
 }
+
+// Errorf returns an error that errors.Is takes for kind, and whose message is only the one given.
+func Errorf(kind error, format string, args ...any) error { return failf(kind, format, args...) }
+
+// Quote puts a user's text into a message, escaped and of bounded length.
+func Quote(text string) string { return quote(text) }
 
 // NamespaceID is never zero and never reused. It is also the namespace's account on the bookies.
 type NamespaceID uint64
@@ -170,7 +178,6 @@ func fold(name string) string {
 	return strings.ToLower(name)
 }
 
-// quote puts a user's text into a message, escaped and of bounded length.
 func quote(text string) string {
 	const maxQuotedBytes = 128
 	if len(text) > maxQuotedBytes {

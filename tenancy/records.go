@@ -1,7 +1,6 @@
 package tenancy
 
 import (
-	"fmt"
 	"net/url"
 	"regexp"
 	"strconv"
@@ -55,6 +54,7 @@ type namespaceRecord struct {
 	ClusterID  string            `json:"cluster_id"`
 	Attachment Attachment        `json:"attachment,omitzero"`
 	Deleted    bool              `json:"deleted,omitempty"`
+	Geo        *GeoState         `json:"geo,omitempty"`
 	DeletedAt  time.Time         `json:"deleted_at,omitzero"`
 	Policies   map[string]string `json:"policies,omitempty"`
 	layer      *layer
@@ -120,38 +120,37 @@ func (r *records) apply(event meta.Event) error {
 		r.remove(event.Key)
 		return nil
 	}
-	var invalid error
-	decode := func(record any) bool {
-		invalid = meta.Decode(event.KV, recordVersion, record)
-		return invalid == nil
-	}
-	switch key := event.Key; {
+	switch key, kv := event.Key, event.KV; {
 	case key == headKey:
-		if decode(&r.head) {
-			r.headRevision = event.Revision
-		}
+		return meta.Take(kv, recordVersion, func(head *headRecord) error {
+			r.head, r.headRevision = *head, kv.Revision
+			return nil
+		})
 	case key == clusterKey:
-		if r.cluster = new(clusterRecord); decode(r.cluster) {
-			r.cluster.layer, invalid = parseLayer(r.cluster.Policies)
-		}
+		return meta.Take(kv, recordVersion, func(cluster *clusterRecord) (err error) {
+			r.cluster = cluster
+			cluster.layer, err = parseLayer(cluster.Policies)
+			return err
+		})
 	case strings.HasPrefix(key, tenantPrefix):
-		if tenant := new(tenantRecord); decode(tenant) {
-			tenant.layer, invalid = parseLayer(tenant.Policies)
+		return meta.Take(kv, recordVersion, func(tenant *tenantRecord) (err error) {
 			r.tenants[tenant.Name] = tenant
-		}
+			tenant.layer, err = parseLayer(tenant.Policies)
+			return err
+		})
 	case strings.HasPrefix(key, namespacePrefix):
-		if namespace := new(namespaceRecord); decode(namespace) {
-			namespace.layer, invalid = parseLayer(namespace.Policies)
+		return meta.Take(kv, recordVersion, func(namespace *namespaceRecord) (err error) {
 			r.namespaces[namespace.ID] = namespace
-		}
+			if namespace.layer, err = parseLayer(namespace.Policies); err == nil {
+				namespace.layer.geo = namespace.Geo
+			}
+			return err
+		})
 	case strings.HasPrefix(key, rulePrefix):
-		if rule := new(ruleRecord); decode(rule) {
-			invalid = rule.compile()
+		return meta.Take(kv, recordVersion, func(rule *ruleRecord) error {
 			r.rules[key] = rule
-		}
-	}
-	if invalid != nil {
-		return fmt.Errorf("reading %s: %w", event.Key, invalid)
+			return rule.compile()
+		})
 	}
 	return nil
 }

@@ -18,20 +18,23 @@ func (r *Registry) ExplainLogin(listener, clientID string, login Login) Decision
 }
 
 // TenantOf says in which tenant to look for a user who logs in by a bare name, if anything points to one.
-// The answer is outright unless it rests on a rule about client IDs.
+// The answer is outright if the client ID itself names it, and not if it rests on the operator's rules.
 func (r *Registry) TenantOf(listener, clientID string) (tenant string, outright bool) {
 	s := r.current.Load()
-	if bound := s.routes.listeners[listener]; bound != nil {
-		return bound.target.Tenant, true
-	}
 	if named, claim := s.readClientID(clientID); claim == namingID {
 		return named.Tenant, true
+	}
+	if bound := s.routes.listeners[listener]; bound != nil {
+		return bound.target.Tenant, false
 	}
 	if rule := s.routes.match(clientID); rule != nil {
 		return rule.target.Tenant, false
 	}
 	return "", false
 }
+
+// DefaultTenant returns the tenant of the default namespace, or "" if there is none.
+func (r *Registry) DefaultTenant() string { return r.current.Load().defaultScope.Tenant }
 
 // routeLogin leads a user to a namespace of its own tenant, and never to the default one. Its answer
 // does not depend on which other tenants exist, nor on the rules that lead to them.
@@ -47,7 +50,7 @@ func (s *snapshot) routeLogin(listener, clientID string, login Login) Decision {
 			"client ID %s names namespace %s, but the login is for %s: change one of them", quote(clientID), named, own)}
 	case bound != nil && !own.contains(bound.target):
 		return Decision{rule: bound, Refusal: failf(ErrRefused,
-			"the login is for %s, but listener %s is bound elsewhere: use another listener", own, quote(listener))}
+			"listener %s does not serve %s, which the login is for: use another listener", quote(listener), own)}
 	case claim == namingID && bound != nil && bound.target != named:
 		return s.route(listener, clientID)
 	case login.Namespace != "":

@@ -156,6 +156,19 @@ func TestDefaultNamespaceStopsAutoCreatingBesideAnotherTenant(t *testing.T) {
 	wantSetting(t, r, public, keyAutoCreate, "on", SourceCluster)
 }
 
+func TestADefaultNamespaceTellsItsOwnTenantNothingOfOthers(t *testing.T) {
+	r := openAcme(t)
+	must(t, r.SetDefault(t.Context(), "acme/test"))
+	for _, other := range r.Tenants() {
+		wantSetting(t, r, Scope{"acme", "test"}, keyAutoCreate, "off", SourceRouting)
+		if other != "acme" {
+			must(t, r.DeleteTenant(t.Context(), other))
+		}
+	}
+	wantSetting(t, r, Scope{"acme", "test"}, keyAutoCreate, "off", SourceRouting)
+	wantSetting(t, r, Scope{"acme", "prod"}, keyAutoCreate, "on", SourceDefault)
+}
+
 func TestSeenIsBoundedAndKeepsRefusals(t *testing.T) {
 	r := openAcme(t)
 	r.Explain("default", "acme/only-a-test")

@@ -78,10 +78,12 @@ func (s *snapshot) inheritanceOf(record *namespaceRecord) inheritance {
 	if record.Deleted {
 		return inheritance{}
 	}
+	// Any tenant but the founding one is itself another tenant, so its users learn nothing from this.
+	anotherTenant := s.liveTenants > 1 || record.Tenant != DefaultTenant
 	in := inheritance{
 		cluster:       s.cluster.layer,
 		namespace:     record.layer,
-		catchesStrays: s.liveTenants > 1 && record.scope() == s.defaultScope,
+		catchesStrays: anotherTenant && record.scope() == s.defaultScope,
 	}
 	if tenant := s.tenants[record.Tenant]; tenant != nil {
 		in.tenant = tenant.layer

@@ -10,6 +10,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/rs/zerolog"
 	"golang.org/x/time/rate"
+
+	"github.com/terrace/terrace/tenancy"
 )
 
 const (
@@ -17,10 +19,15 @@ const (
 	// so that no flood hides another tenant's refusals.
 	refusalLinesPerSecond = 10
 	refusalLineBurst      = 100
+	// Clients retry at a quota without end, so each tenant has a separate, smaller allowance for that.
+	quotaLinesPerSecond = 1
+	quotaLineBurst      = 20
 	// leftOutDelay is how long refusals beyond the allowance are counted before the count is written.
 	leftOutDelay = 10 * time.Second
 
 	maxAuditFieldBytes = 2048
+
+	quotaAction = "quota"
 )
 
 // Event is one line of the audit log.
@@ -39,8 +46,13 @@ type Audit struct {
 	changes, refusals, leftOut prometheus.Counter
 
 	mu         sync.Mutex
-	allowances map[string]*allowance // By tenant, so no larger than the number of those.
-	flusher    *time.Timer           // Set while a count waits to be written.
+	allowances map[allowanceKey]*allowance // At most two for each tenant.
+	flusher    *time.Timer                 // Set while a count waits to be written.
+}
+
+type allowanceKey struct {
+	tenant  string
+	atQuota bool
 }
 
 type allowance struct {
@@ -54,7 +66,7 @@ func NewAudit(log zerolog.Logger, metrics prometheus.Registerer) *Audit {
 		Name: "terrace_audit_events_total", Help: "Changes, refusals, and those of the refusals that got no line of their own.",
 	}, []string{"kind"})
 	return &Audit{
-		log: log, allowances: map[string]*allowance{},
+		log: log, allowances: map[allowanceKey]*allowance{},
 		changes: events.WithLabelValues("change"), refusals: events.WithLabelValues("refusal"), leftOut: events.WithLabelValues("left_out"),
 	}
 }
@@ -77,18 +89,30 @@ func (a *Audit) Refusal(e Event) {
 	if e.Who != nil {
 		tenant = cmp.Or(e.Who.Tenant, "(operators)")
 	}
-	if a.admit(tenant) {
+	if a.admit(allowanceKey{tenant: tenant}, refusalLinesPerSecond, refusalLineBurst) {
 		a.write("refusal", e)
 	}
 }
 
-func (a *Audit) admit(tenant string) bool {
+// QuotaRefusal records that a namespace met a quota or its pause, as the cause says. Who and source
+// are empty where the refusal is decided for the namespace as a whole.
+func (a *Audit) QuotaRefusal(n *tenancy.Namespace, who *Identity, source string, cause error) {
+	if a == nil {
+		return
+	}
+	a.refusals.Inc()
+	if a.admit(allowanceKey{tenant: n.Tenant, atQuota: true}, quotaLinesPerSecond, quotaLineBurst) {
+		a.write("refusal", Event{Who: who, Source: source, Scope: n.String(), Action: quotaAction, Detail: cause.Error()})
+	}
+}
+
+func (a *Audit) admit(key allowanceKey, perSecond rate.Limit, burst int) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	own := a.allowances[tenant]
+	own := a.allowances[key]
 	if own == nil {
-		own = &allowance{lines: rate.NewLimiter(refusalLinesPerSecond, refusalLineBurst)}
-		a.allowances[tenant] = own
+		own = &allowance{lines: rate.NewLimiter(perSecond, burst)}
+		a.allowances[key] = own
 	}
 	if own.lines.Allow() {
 		return true
@@ -112,16 +136,24 @@ func (a *Audit) Flush() {
 		a.flusher.Stop()
 		a.flusher = nil
 	}
-	for tenant, own := range a.allowances {
-		if own.leftOut > 0 {
-			a.log.Log().Str("audit", "left_out").Str("scope", tenant).Int64("count", own.leftOut).Msg("more refusals than are listed")
-			own.leftOut = 0
+	for key, own := range a.allowances {
+		if own.leftOut == 0 {
+			continue
 		}
+		line := a.log.Log().Str("audit", "left_out").Str("scope", key.tenant)
+		if key.atQuota {
+			line.Str("action", quotaAction)
+		}
+		line.Int64("count", own.leftOut).Msg("more refusals than are listed")
+		own.leftOut = 0
 	}
 }
 
 func (a *Audit) write(kind string, e Event) {
-	line := a.log.Log().Str("audit", kind).Stringer("who", e.Who)
+	line := a.log.Log().Str("audit", kind)
+	if e.Action != quotaAction || e.Who != nil || e.Source != "" {
+		line.Stringer("who", e.Who)
+	}
 	if e.Who != nil {
 		line.Str("method", string(e.Who.Method))
 	}

@@ -37,7 +37,7 @@ func ParseRole(text string) (Role, error) {
 			}
 		}
 		if role == 0 {
-			return 0, failf(tenancy.ErrInvalid, "%s is not a role: use admin, produce, consume or member, or several with commas", quote(word))
+			return 0, tenancy.Errorf(tenancy.ErrInvalid, "%s is not a role: use admin, produce, consume or member, or several with commas", tenancy.Quote(word))
 		}
 		set |= role
 	}

@@ -1,11 +1,9 @@
 package access
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -18,15 +16,17 @@ var (
 	errNoUser        = errors.New("no such user")
 	errWrongPassword = errors.New("wrong password")
 	errNoPassword    = errors.New("the user has no password for this mechanism")
+	errNotBare       = errors.New("the password is from Kafka's tools, so it needs the name tenant/user")
 	errAmbiguous     = errors.New("users of several tenants have this name and password: log in as tenant/user")
 	errRevoked       = errors.New("the credential has been revoked")
 )
 
 // What the client is told.
 var (
-	errBadPassword    = failf(ErrLoginFailed, "Authentication failed: wrong user name or password")
-	errBadToken       = failf(ErrLoginFailed, "Authentication failed: the token is not valid, has expired or has been revoked")
-	errBadCertificate = failf(ErrLoginFailed, "Authentication failed: the certificate belongs to no user or operator, has expired or has been revoked")
+	errBadPassword    = tenancy.Errorf(ErrLoginFailed, "Authentication failed: wrong user name or password")
+	errBadBareLogin   = tenancy.Errorf(ErrLoginFailed, "%v (a password from Kafka's tools needs the name tenant/user)", errBadPassword)
+	errBadToken       = tenancy.Errorf(ErrLoginFailed, "Authentication failed: the token is not valid, has expired or has been revoked")
+	errBadCertificate = tenancy.Errorf(ErrLoginFailed, "Authentication failed: the certificate belongs to no user or operator, has expired or has been revoked")
 )
 
 // maxTokenBytes bounds what is parsed for a stranger, whatever carried it.
@@ -151,40 +151,6 @@ func (id *Identity) confine(n *tenancy.Namespace) {
 		grants[n.ID] = id.Roles(n)
 	}
 	id.TenantAdmin, id.Grants = false, grants
-}
-
-// Origin is what is known of a client before it logs in.
-type Origin struct {
-	Source string // Its network address.
-	// Tenant is where its listener or its client ID leads, if anywhere, and so where a bare name is
-	// looked for. If that is only by a routing rule, Outright is false, and the search goes on.
-	Tenant   string
-	Outright bool
-}
-
-// find returns the users that a login may mean. For a bare name that nothing places outright, those
-// are all its holders, and the password tells them apart. The one in the origin's tenant comes first,
-// and then the oldest, so that a new user changes nothing for those of other tenants.
-func (r *Registry) find(name Name, origin Origin) (users []*userRecord) {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	tenant := cmp.Or(name.Tenant, origin.Tenant)
-	if user := r.userLocked(tenant, name.User); user != nil {
-		users = append(users, user)
-	}
-	if name.Tenant != "" || origin.Outright {
-		return users
-	}
-	placed := len(users)
-	for other := range r.records.namesakes[name.User] {
-		if user := r.userLocked(other, name.User); user != nil && other != tenant {
-			users = append(users, user)
-		}
-	}
-	slices.SortFunc(users[placed:], func(a, b *userRecord) int {
-		return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.TenantID, b.TenantID))
-	})
-	return users
 }
 
 // An attempt is one try at logging in.

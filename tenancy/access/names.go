@@ -2,7 +2,6 @@ package access
 
 import (
 	"errors"
-	"fmt"
 	"regexp"
 	"strings"
 
@@ -26,29 +25,13 @@ var (
 	ErrForbidden = errors.New("forbidden")
 )
 
-// inputError has a kind for errors.Is, and keeps that kind out of its message.
-type inputError struct {
-	kind    error
-	message string
-}
-
-func (e *inputError) Error() string { return e.message }
-func (e *inputError) Unwrap() error { return e.kind }
-
-func failf(kind error, format string, args ...any) error {
-	return &inputError{kind: kind, message: fmt.Sprintf(format, args...)}
-}
-
-// quote puts a caller's text into a message, escaped and of bounded length.
-func quote(text string) string { return fmt.Sprintf("%.160q", text) }
-
 // Besides the usual, names take the characters of mail addresses and of OIDC subjects.
 var userNamePattern = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._@+|:-]*$`)
 
 func checkUserName(name string) error {
 	if len(name) > maxUserNameBytes || !userNamePattern.MatchString(name) || name == anonymous {
-		return failf(tenancy.ErrInvalid, "%s cannot be the name of a user: use 1 to %d letters, digits and ._@+|:- "+
-			"and begin with a letter or a digit; %s is reserved", quote(name), maxUserNameBytes, anonymous)
+		return tenancy.Errorf(tenancy.ErrInvalid, "%s cannot be the name of a user: use 1 to %d letters, digits and ._@+|:- "+
+			"and begin with a letter or a digit; %s is reserved", tenancy.Quote(name), maxUserNameBytes, anonymous)
 	}
 	return nil
 }
@@ -78,7 +61,7 @@ func ParseName(text string) (Name, error) {
 // ParseUser checks "tenant/user" as typed.
 func ParseUser(text string) (Name, error) {
 	if strings.Count(text, "/") != 1 {
-		return Name{}, failf(tenancy.ErrInvalid, "%s is not a user: write tenant/user, such as acme/alice", quote(text))
+		return Name{}, tenancy.Errorf(tenancy.ErrInvalid, "%s is not a user: write tenant/user, such as acme/alice", tenancy.Quote(text))
 	}
 	return ParseName(text)
 }

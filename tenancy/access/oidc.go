@@ -44,20 +44,20 @@ var claimPattern = regexp.MustCompile(`\{[^{}]+\}`)
 
 func (p *Provider) check() error {
 	if _, err := tenancy.ParseTenant(p.Name); err != nil || p.Name != strings.ToLower(p.Name) {
-		return failf(tenancy.ErrInvalid, "%s cannot be the name of a provider: use lower-case letters, digits and '-'", quote(p.Name))
+		return tenancy.Errorf(tenancy.ErrInvalid, "%s cannot be the name of a provider: use lower-case letters, digits and '-'", tenancy.Quote(p.Name))
 	}
 	if max(len(p.Issuer), len(p.Audience), len(p.User), len(p.KeysURL)) > maxProviderFieldBytes || len(p.CA) > maxProviderCABytes {
-		return failf(tenancy.ErrInvalid, "a provider's settings may have %d bytes each, and its CA %d", maxProviderFieldBytes, maxProviderCABytes)
+		return tenancy.Errorf(tenancy.ErrInvalid, "a provider's settings may have %d bytes each, and its CA %d", maxProviderFieldBytes, maxProviderCABytes)
 	}
 	if p.Audience == "" {
-		return failf(tenancy.ErrInvalid, "a provider needs an audience, or its tokens for any other service would log in here")
+		return tenancy.Errorf(tenancy.ErrInvalid, "a provider needs an audience, or its tokens for any other service would log in here")
 	}
 	if name, err := ParseName(claimPattern.ReplaceAllString(p.User, "x")); err != nil || name.Tenant == "" && !p.userIsOneClaim() {
-		return failf(tenancy.ErrInvalid, "%s does not map a token to a user: write tenant/user or tenant/namespace/user "+
-			"with claims in braces, such as acme/{sub}", quote(p.User))
+		return tenancy.Errorf(tenancy.ErrInvalid, "%s does not map a token to a user: write tenant/user or tenant/namespace/user "+
+			"with claims in braces, such as acme/{sub}", tenancy.Quote(p.User))
 	}
 	if err := cmp.Or(checkURL(p.Issuer), checkURL(cmp.Or(p.KeysURL, p.Issuer))); err != nil {
-		return failf(tenancy.ErrInvalid, "%v", err)
+		return tenancy.Errorf(tenancy.ErrInvalid, "%v", err)
 	}
 	return nil
 }
@@ -103,7 +103,7 @@ func (r *Registry) PutProvider(ctx context.Context, p Provider) error {
 		return err
 	}
 	if _, err := fetchKeys(ctx, &p); err != nil {
-		return failf(tenancy.ErrInvalid, "cannot fetch the keys of %s: %v", p.Issuer, err)
+		return tenancy.Errorf(tenancy.ErrInvalid, "cannot fetch the keys of %s: %v", p.Issuer, err)
 	}
 	return r.change(ctx, "", func(*headRecord) ([]meta.Op, error) {
 		old := r.records.providers[p.Name]
@@ -111,11 +111,11 @@ func (r *Registry) PutProvider(ctx context.Context, p Provider) error {
 			return nil, nil
 		}
 		if old == nil && len(r.records.providers) >= maxProviders {
-			return nil, failf(tenancy.ErrConflict, "the cluster has its limit of %d providers: delete one first", maxProviders)
+			return nil, tenancy.Errorf(tenancy.ErrConflict, "the cluster has its limit of %d providers: delete one first", maxProviders)
 		}
 		for _, other := range r.records.providers {
 			if other != old && other.Issuer == p.Issuer && other.Audience == p.Audience {
-				return nil, failf(tenancy.ErrConflict, "provider %s has the same issuer and audience: change or delete that one", other.Name)
+				return nil, tenancy.Errorf(tenancy.ErrConflict, "provider %s has the same issuer and audience: change or delete that one", other.Name)
 			}
 		}
 		return []meta.Op{meta.Put(providerPrefix+p.Name, recordVersion, p)}, nil
@@ -126,7 +126,7 @@ func (r *Registry) PutProvider(ctx context.Context, p Provider) error {
 func (r *Registry) DeleteProvider(ctx context.Context, name string) error {
 	return r.change(ctx, "", func(*headRecord) ([]meta.Op, error) {
 		if r.records.providers[name] == nil {
-			return nil, failf(tenancy.ErrNotFound, "there is no provider %s: see `terrace oidc list`", quote(name))
+			return nil, tenancy.Errorf(tenancy.ErrNotFound, "there is no provider %s: see `terrace oidc list`", tenancy.Quote(name))
 		}
 		return []meta.Op{meta.Delete(providerPrefix + name)}, nil
 	})
@@ -152,7 +152,7 @@ func (r *Registry) checkOIDCToken(ctx context.Context, text string) (*Identity, 
 	}
 	provider := r.providerOf(unverified)
 	if provider == nil {
-		return nil, fmt.Errorf("no provider has the issuer %s and an audience in %s", quote(unverified.Issuer), quote(strings.Join(unverified.Audience, ",")))
+		return nil, fmt.Errorf("no provider has the issuer %s and an audience in %s", tenancy.Quote(unverified.Issuer), tenancy.Quote(strings.Join(unverified.Audience, ",")))
 	}
 	keys, err := provider.keys.find(ctx, &provider.Provider, parsed.Headers[0].KeyID)
 	if err != nil {

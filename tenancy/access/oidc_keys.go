@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
+
+	"github.com/terrace/terrace/tenancy"
 )
 
 const (
@@ -93,7 +95,7 @@ func checkURL(text string) error {
 			return nil
 		}
 	}
-	return fmt.Errorf("%s is not an https URL without a password, nor an http URL on loopback", quote(text))
+	return fmt.Errorf("%s is not an https URL without a password, nor an http URL on loopback", tenancy.Quote(text))
 }
 
 func usesTLS(address string) bool { return strings.HasPrefix(strings.ToLower(address), "https://") }
@@ -114,10 +116,10 @@ func fetchKeys(ctx context.Context, p *Provider) ([]jose.JSONWebKey, error) {
 			return nil, err
 		}
 		if discovered.Issuer != p.Issuer {
-			return nil, fmt.Errorf("it calls itself %s, which must be given exactly", quote(discovered.Issuer))
+			return nil, fmt.Errorf("it calls itself %s, which must be given exactly", tenancy.Quote(discovered.Issuer))
 		}
 		if usesTLS(p.Issuer) && !usesTLS(discovered.KeysURL) { // It could otherwise aim the node at its own loopback ports.
-			return nil, fmt.Errorf("it has its keys at %s, which is not an https URL", quote(discovered.KeysURL))
+			return nil, fmt.Errorf("it has its keys at %s, which is not an https URL", tenancy.Quote(discovered.KeysURL))
 		}
 	}
 	var published struct {

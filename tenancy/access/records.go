@@ -1,7 +1,6 @@
 package access
 
 import (
-	"fmt"
 	"strings"
 	"time"
 
@@ -51,6 +50,8 @@ type userRecord struct {
 	Roles       map[tenancy.NamespaceID]Role `json:"roles,omitempty"`
 	Home        tenancy.NamespaceID          `json:"home,omitempty"`
 	Verifiers   map[Method]Verifier          `json:"verifiers,omitempty"`
+	// BareVerifiers are for the same passwords, under the salt that all holders of the name share.
+	BareVerifiers map[Method]Verifier `json:"bare_verifiers,omitempty"`
 	// CertificatesAfter refuses the certificates that were issued up to then.
 	CertificatesAfter time.Time `json:"certificates_after,omitzero"`
 	// Disconnections counts the times that all of the user's sessions were ended.
@@ -121,37 +122,35 @@ func (r *records) apply(event meta.Event) error {
 		r.remove(event.Key)
 		return nil
 	}
-	var invalid error
-	decode := func(record any) bool {
-		invalid = meta.Decode(event.KV, recordVersion, record)
-		return invalid == nil
-	}
-	switch key := event.Key; {
+	switch key, kv := event.Key, event.KV; {
 	case key == secretKey:
-		if secret := new(secretRecord); decode(secret) {
+		return meta.Take(kv, recordVersion, func(secret *secretRecord) error {
 			r.secret = secret.Key
-		}
+			return nil
+		})
 	case strings.HasPrefix(key, headPrefix):
-		if head := (headRecord{revision: event.Revision}); decode(&head) {
-			r.heads[key[len(headPrefix):]] = head
-		}
+		return meta.Take(kv, recordVersion, func(head *headRecord) error {
+			head.revision = kv.Revision
+			r.heads[key[len(headPrefix):]] = *head
+			return nil
+		})
 	case strings.HasPrefix(key, userPrefix):
-		if user := new(userRecord); decode(user) {
+		return meta.Take(kv, recordVersion, func(user *userRecord) error {
 			r.users.put(user.Tenant, user.Name, user)
 			r.namesakes.put(user.Name, user.Tenant, user)
-		}
+			return nil
+		})
 	case strings.HasPrefix(key, tokenPrefix):
-		if token := new(tokenRecord); decode(token) {
+		return meta.Take(kv, recordVersion, func(token *tokenRecord) error {
 			r.tokens[token.ID] = token
 			r.tokensOf.put(token.Tenant, token.ID, token)
-		}
+			return nil
+		})
 	case strings.HasPrefix(key, providerPrefix):
-		if provider := (&providerRecord{revision: event.Revision, keys: newKeyCache()}); decode(&provider.Provider) {
-			r.providers[provider.Name] = provider
-		}
-	}
-	if invalid != nil {
-		return fmt.Errorf("reading %s: %w", event.Key, invalid)
+		return meta.Take(kv, recordVersion, func(provider *Provider) error {
+			r.providers[provider.Name] = &providerRecord{Provider: *provider, revision: kv.Revision, keys: newKeyCache()}
+			return nil
+		})
 	}
 	return nil
 }
@@ -174,10 +173,8 @@ type sink struct{ registry *Registry }
 
 func (s sink) Reset(all []meta.KV) error {
 	loaded := emptyRecords()
-	for _, kv := range all {
-		if err := loaded.apply(meta.Event{KV: kv}); err != nil {
-			return err
-		}
+	if err := meta.Load(all, loaded.apply); err != nil {
+		return err
 	}
 	s.registry.mu.Lock()
 	defer s.registry.mu.Unlock()

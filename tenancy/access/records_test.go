@@ -23,6 +23,7 @@ func goldenOps() []meta.Op {
 		Roles:     map[tenancy.NamespaceID]Role{3: RoleAdmin, 4: RoleMember | RoleProduce | RoleConsume},
 		Verifiers: map[Method]Verifier{MethodScram256: {Salt: []byte("salt"), Iterations: 4096, StoredKey: []byte("stored"), ServerKey: []byte("server")}},
 	}
+	user.BareVerifiers = user.Verifiers
 	token := tokenRecord{
 		ID: "k3qz7w2mfj5a", Hash: hashToken(goldenToken), Tenant: "acme", TenantID: 2, User: "alice", UserID: "U1", Namespace: "prod", NamespaceID: 3,
 		Note: "deploys", Created: at, Expires: at.Add(time.Hour),

@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/terrace/terrace/tenancy"
 )
 
 const (
@@ -30,11 +32,8 @@ type Exchange struct {
 	origin    Origin
 	attempt   attempt
 
-	// Whose password is being checked, and how it is hashed.
-	name    Name
-	users   []*userRecord
-	hashing Method
-	salting Verifier // That of the first user who has one, or else a blank.
+	name   Name
+	search // Whose password is being checked.
 
 	// What SCRAM's first round leaves for its second.
 	header, clientNonce, nonce, transcript string
@@ -69,26 +68,15 @@ func (e *Exchange) Step(ctx context.Context, message []byte) (reply []byte, id *
 
 // malformed ends an exchange with a reason that the client may know, since it concerns no user.
 func (e *Exchange) malformed(ctx context.Context, reason string) error {
-	return failf(ErrLoginFailed, "Authentication failed: %v", e.registry.settle(ctx, e.attempt, errors.New(reason)))
+	return tenancy.Errorf(ErrLoginFailed, "Authentication failed: %v", e.registry.settle(ctx, e.attempt, errors.New(reason)))
 }
 
 // claim looks a name up. Whether it is a user's must not show before the end, nor in the time taken.
 func (e *Exchange) claim(text string, methods ...Method) {
-	name, err := ParseName(text)
-	if err == nil {
-		e.users = e.registry.find(name, e.origin)
-	}
+	name, _ := ParseName(text) // One that is not valid finds nobody.
 	e.name, e.attempt.claimed = name, text
 	e.attempt.user = strings.Clone(name.User[:min(len(name.User), maxUserNameBytes)])
-	e.hashing, e.salting = methods[0], e.registry.blank(methods[0], name.User)
-	for _, user := range e.users {
-		for _, method := range methods {
-			if verifier, found := user.Verifiers[method]; found {
-				e.hashing, e.salting = method, verifier
-				return
-			}
-		}
-	}
+	e.search = e.registry.find(name, e.origin, methods)
 }
 
 // A prover returns the stored key that the client's password gives, if it is that of the verifier.
@@ -96,37 +84,37 @@ type prover func(Verifier) []byte
 
 // match returns the user whose password the client has. Of several it takes the one in the origin's
 // tenant, and otherwise none: a guess would send one tenant's records to another.
-func (e *Exchange) match(prove prover) (matched *userRecord, err error) {
-	if e.salting.StoredKey == nil {
-		prove(e.salting) // For the time that it takes.
-		if len(e.users) == 0 {
-			return nil, errNoUser
-		}
-		return nil, errNoPassword
-	}
+func (e *Exchange) match(prove prover) (*userRecord, error) {
+	var matched []*userRecord
+	cause, tried := errNoUser, false
 	for _, user := range e.users {
-		verifier, found := user.Verifiers[e.hashing]
-		switch {
-		case !found || !hmac.Equal(prove(verifier), verifier.StoredKey):
-		case user.Tenant == e.origin.Tenant:
-			return user, nil
-		case matched != nil:
-			return nil, errAmbiguous
-		default:
-			matched = user
+		verifier, found := e.verifierOf(user)
+		if tried = tried || found; found && hmac.Equal(prove(verifier), verifier.StoredKey) {
+			if user.Tenant == e.origin.Tenant {
+				return user, nil
+			}
+			matched = append(matched, user)
+		} else if cause = errNoPassword; !found && e.bare && len(user.Verifiers) > 0 {
+			cause = errNotBare
 		}
 	}
-	if matched == nil {
+	switch {
+	case len(matched) == 1:
+		return matched[0], nil
+	case len(matched) > 1:
+		return nil, errAmbiguous
+	case tried:
 		return nil, errWrongPassword
 	}
-	return matched, nil
+	prove(e.salting) // For the time that it takes.
+	return nil, cause
 }
 
 // conclude ends an exchange by a password, and returns the verifier that accepted it.
 func (e *Exchange) conclude(ctx context.Context, prove prover) (id *Identity, verifier Verifier, err error) {
 	user, err := e.match(prove)
 	if err == nil {
-		verifier = user.Verifiers[e.hashing]
+		verifier, _ = e.verifierOf(user)
 		id, err = e.registry.resolve(Identity{
 			Tenant: user.Tenant, Namespace: strings.Clone(e.name.Namespace), Name: user.Name, Method: e.attempt.method,
 			proof: proof{user: user, within: verifier.Within},
@@ -136,6 +124,8 @@ func (e *Exchange) conclude(ctx context.Context, prove prover) (id *Identity, ve
 	switch {
 	case ctx.Err() != nil: // The delay may have been cut short, so there is no verdict.
 		return nil, Verifier{}, fmt.Errorf("%w: %w", ErrUnavailable, ctx.Err())
+	case err != nil && e.name.Tenant == "" && !e.origin.Outright:
+		return nil, Verifier{}, errBadBareLogin
 	case err != nil:
 		return nil, Verifier{}, errBadPassword
 	}

@@ -7,6 +7,8 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -43,20 +45,68 @@ func TestPasswordsByEveryMechanism(t *testing.T) {
 	})
 }
 
+// salting returns what SCRAM's first answer shows: the salt and the iterations.
+func (r *rig) salting(origin Origin, name string) string {
+	reply, _, err := r.Begin("SCRAM-SHA-256", origin).Step(r.t.Context(), []byte("n,,n="+name+",r=x"))
+	must(r.t, err)
+	_, rest, _ := strings.Cut(string(reply), ",")
+	return rest
+}
+
 func TestScramShowsNothingOfWhoExists(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
-		salt := func(name string) string {
-			reply, _, err := r.Begin("SCRAM-SHA-512", Origin{}).Step(t.Context(), []byte("n,,n="+name+",r=x"))
-			must(t, err)
-			_, rest, _ := strings.Cut(string(reply), ",")
-			return rest
+		shown := func() (all []string) {
+			for _, name := range []string{"initech/alice", "initech/prod/alice", "alice", "bob"} {
+				for _, origin := range []Origin{{}, {Tenant: "acme"}} {
+					all = append(all, r.salting(origin, name))
+				}
+			}
+			return append(all, r.salting(Origin{Tenant: "initech", Outright: true}, "alice"), r.salting(Origin{Tenant: "initech"}, "alice"))
 		}
-		before := salt("acme/alice")
-		r.create("acme/alice", "secret")
-		for _, name := range []string{"acme/alice", "alice", "acme/prod/alice", "globex/alice", "nobody/alice"} {
-			equal(t, "the salt and iterations of "+name, salt(name), before)
+		before := shown()
+		r.createNamespaces("initech/prod")
+		r.create("initech/alice", "secret")
+		r.setByKafka(nil, "initech/prod", "bob", "secret")
+		equal(t, "what is shown once the tenant and its users exist", fmt.Sprint(shown()), fmt.Sprint(before))
+		equal(t, "a bare name's salt tells where the operator leads it", r.salting(Origin{Tenant: "initech"}, "alice"), r.salting(Origin{}, "alice"))
+
+		// A salt from Kafka's tools must not be the only one that differs from its namesakes', nor of its kind.
+		salts, kinds := map[string]bool{}, map[string]bool{}
+		const tenants = 400
+		for i := range tenants {
+			salts[r.salting(Origin{}, fmt.Sprintf("t%d/bob", i))] = true
+			blank := r.blank(MethodScram256, fmt.Sprint("t", i), "bob")
+			kind := fmt.Sprint(len(blank.Salt), " bytes")
+			if strings.Trim(string(blank.Salt), "0123456789abcdefghijklmnopqrstuvwxyz") == "" {
+				kind = "base 36"
+			}
+			kinds[fmt.Sprint(kind, ", ", blank.Iterations)] = true
 		}
-		equal(t, "another name has the same salt", salt("acme/bob") == before, false)
+		equal(t, "different salts", len(salts), tenants)
+		equal(t, "kinds", strings.Join(slices.Sorted(maps.Keys(kinds)), "; "),
+			"24 bytes, 4096; 24 bytes, 8192; 64 bytes, 4096; 64 bytes, 8192; base 36, 4096; base 36, 8192")
+	})
+}
+
+func TestANamesakeChangesNothingForABareName(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.setByKafka(nil, "globex/prod", "alice", "theirs")
+		time.Sleep(time.Second)
+		r.create("acme/alice", "own")
+		for _, by := range []func(string, string) sasl.Mechanism{byPlain, byScram256} {
+			equal(t, "the later holder", r.loggedIn(by("alice", "own")).Tenant, "acme")
+			equal(t, "the earlier one", r.loggedIn(by("globex/alice", "theirs")).Tenant, "globex")
+			for _, name := range []string{"alice", "nobody"} {
+				_, err := r.login(by(name, "theirs"))
+				equal(t, "the error for "+name, err, errBadBareLogin)
+			}
+		}
+		r.setByKafka(nil, "public/default", "bob", "routed")
+		equal(t, "a user of the default namespace's tenant", r.loggedIn(byScram256("bob", "routed")).Tenant, "public")
+
+		r.setByKafka(nil, "acme/prod", "alice", "new")
+		r.wantRefused(byScram256("alice", "own"))
+		equal(t, "the audit log has the remedy", strings.Contains(r.audit.String(), errNotBare.Error()), true)
 	})
 }
 
@@ -73,7 +123,7 @@ func TestScramAgainstTheRFC(t *testing.T) {
 		must(t, err)
 		must(t, r.ChangeVerifiers(t.Context(), nil, r.lookup("acme/prod"), "user", VerifierChange{Set: map[Method]Verifier{MethodScram256: verifier}}))
 		finish := func(final string) (string, error) {
-			e := r.Begin("SCRAM-SHA-256", Origin{})
+			e := r.Begin("SCRAM-SHA-256", Origin{Tenant: "acme", Outright: true})
 			_, _, err := e.Step(t.Context(), []byte("n,,n=user,r="+clientNonce))
 			must(t, err)
 			e.nonce, e.transcript = nonce, transcript
@@ -108,7 +158,8 @@ func TestThePasswordSaysWhoseABareNameIs(t *testing.T) {
 			time.Sleep(time.Second)
 		}
 		// A salt of its own would shut the others out, if it were the one shown.
-		r.setByKafka(nil, "public/default", "alice", "latest")
+		r.createNamespaces("hooli/prod")
+		r.setByKafka(nil, "hooli/prod", "alice", "latest")
 		for _, c := range []struct {
 			origin         Origin
 			password, want string
@@ -118,7 +169,8 @@ func TestThePasswordSaysWhoseABareNameIs(t *testing.T) {
 			{Origin{Tenant: "initech"}, "shared", "initech"},
 			{Origin{Tenant: "initech"}, "own", "acme"},
 			{Origin{Tenant: "initech", Outright: true}, "own", ""},
-			{Origin{Tenant: "public"}, "latest", "public"},
+			{Origin{Tenant: "hooli"}, "latest", "hooli"},
+			{Origin{}, "latest", ""},
 		} {
 			for _, by := range []func(string, string) sasl.Mechanism{byPlain, byScram256} {
 				got := ""

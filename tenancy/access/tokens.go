@@ -50,7 +50,7 @@ func TokenID(text string) (string, error) {
 	case len(parts) != 3:
 		return "", errors.New("the token is not whole")
 	case parts[0] != tokenScheme+tokenVersion:
-		return "", errors.New("the token has format " + quote(parts[0][:min(len(parts[0]), 2*len(tokenScheme))]) +
+		return "", errors.New("the token has format " + tenancy.Quote(parts[0][:min(len(parts[0]), 2*len(tokenScheme))]) +
 			", and this release reads " + tokenScheme + tokenVersion)
 	}
 	return parts[1], nil
@@ -60,9 +60,9 @@ func TokenID(text string) (string, error) {
 func (r *Registry) CreateToken(ctx context.Context, owner Name, lifetime time.Duration, note string) (Token, string, error) {
 	switch {
 	case lifetime < time.Second || lifetime > maxTokenLifetime:
-		return Token{}, "", failf(tenancy.ErrInvalid, "a token lasts from 1s to %dd", maxTokenLifetime/(24*time.Hour))
+		return Token{}, "", tenancy.Errorf(tenancy.ErrInvalid, "a token lasts from 1s to %dd", maxTokenLifetime/(24*time.Hour))
 	case len(note) > maxNoteBytes:
-		return Token{}, "", failf(tenancy.ErrInvalid, "a token's note may have %d bytes", maxNoteBytes)
+		return Token{}, "", tenancy.Errorf(tenancy.ErrInvalid, "a token's note may have %d bytes", maxNoteBytes)
 	}
 	if err := checkUserName(owner.User); err != nil {
 		return Token{}, "", err
@@ -78,7 +78,7 @@ func (r *Registry) CreateToken(ctx context.Context, owner Name, lifetime time.Du
 		own := r.tokensLocked(record.Tenant, record.User, record.UserID)
 		expired := slices.DeleteFunc(slices.Clone(own), func(t *tokenRecord) bool { return now.Before(t.Expires) })
 		if len(own)-len(expired) >= maxTokensPerUser || len(r.records.tokensOf[record.Tenant])-len(expired) >= maxTokensPerTenant {
-			return nil, failf(tenancy.ErrConflict, "a user may have %d tokens, and a tenant %d: revoke one first", maxTokensPerUser, maxTokensPerTenant)
+			return nil, tenancy.Errorf(tenancy.ErrConflict, "a user may have %d tokens, and a tenant %d: revoke one first", maxTokensPerUser, maxTokensPerTenant)
 		}
 		return append(deleteAll(expired), meta.Put(record.key(), recordVersion, record)), nil
 	})
@@ -153,7 +153,7 @@ func (r *Registry) RevokeToken(ctx context.Context, caller *Identity, id string)
 	record := r.records.tokens[strings.ToLower(id)]
 	r.mu.RUnlock()
 	if record == nil || !caller.Administers(record.Tenant) {
-		return Token{}, failf(tenancy.ErrNotFound, "there is no token with the ID %s: see `terrace token list`", quote(id))
+		return Token{}, tenancy.Errorf(tenancy.ErrNotFound, "there is no token with the ID %s: see `terrace token list`", tenancy.Quote(id))
 	}
 	return record.describe(), r.change(ctx, record.Tenant, func(*headRecord) ([]meta.Op, error) {
 		return []meta.Op{meta.Delete(record.key())}, nil

@@ -54,7 +54,7 @@ func (r *Registry) userLocked(tenant, name string) *userRecord {
 }
 
 func noSuchUser(name Name) error {
-	return failf(tenancy.ErrNotFound, "user %s does not exist: see `terrace user list %s`", name, name.Tenant)
+	return tenancy.Errorf(tenancy.ErrNotFound, "user %s does not exist: see `terrace user list %s`", name, name.Tenant)
 }
 
 // namespace finds a live namespace, or returns nil.
@@ -120,7 +120,7 @@ func (r *Registry) User(path string) (User, error) {
 func (r *Registry) CreateUser(ctx context.Context, path string, change UserChange) error {
 	return r.putUser(ctx, path, change, func(name Name, head *headRecord) (*userRecord, error) {
 		if r.userLocked(name.Tenant, name.User) != nil {
-			return nil, failf(tenancy.ErrConflict, "user %s already exists: change it with `terrace user set`", name)
+			return nil, tenancy.Errorf(tenancy.ErrConflict, "user %s already exists: change it with `terrace user set`", name)
 		}
 		return r.newUserLocked(name, head)
 	})
@@ -142,9 +142,12 @@ func (r *Registry) putUser(ctx context.Context, path string, change UserChange, 
 	if err != nil {
 		return err
 	}
-	var verifiers map[Method]Verifier
+	var verifiers, bare map[Method]Verifier
 	if change.Password != nil && *change.Password != "" {
-		if verifiers, err = r.verifiersFor(ctx, name.User, *change.Password); err != nil {
+		if verifiers, err = r.verifiersFor(ctx, name.Tenant, name.User, *change.Password); err != nil {
+			return err
+		}
+		if bare, err = r.verifiersFor(ctx, "", name.User, *change.Password); err != nil {
 			return err
 		}
 	}
@@ -157,7 +160,7 @@ func (r *Registry) putUser(ctx context.Context, path string, change UserChange, 
 			return nil, err
 		}
 		if change.Password != nil {
-			user.Verifiers = verifiers
+			user.Verifiers, user.BareVerifiers = verifiers, bare
 		}
 		if change.RevokeCertificates {
 			user.CertificatesAfter = time.Now().UTC()
@@ -171,7 +174,7 @@ func (r *Registry) putUser(ctx context.Context, path string, change UserChange, 
 
 func (r *Registry) newUserLocked(name Name, head *headRecord) (*userRecord, error) {
 	if !r.liveTenant(name.Tenant, head.TenantID) {
-		return nil, failf(tenancy.ErrNotFound, "tenant %s does not exist: create it with `terrace tenant create`", name.Tenant)
+		return nil, tenancy.Errorf(tenancy.ErrNotFound, "tenant %s does not exist: create it with `terrace tenant create`", name.Tenant)
 	}
 	count := 0
 	for _, user := range r.records.users[name.Tenant] {
@@ -180,7 +183,7 @@ func (r *Registry) newUserLocked(name Name, head *headRecord) (*userRecord, erro
 		}
 	}
 	if count >= MaxUsersPerTenant {
-		return nil, failf(tenancy.ErrConflict, "tenant %s has its limit of %d users: delete one first", name.Tenant, MaxUsersPerTenant)
+		return nil, tenancy.Errorf(tenancy.ErrConflict, "tenant %s has its limit of %d users: delete one first", name.Tenant, MaxUsersPerTenant)
 	}
 	return &userRecord{
 		Tenant: name.Tenant, TenantID: head.TenantID, Name: name.User, ID: rand.Text(), Created: time.Now().UTC(),
@@ -193,6 +196,7 @@ func (r *Registry) copyOf(old *userRecord) *userRecord {
 	user := *old
 	user.Roles, user.Verifiers = map[tenancy.NamespaceID]Role{}, map[Method]Verifier{}
 	maps.Copy(user.Verifiers, old.Verifiers)
+	user.BareVerifiers = maps.Clone(old.BareVerifiers)
 	for id, role := range old.Roles {
 		if !r.options.Tenancy.Gone(id) {
 			user.Roles[id] = role
@@ -214,7 +218,7 @@ func (r *Registry) grant(user *userRecord, change UserChange) error {
 		}
 	}
 	if len(user.Roles) > MaxRolesPerUser {
-		return failf(tenancy.ErrConflict, "a user may have roles in %d namespaces: remove some, or make it a tenant admin", MaxRolesPerUser)
+		return tenancy.Errorf(tenancy.ErrConflict, "a user may have roles in %d namespaces: remove some, or make it a tenant admin", MaxRolesPerUser)
 	}
 	if change.TenantAdmin != nil {
 		user.TenantAdmin = *change.TenantAdmin
@@ -230,7 +234,7 @@ func (r *Registry) grant(user *userRecord, change UserChange) error {
 		return err
 	}
 	if user.Roles[n.ID] == 0 && !user.TenantAdmin {
-		return failf(tenancy.ErrInvalid, "%s cannot be the home of a user who has no role there: add --role %s=ROLE", n, n.Name)
+		return tenancy.Errorf(tenancy.ErrInvalid, "%s cannot be the home of a user who has no role there: add --role %s=ROLE", n, n.Name)
 	}
 	user.Home = n.ID
 	return nil

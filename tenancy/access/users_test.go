@@ -284,7 +284,7 @@ func TestAPasswordThatANamespaceSetsOpensNoOther(t *testing.T) {
 			equal(t, "rights", fmt.Sprintf("%v|%v|%v", id.Roles(prod), id.Roles(test), id.Administers("acme")), rights)
 		}
 		r.setByKafka(&Identity{Tenant: "acme", Grants: map[tenancy.NamespaceID]Role{test.ID: RoleAdmin}}, "acme/test", "ops", "planted")
-		early := r.loggedIn(byScram256("ops", "planted"))
+		early := r.loggedIn(byScram256("acme/ops", "planted"))
 		r.set("acme/ops", UserChange{Roles: map[string]Role{"prod": RoleConsume}})
 		want(early, "|member|false")
 		r.set("acme/ops", UserChange{TenantAdmin: new(true)})
@@ -294,7 +294,7 @@ func TestAPasswordThatANamespaceSetsOpensNoOther(t *testing.T) {
 		equal(t, "where the password counts", user.PasswordWithin, "test")
 
 		r.setByKafka(&Identity{Tenant: "acme", TenantAdmin: true}, "acme/test", "ops", "proper")
-		want(r.loggedIn(byPlain("ops", "proper")), "admin|admin|true")
+		want(r.loggedIn(byPlain("acme/ops", "proper")), "admin|admin|true")
 		want(early, "|admin|false")
 	})
 }

@@ -16,9 +16,8 @@ import (
 
 const (
 	// The bounds are Kafka's. Clients repeat the work on every connection.
-	minIterations     = 4096
-	maxIterations     = 16384
-	defaultIterations = 8192
+	minIterations = 4096
+	maxIterations = 16384
 
 	maxPasswordBytes = 1024
 	maxSaltBytes     = 128
@@ -41,13 +40,13 @@ func NewVerifier(method Method, salt, saltedPassword []byte, iterations int) (Ve
 	h := scramHashes[method]
 	switch {
 	case h == nil:
-		return Verifier{}, failf(tenancy.ErrInvalid, "%s is not a SCRAM mechanism", method)
+		return Verifier{}, tenancy.Errorf(tenancy.ErrInvalid, "%s is not a SCRAM mechanism", method)
 	case iterations < minIterations || iterations > maxIterations:
-		return Verifier{}, failf(tenancy.ErrInvalid, "%d iterations are outside the limits of %d to %d", iterations, minIterations, maxIterations)
+		return Verifier{}, tenancy.Errorf(tenancy.ErrInvalid, "%d iterations are outside the limits of %d to %d", iterations, minIterations, maxIterations)
 	case len(salt) == 0 || len(salt) > maxSaltBytes:
-		return Verifier{}, failf(tenancy.ErrInvalid, "a salt has 1 to %d bytes, not %d", maxSaltBytes, len(salt))
+		return Verifier{}, tenancy.Errorf(tenancy.ErrInvalid, "a salt has 1 to %d bytes, not %d", maxSaltBytes, len(salt))
 	case len(saltedPassword) != h().Size():
-		return Verifier{}, failf(tenancy.ErrInvalid, "a salted password of %s has %d bytes, not %d", method, h().Size(), len(saltedPassword))
+		return Verifier{}, tenancy.Errorf(tenancy.ErrInvalid, "a salted password of %s has %d bytes, not %d", method, h().Size(), len(saltedPassword))
 	}
 	return Verifier{
 		Salt: append([]byte(nil), salt...), Iterations: iterations,
@@ -67,14 +66,6 @@ func digest(h func() hash.Hash, data []byte) []byte {
 	return sum.Sum(nil)
 }
 
-// blank returns the verifier of a user before it has a password: no password matches it.
-//
-// SCRAM shows the salt to anyone who asks. So it follows from the cluster's secret and the user's
-// name alone, and is the same whether or not the user exists, and whichever tenant a bare name leads to.
-func (r *Registry) blank(method Method, user string) Verifier {
-	return Verifier{Salt: keyed(sha256.New, r.secret(), string(method)+"/"+user), Iterations: defaultIterations}
-}
-
 // derive hashes a password with the salt of a verifier, when it is its turn. As in Kafka, the
 // password is taken byte for byte.
 func (r *Registry) derive(ctx context.Context, method Method, password string, like Verifier) (Verifier, error) {
@@ -90,13 +81,14 @@ func (r *Registry) derive(ctx context.Context, method Method, password string, l
 	return NewVerifier(method, like.Salt, salted, like.Iterations)
 }
 
-func (r *Registry) verifiersFor(ctx context.Context, user, password string) (map[Method]Verifier, error) {
+// verifiersFor takes an empty tenant for those of the bare name.
+func (r *Registry) verifiersFor(ctx context.Context, tenant, user, password string) (map[Method]Verifier, error) {
 	if len(password) > maxPasswordBytes || !utf8.ValidString(password) || strings.ContainsAny(password, "\x00\r\n") {
-		return nil, failf(tenancy.ErrInvalid, "a password is one line of UTF-8 text, of at most %d bytes", maxPasswordBytes)
+		return nil, tenancy.Errorf(tenancy.ErrInvalid, "a password is one line of UTF-8 text, of at most %d bytes", maxPasswordBytes)
 	}
 	verifiers := map[Method]Verifier{}
 	for method := range scramHashes {
-		verifier, err := r.derive(ctx, method, password, r.blank(method, user))
+		verifier, err := r.derive(ctx, method, password, r.blank(method, tenant, user))
 		if err != nil {
 			return nil, err
 		}
@@ -128,15 +120,17 @@ func (r *Registry) ChangeVerifiers(ctx context.Context, caller *Identity, n *ten
 		}
 		for _, method := range change.Remove {
 			if _, found := user.Verifiers[method]; !found {
-				return nil, failf(tenancy.ErrNotFound, "user %s has no %s credential", name, method)
+				return nil, tenancy.Errorf(tenancy.ErrNotFound, "user %s has no %s credential", name, method)
 			}
 			delete(user.Verifiers, method)
+			delete(user.BareVerifiers, method)
 		}
 		for method, verifier := range change.Set {
 			if !runsTenant(caller, n) {
 				verifier.Within = n.ID
 			}
 			user.Verifiers[method] = verifier
+			delete(user.BareVerifiers, method)
 		}
 		if len(user.Verifiers) == 0 && !user.TenantAdmin && len(user.Roles) == 1 && user.Roles[n.ID] == RoleMember {
 			return r.removeLocked(user, head), nil
@@ -153,7 +147,7 @@ func runsTenant(caller *Identity, n *tenancy.Namespace) bool {
 // userOfNamespaceLocked returns a record to edit, which is new if there is no such user.
 func (r *Registry) userOfNamespaceLocked(caller *Identity, n *tenancy.Namespace, name string, head *headRecord) (*userRecord, error) {
 	if r.namespace(n.ID) == nil {
-		return nil, failf(ErrForbidden, "namespace %s has been deleted", n)
+		return nil, tenancy.Errorf(ErrForbidden, "namespace %s has been deleted", n)
 	}
 	old := r.userLocked(n.Tenant, name)
 	if old == nil {
@@ -165,7 +159,7 @@ func (r *Registry) userOfNamespaceLocked(caller *Identity, n *tenancy.Namespace,
 	}
 	user := r.copyOf(old)
 	if user.Roles[n.ID] == 0 || !runsTenant(caller, n) && (user.TenantAdmin || len(user.Roles) > 1) {
-		return nil, failf(ErrForbidden, "user %s does not belong to namespace %s alone: a tenant admin can change it with `terrace user set`", name, n)
+		return nil, tenancy.Errorf(ErrForbidden, "user %s does not belong to namespace %s alone: a tenant admin can change it with `terrace user set`", name, n)
 	}
 	return user, nil
 }
