@@ -12,6 +12,7 @@ import (
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/tenancy/access"
 	"github.com/terrace/terrace/tenancy/acl"
+	"github.com/terrace/terrace/tenancy/quota"
 )
 
 // The operations that Kafka defines for each kind of resource.
@@ -145,6 +146,8 @@ func (s *scope) changedUnless(err error, format string, args ...any) error {
 		s.changed(format, args...)
 	case errors.Is(err, meta.ErrUnknownOutcome), errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
 		s.changed("not confirmed: "+format, args...)
+	case errors.Is(err, cluster.ErrQuota) && !errors.Is(err, quota.ErrExceeded): // That package records its own.
+		s.server.opts.Audit.QuotaRefusal(s.namespace, s.login, s.client().Host, err)
 	}
 	return err
 }

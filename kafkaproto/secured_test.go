@@ -48,7 +48,7 @@ func (c *testCluster) addSecured(t *testing.T) *securedBroker {
 		usage := cluster.NewExchange[quota.UsageReport](b.Cluster, b.Node.Server, "usage")
 		t.Cleanup(usage.Close)
 		o.Quotas, err = quota.Open(t.Context(), quota.Options{
-			Store: b.Store, Tenancy: b.Tenancy, Demand: demand, Usage: usage, Chains: b.Partitions.MetadataBytes,
+			Store: b.Store, Tenancy: b.Tenancy, Demand: demand, Usage: usage, Chains: b.Partitions.MetadataBytes, Audit: o.Audit,
 		})
 		check(t, err)
 		t.Cleanup(o.Quotas.Close)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -97,7 +98,9 @@ func (a *api) apply(ctx context.Context, in *struct{ Body ApplyRequest }) (Appli
 		return Applied{}, err
 	}
 	for _, p := range work.plan.Problems {
-		r.fault(r.placeOf(p), "%v", p.Err)
+		if r.fault(r.placeOf(p), "%v", p.Err); errors.Is(p.Err, tenancy.ErrQuota) && !request.DryRun {
+			_ = refused(ctx, http.StatusBadRequest, "%v", p.Err) // The reply lists every fault.
+		}
 	}
 	if err := r.err(); err != nil {
 		return Applied{}, err

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/terrace/terrace/tenancy"
+	"github.com/terrace/terrace/tenancy/access"
 )
 
 const (
@@ -34,6 +35,7 @@ var classRates = [...][]rate{
 type Caller struct {
 	Namespace            *tenancy.Namespace
 	User, ClientID, Host string
+	Login                *access.Identity // For the audit log. Nil without one.
 }
 
 // A Client is one connection, which stays in one namespace. A request first awaits its turn, which
@@ -72,9 +74,23 @@ func (s *Service) Connect(caller Caller) (*Client, error) {
 	others := s.options.Usage.Others()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.admit(caller.Namespace, connections, others); err != nil {
+	if err := s.admit(caller, connections, others); err != nil {
 		return nil, err
 	}
+	return s.enter(caller), nil
+}
+
+// Enter is Connect for work that the broker does for a namespace, which its connections must not keep out.
+func (s *Service) Enter(caller Caller) *Client {
+	if s == nil {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.enter(caller)
+}
+
+func (s *Service) enter(caller Caller) *Client {
 	c := &Client{service: s}
 	c.own, c.tenant = s.add(caller.Namespace, connections, 1)
 	if c.own.processors == nil {
@@ -84,7 +100,7 @@ func (s *Service) Connect(caller Caller) (*Client, error) {
 		c.lanes[r].last = -1
 	}
 	c.assign(caller)
-	return c, nil
+	return c
 }
 
 // Close gives back what the connection holds.
@@ -282,12 +298,12 @@ func (c *Client) Withdraw() {
 func (c *Client) Refusal(class Class) error {
 	wait, at, r := c.longest(class, true)
 	if at == nil {
-		return c.service.refuse(rateNames[requests], "namespace %s was at a rate quota: try again", c.caller.Namespace)
+		return c.service.refuse(c.caller, rateNames[requests], "namespace %s was at a rate quota: try again", c.caller.Namespace)
 	}
 	c.service.mu.Lock()
 	name := at.String()
 	c.service.mu.Unlock()
-	return c.service.refuse(at.quotaName(r), "%s is at its %s of %s, and this request's turn is %s away: send less, or in smaller requests",
+	return c.service.refuse(c.caller, at.quotaName(r), "%s is at its %s of %s, and this request's turn is %s away: send less, or in smaller requests",
 		name, at.quotaName(r), at.describeLimit(r), wait.Round(time.Millisecond))
 }
 

@@ -38,15 +38,16 @@ func (s *Service) totals(namespace *tenancy.Namespace, c count, others map[int32
 }
 
 // admit refuses one more of something if it does not fit. The caller holds mu.
-func (s *Service) admit(namespace *tenancy.Namespace, c count, others map[int32]UsageReport) error {
+func (s *Service) admit(caller Caller, c count, others map[int32]UsageReport) error {
 	const message = "%s %s has %d %s, and its %s is %d"
+	namespace := caller.Namespace
 	own, tenant := s.totals(namespace, c, others)
 	names, limit, tenantLimit := countNames[c], *c.in(&namespace.Policy.Quotas), *c.in(&namespace.Policy.TenantQuotas)
 	switch {
 	case own >= limit:
-		return s.refuse(names.quota, message, "namespace", namespace, own, names.things, names.quota, limit)
+		return s.refuse(caller, names.quota, message, "namespace", namespace, own, names.things, names.quota, limit)
 	case tenant >= tenantLimit:
-		return s.refuse(names.quota, message, "tenant", namespace.Tenant, tenant, names.things, names.quota, tenantLimit)
+		return s.refuse(caller, names.quota, message, "tenant", namespace.Tenant, tenant, names.things, names.quota, tenantLimit)
 	}
 	return nil
 }
@@ -79,7 +80,7 @@ func (s *Service) AdmitGroup(id tenancy.NamespaceID) error {
 	others := s.options.Usage.Others()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.admit(namespace, groups, others)
+	return s.admit(Caller{Namespace: namespace}, groups, others)
 }
 
 // AddGroups changes the number of a namespace's groups that this broker coordinates.

@@ -60,7 +60,8 @@ func (s *Service) AdmitMetadata(id tenancy.NamespaceID, addedBytes int64) error 
 		if addedBytes <= limit-used {
 			return nil
 		}
-		return s.refuse(metadataQuota, "%s %s has %d bytes of metadata, and %d more would pass its %s of %s: delete topics, ACLs or client quotas",
+		return s.refuse(Caller{Namespace: namespace}, metadataQuota,
+			"%s %s has %d bytes of metadata, and %d more would pass its %s of %s: delete topics, ACLs or client quotas",
 			kind, name, used, addedBytes, metadataQuota, humanize.IBytes(uint64(limit)))
 	}
 	if err := check("namespace", namespace, s.metadataBytes(others, id), namespace.Policy.Quotas.MetadataBytes); err != nil {
@@ -99,7 +100,7 @@ func (c *Client) AdmitWrite() error {
 		return nil
 	}
 	if why := c.own.overgrown.Load(); why != nil {
-		return c.service.refuse(metadataQuota, "%s", *why)
+		return c.service.refuse(c.caller, metadataQuota, "%s", *why)
 	}
 	return nil
 }

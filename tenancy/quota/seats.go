@@ -76,7 +76,7 @@ func (c *Client) takeSeat(wanted seat, limit int64) error {
 	}
 	if isNew := table[wanted.topic][identity] == most[identity]; isNew && taken >= limit {
 		names := roleNames[wanted.role]
-		return s.refuse(names.quota, "the topic has %d %s, and the %s of namespace %s is %d",
+		return s.refuse(c.caller, names.quota, "the topic has %d %s, and the %s of namespace %s is %d",
 			taken, names.things, names.quota, c.caller.Namespace, limit)
 	}
 	if table[wanted.topic] == nil {

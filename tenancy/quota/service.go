@@ -20,6 +20,7 @@ import (
 
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/tenancy"
+	"github.com/terrace/terrace/tenancy/access"
 )
 
 const (
@@ -58,6 +59,7 @@ type Options struct {
 	Records []func(tenancy.NamespaceID) int64
 	// Chains returns the bytes in etcd of the partitions that this broker owns.
 	Chains  func() map[tenancy.NamespaceID]int64
+	Audit   *access.Audit // Gets the refusals.
 	Log     zerolog.Logger
 	Metrics prometheus.Registerer
 }
@@ -145,10 +147,11 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
-// refuse counts, logs and returns a refusal.
-func (s *Service) refuse(quota string, format string, args ...any) error {
+// refuse counts, logs, audits and returns a refusal. Of the caller only the namespace need be known.
+func (s *Service) refuse(caller Caller, quota string, format string, args ...any) error {
 	err := fmt.Errorf("%w: %s", ErrExceeded, fmt.Sprintf(format, args...))
 	s.metrics.refusals.WithLabelValues(quota).Inc()
 	s.refusals.Warn().Err(err).Msg("refused a client")
+	s.options.Audit.QuotaRefusal(caller.Namespace, caller.Login, caller.Host, err)
 	return err
 }
