@@ -18,7 +18,7 @@ const (
 // is left alone, even by pruning. One that is empty says that there should be nothing in it.
 type Layout struct {
 	Version   int                          `json:"version"`
-	Partial   bool                         `json:"partial,omitempty" doc:"There are other tenants, which pruning leaves alone"`
+	Partial   bool                         `json:"partial,omitempty" doc:"Pruning leaves alone any tenant that it does not name"`
 	Templates map[string]map[string]string `json:"templates,omitempty" doc:"Named sets of policies. They are not stored"`
 	Cluster   *ClusterLayout               `json:"cluster,omitempty"`
 	Tenants   map[string]TenantLayout      `json:"tenants,omitzero" required:"false"`

@@ -17,7 +17,7 @@ const (
 // Namespace is a namespace with its totals, which leave out internal topics.
 type Namespace struct {
 	Name         string              `json:"name" doc:"tenant/namespace"`
-	ID           uint64              `json:"id"`
+	ID           uint64              `json:"id,omitempty" doc:"Only for the operator"`
 	ClusterID    string              `json:"cluster_id" doc:"What its Kafka clients see as the cluster's ID"`
 	Default      bool                `json:"default" doc:"Clients that nothing else places come here"`
 	Topics       int                 `json:"topics"`
@@ -71,13 +71,22 @@ func scopeOf(n *tenancy.Namespace) tenancy.Scope {
 }
 
 func (a *api) summariseNamespace(n *tenancy.Namespace) Namespace {
-	summary := Namespace{Name: n.String(), ID: uint64(n.ID), ClusterID: n.ClusterID, Default: n.String() == a.Tenancy.Default()}
+	summary := Namespace{Name: n.String(), ClusterID: n.ClusterID, Default: n.String() == a.Tenancy.Default()}
 	if summary.Paused = n.Policy.Paused; n.Attachment.Store != "" {
 		summary.RestoredFrom = &n.Attachment
 	}
 	for _, topic := range a.userTopics(n) {
 		summary.Topics++
 		summary.Partitions += int64(topic.Partitions)
+	}
+	return summary
+}
+
+// showNamespace keeps the ID from tenants, since all of them draw theirs from one sequence.
+func (a *api) showNamespace(ctx context.Context, n *tenancy.Namespace) Namespace {
+	summary := a.summariseNamespace(n)
+	if callerOf(ctx).IsOperator() {
+		summary.ID = uint64(n.ID)
 	}
 	return summary
 }
@@ -106,7 +115,7 @@ func (a *api) listNamespaces(ctx context.Context, in *listNamespacesInput) ([]Na
 	}
 	namespaces := []Namespace{}
 	for _, n := range a.namespacesOf(scope.Tenant) {
-		namespaces = append(namespaces, a.summariseNamespace(n))
+		namespaces = append(namespaces, a.showNamespace(ctx, n))
 	}
 	return namespaces, nil
 }
@@ -116,7 +125,7 @@ func (a *api) getNamespace(ctx context.Context, in *namespaceInput) (Namespace, 
 	if err != nil {
 		return Namespace{}, err
 	}
-	summary := a.summariseNamespace(n)
+	summary := a.showNamespace(ctx, n)
 	summary.Usage, summary.Warnings = a.usageOrWarning(ctx, scopeOf(n))
 	summary.Warnings = append(summary.Warnings, a.poolWarnings([]*tenancy.Namespace{n})...)
 	summary.Policies, err = a.settings(scopeOf(n), summary.Partitions)

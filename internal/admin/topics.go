@@ -13,6 +13,7 @@ import (
 
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/ledgers"
 	"github.com/terrace/terrace/tenancy"
 )
 
@@ -135,6 +136,7 @@ func (a *api) listTopics(ctx context.Context, in *namespaceInput) ([]Topic, erro
 	summaries := make([]Topic, len(topics))
 	for i, d := range a.describeAll(ctx, topics) {
 		summaries[i] = summariseTopic(topics[i], d)
+		summaries[i].Error = forCaller(ctx, summaries[i].Error)
 	}
 	return summaries, nil
 }
@@ -150,11 +152,33 @@ func (a *api) getTopic(ctx context.Context, in *topicInput) (Topic, error) {
 	}
 	partitions, err := a.Partitions.Describe(ctx, topic)
 	if err != nil {
-		return Topic{}, huma.Error503ServiceUnavailable(err.Error() + ": check `terrace cluster status`, and try again")
+		return Topic{}, huma.Error503ServiceUnavailable(forCaller(ctx, err.Error()) + ": check `terrace cluster status`, and try again")
+	}
+	if !callerOf(ctx).IsOperator() {
+		hideLedgers(partitions)
 	}
 	summary := summariseTopic(topic, description{partitions: partitions})
 	summary.Details = partitions
 	return summary, nil
+}
+
+// forCaller makes the text of a failure in storage fit for whoever asked.
+func forCaller(ctx context.Context, failure string) string {
+	if callerOf(ctx).IsOperator() {
+		return failure
+	}
+	return ledgers.HideIDs(failure)
+}
+
+// hideLedgers drops IDs that come from one counter, whose gaps are other tenants' ledgers.
+func hideLedgers(partitions []partition.Description) {
+	for _, p := range partitions {
+		for _, segments := range [][]partition.SegmentDescription{p.Segments, p.Kept} {
+			for i := range segments {
+				segments[i].Ledger = 0
+			}
+		}
+	}
 }
 
 func (a *api) offload(ctx context.Context, in *offloadInput) ([]TopicOffloaded, error) {
