@@ -159,10 +159,10 @@ func (n *Node) listen() (err error) {
 	if err := n.openKeyring(); err != nil {
 		return err
 	}
-	if n.sockets.http, n.self.HTTPAddr, err = n.bind("--http-addr", n.config.HTTP, (*certs.Keyring).Server); err != nil {
+	if n.sockets.http, n.self.HTTPAddr, err = n.bind("--http-addr", n.config.HTTP, maxHTTPConnections, (*certs.Keyring).Server); err != nil {
 		return err
 	}
-	if n.sockets.peer, n.self.PeerAddr, err = n.bind("--peer-addr", n.config.Peer, (*certs.Keyring).NodeServer); err != nil {
+	if n.sockets.peer, n.self.PeerAddr, err = n.bind("--peer-addr", n.config.Peer, ownLimit, (*certs.Keyring).NodeServer); err != nil {
 		return err
 	}
 	if !n.config.Roles.Broker {
@@ -170,7 +170,7 @@ func (n *Node) listen() (err error) {
 	}
 	n.sockets.kafka, n.self.Listeners = map[string]net.Listener{}, map[string]string{}
 	for _, l := range n.config.Kafka {
-		if n.sockets.kafka[l.Name], n.self.Listeners[l.Name], err = n.bind(l.kafkaFlag(), l, (*certs.Keyring).Server); err != nil {
+		if n.sockets.kafka[l.Name], n.self.Listeners[l.Name], err = n.bind(l.kafkaFlag(), l, ownLimit, (*certs.Keyring).Server); err != nil {
 			return err
 		}
 		n.warnOfListener(l)
@@ -179,13 +179,17 @@ func (n *Node) listen() (err error) {
 }
 
 // bind leaves a TLS handshake to the connection's first read, so a slow one delays no other.
-func (n *Node) bind(flag string, l Listener, settings func(*certs.Keyring) *tls.Config) (socket net.Listener, advertised string, err error) {
+func (n *Node) bind(flag string, l Listener, maxConnections int, settings func(*certs.Keyring) *tls.Config) (
+	socket net.Listener, advertised string, err error,
+) {
 	if socket, err = net.Listen("tcp", l.Addr); err != nil {
 		return nil, "", fmt.Errorf("%s: %w", flag, err)
 	}
+	var secure *tls.Config
 	if encrypted, _ := n.config.protection(l); encrypted {
-		socket = tls.NewListener(socket, settings(n.keyring))
+		secure = settings(n.keyring)
 	}
+	socket = dress(socket, maxConnections, secure)
 	n.onStop(func() { _ = socket.Close() }) // Its server has usually closed it.
 	advertised, err = l.advertised(socket.Addr().String())
 	return socket, advertised, err
