@@ -17,12 +17,6 @@ const (
 // SetStorage applies storage quotas from here on.
 func (s *Service) SetStorage(storage statelog.Storage) { s.storage.Set(storage) }
 
-// charge follows an append. The caller does not hold mu.
-func (s *shard) charge(bytes int) {
-	_, _ = s.service.storage.Charge(s.namespace, bytes) // Requests ask before they write.
-	s.space.Measure(s.partition)
-}
-
 // owed counts the markers of the open transaction and of the one that is ending.
 func (s *state) owed() int64 {
 	switch {
@@ -64,7 +58,7 @@ func (s *shard) admit(current, next *state, growth int64) error {
 	}
 	if err != nil {
 		s.space.Remeasure(&s.service.running, s.partition)
-		return err
+		return s.service.storage.Refuse(s.namespace, err)
 	}
 	s.enlistedBytes += markers
 	_, _ = s.service.storage.Charge(s.namespace, int(markers))

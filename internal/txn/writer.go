@@ -43,8 +43,7 @@ func (s *shard) drain() {
 		for {
 			// An ack shows ownership as of the send. It may be handled long after, as in a pause.
 			batch, sentAt := recordbatch.Build(records, recordbatch.BuildOptions{}), time.Now()
-			if statelog.Append(s.ctx, s.partition, batch) == nil {
-				s.charge(len(batch))
+			if s.space.Append(s.ctx, &s.service.storage, s.namespace, s.partition, batch) == nil {
 				s.applyBatch(writes, sentAt)
 				break
 			}

@@ -139,6 +139,7 @@ func (g *Guard) Admit(namespace *tenancy.Namespace, bytes int) (throttle time.Du
 		if gate != nil {
 			gate.paused.Add(1)
 		}
+		g.options.Audit.QuotaRefusal(namespace, nil, "", errPaused)
 		return heldThrottle, errPaused
 	}
 	if g.outdated(v, namespace) {
@@ -156,6 +157,7 @@ func (g *Guard) Admit(namespace *tenancy.Namespace, bytes int) (throttle time.Du
 		return throttle, nil
 	}
 	gate.refused[refused.bound].Add(1)
+	g.options.Audit.QuotaRefusal(namespace, nil, "", refused)
 	if refused.final {
 		throttle = roundEvery // The producer is to hear of it soon.
 	}
@@ -181,6 +183,13 @@ func (g *Guard) Charge(namespace tenancy.NamespaceID, bytes int) (spareBytes int
 		v.count(int64(bytes) + bookie.EntryHeaderBytes)
 	}
 	return v.spareBytes, v.outOfRoom()
+}
+
+// Refused implements statelog.Auditor.
+func (g *Guard) Refused(id tenancy.NamespaceID, cause error) {
+	if namespace, found := g.tenancy.Namespace(id); found {
+		g.options.Audit.QuotaRefusal(namespace, nil, "", cause)
+	}
 }
 
 func (g *Guard) verdictOn(id tenancy.NamespaceID) (*gate, *verdict) {

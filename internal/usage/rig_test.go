@@ -4,11 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/rs/zerolog"
 
 	"github.com/terrace/terrace/bookie"
 	"github.com/terrace/terrace/internal/cluster"
@@ -19,6 +21,7 @@ import (
 	"github.com/terrace/terrace/internal/recordbatch"
 	"github.com/terrace/terrace/internal/txn"
 	"github.com/terrace/terrace/tenancy"
+	"github.com/terrace/terrace/tenancy/access"
 )
 
 const (
@@ -32,6 +35,24 @@ type rig struct {
 	t       *testing.T
 	brokers map[cluster.NodeID]*testBroker // Broker 1 always runs.
 	id      tenancy.NamespaceID
+	audit   auditLog
+}
+
+type auditLog struct {
+	mu    sync.Mutex
+	lines strings.Builder
+}
+
+func (l *auditLog) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lines.Write(line)
+}
+
+func (l *auditLog) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lines.String()
 }
 
 type testBroker struct {
@@ -70,9 +91,11 @@ func (r *rig) start(id cluster.NodeID) {
 	b := &testBroker{Broker: r.AddBroker(clustertest.Broker(id)), metrics: prometheus.NewRegistry()}
 	b.groups = groups.New(groups.Options{Cluster: b.Cluster, Partitions: b.Partitions, Tenancy: b.Tenancy})
 	b.txn = txn.New(txn.Options{Cluster: b.Cluster, Partitions: b.Partitions, Groups: b.groups, Peers: b.Node.Server, Caller: b.Node.Caller})
+	audit := access.NewAudit(zerolog.New(&r.audit), nil)
+	r.t.Cleanup(audit.Flush)
 	b.guard = New(Options{
 		Tenancy: b.Tenancy, Cluster: b.Cluster, Ledgers: b.Ledgers, Partitions: b.Partitions, Groups: b.groups,
-		Transactions: b.txn, Peers: b.Node.Server, Caller: b.Node.Caller, Metrics: b.metrics,
+		Transactions: b.txn, Peers: b.Node.Server, Caller: b.Node.Caller, Audit: audit, Metrics: b.metrics,
 	})
 	r.t.Cleanup(b.stop)
 	r.brokers[id] = b
