@@ -1,11 +1,11 @@
 package chaos
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -138,6 +138,8 @@ func TestRestoringAnOldBackupReusesAndDeletesNothing(t *testing.T) {
 			r.Admin(t, "offload", "run", fastNamespace)
 		}
 	}
+	var identity struct{ ID string }
+	harness.Check(t, "asking for the cluster's ID", getJSON(t.Context(), r.Nodes[0], "/v1/cluster", &identity))
 	write(client, topicName, 0, 1)
 	backup := filepath.Join(harness.TempDir(t), "backup")
 	r.Admin(t, "meta", "backup", backup)
@@ -183,10 +185,19 @@ func TestRestoringAnOldBackupReusesAndDeletesNothing(t *testing.T) {
 	r.Stop(t)
 	after := holdings(r, s3)
 	for name := range before {
-		// Saved state holds no records, and only its newest versions are ever kept.
-		if after[name] != before[name] && !strings.Contains(name, "/state/") {
+		if after[name] != before[name] {
 			t.Errorf("%s was deleted or changed", name)
 		}
+	}
+
+	other := harness.StartTerrace(t, harness.Nodes(1))
+	s3.CreateStore(t, other, "cold", "minio")
+	other.Admin(t, "archive", "restore", "cold", fastNamespace, "--cluster", identity.ID+".0")
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	defer cancel()
+	fetched := harness.Client(t, other.Seeds(), clientID(fastNamespace), kgo.ConsumeTopics("later")).PollFetches(ctx)
+	if records := fetched.Records(); len(records) != 1 || !bytes.Equal(records[0].Value, valueOf(4)) {
+		t.Errorf("the topic that the backup lacks is restored with %d records: %v", len(records), fetched.Err())
 	}
 }
 

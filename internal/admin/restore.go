@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
+	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/google/uuid"
@@ -19,7 +21,7 @@ type RestoreRequest struct {
 	Store          string `json:"store"`
 	Namespace      string `json:"namespace" doc:"The tenant/namespace in the archive"`
 	To             string `json:"to,omitempty" doc:"The tenant/namespace here, if it is another"`
-	Cluster        string `json:"cluster,omitempty" doc:"Which cluster's, if several have written there"`
+	Cluster        string `json:"cluster,omitempty" doc:"Which cluster's, if several have written there: its ID, or ID.INCARNATION for one of its saved states"`
 	TakeOver       bool   `json:"take_over,omitempty" doc:"Write and delete there, and stop any other cluster from that"`
 	AllowGaps      bool   `json:"allow_gaps,omitempty" doc:"Go ahead although segments are missing"`
 	ApplyRetention bool   `json:"apply_retention,omitempty" doc:"Let retention delete what has expired as soon as it is taken over"`
@@ -44,7 +46,12 @@ func (r RestoreRequest) parse() (request archiving.Request, err error) {
 		return request, huma.Error400BadRequest("--apply-retention needs --take-over: a read-only restore deletes nothing")
 	}
 	if r.Cluster != "" {
-		if request.Cluster, err = uuid.Parse(r.Cluster); err != nil {
+		id, incarnation, older := strings.Cut(r.Cluster, ".")
+		if request.Cluster, err = uuid.Parse(id); err == nil && older {
+			request.Incarnation = new(uint64)
+			*request.Incarnation, err = strconv.ParseUint(incarnation, 10, 64)
+		}
+		if err != nil {
 			return request, huma.Error400BadRequest(fmt.Sprintf("%q is not a cluster's ID: without --cluster, a restore lists those to choose from", r.Cluster))
 		}
 	}

@@ -94,7 +94,7 @@ func (f *Fence) isNamesakes(key string, attached *tenancy.Namespace) bool {
 	var idText string
 	switch parts[2] {
 	case "state":
-		return parts[3] == fmt.Sprintf("%s.%d", f.clusterID, namesake.ID)
+		return strings.HasPrefix(parts[3]+".", fmt.Sprintf("%s.%d.", f.clusterID, namesake.ID)) // In any incarnation.
 	case "topics":
 		idText = parts[4]
 	case "parquet":

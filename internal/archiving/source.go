@@ -75,7 +75,7 @@ func (s *Service) readSource(ctx context.Context, request Request) (*source, err
 		return nil, err
 	}
 	src := &source{}
-	if src.State, err = s.chooseState(request, saved); err != nil {
+	if src.State, err = s.chooseIncarnation(request, saved, src); err != nil {
 		return nil, err
 	}
 	for _, err := range saved.Unreadable {
