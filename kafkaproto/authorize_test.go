@@ -346,6 +346,7 @@ func TestChangesAndRefusalsAreAudited(t *testing.T) {
 		wantCode(t, alice.commitOffset(9, commitRequest(at.group, at.topic, 0, 1)), nil)
 		wantCode(t, alice.commitOffset(9, commitRequest(at.group, alice.createTopic("other", 1), 0, 1)), nil)
 		alice.mustSucceed(newUserRequest(at.user))
+		alice.mustSucceed(&kmsg.AlterShareGroupOffsetsRequest{GroupID: at.shares})
 		b.audited(t)
 
 		var changed []string
@@ -368,7 +369,7 @@ func TestChangesAndRefusalsAreAudited(t *testing.T) {
 		for _, key := range []kmsg.Key{
 			kmsg.OffsetDelete, kmsg.DeleteGroups, kmsg.WriteTxnMarkers, kmsg.CreateACLs, kmsg.DeleteACLs, kmsg.AlterUserSCRAMCredentials,
 			kmsg.AlterPartitionAssignments, kmsg.IncrementalAlterConfigs, kmsg.CreatePartitions, kmsg.DeleteRecords, kmsg.DeleteTopics,
-			kmsg.AlterClientQuotas,
+			kmsg.AlterClientQuotas, kmsg.DeleteShareGroupOffsets,
 		} {
 			equal(t, key.Name()+" is audited", slices.Contains(changed, key.Name()), true)
 		}

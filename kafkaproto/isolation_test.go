@@ -177,6 +177,7 @@ func TestNoAPIReachesAnotherTenant(t *testing.T) {
 			t.Errorf("the other tenant's namespace changed: it lost %q, and gained %q", linesNotIn(before, after), linesNotIn(after, before))
 		}
 		owner.mustSucceed(at.fetchIn(at.session, 1))
+		owner.mustSucceed(at.acceptFirstIn(1))
 		owner.mustSucceed(at.produceAs(recordbatch.Producer{ID: at.idempotent, Sequence: 1}, false))
 		owner.mustSucceed(at.produceAs(at.producer, true))
 		wantCode(t, owner.heartbeat(4, at.group, at.member, 1), nil)
