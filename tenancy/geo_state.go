@@ -87,11 +87,34 @@ func (s *GeoState) Writer() string {
 // KnowsProducers reports whether another of the namespace's clusters gives out producer IDs with
 // that top. The state may be nil.
 func (s *GeoState) KnowsProducers(top int64) bool {
-	return s != nil && slices.Contains(slices.Collect(maps.Values(s.Producers)), uint64(top))
+	if s == nil || top == 0 {
+		return false
+	}
+	for _, incarnation := range s.Producers {
+		if incarnation == uint64(top) {
+			return true
+		}
+	}
+	return false
 }
 
 // Geo returns nil for a namespace that is not replicated. It takes no lock and allocates nothing.
 func (n *Namespace) Geo() *GeoState { return n.inherited.geoState() }
+
+// Remotes returns the other clusters with which the namespace exchanges records: those that are
+// listed and allowed here, have joined, and have not left.
+func (n *Namespace) Remotes() (remotes []string) {
+	state := n.Geo()
+	if state == nil || !n.Policy.Geo.Shares(state.Self) {
+		return nil
+	}
+	for _, name := range state.Joined {
+		if n.Policy.Geo.Shares(name) && !slices.Contains(state.Left, name) {
+			remotes = append(remotes, name)
+		}
+	}
+	return remotes
+}
 
 // geoState passes over the state of a namespace that has just lost geo.clusters.
 func (in inheritance) geoState() *GeoState {

@@ -26,7 +26,6 @@ type TopicSettings struct {
 	Compaction           Compaction // Zero without Compact.
 	Validate             Validation
 	Local                bool // It has opted out of replication.
-	Geo                  TopicGeo
 }
 
 // Compaction is how a topic is compacted. Durations may be Unlimited.
@@ -60,7 +59,6 @@ func (n *Namespace) TopicSettings(configs map[string]string) TopicSettings {
 		MaxDecompressedBytes: int(number("max.decompressed.message.bytes")),
 		Validate:             n.validation(configs),
 		Local:                !Replicates(configs),
-		Geo:                  n.topicGeo(configs),
 	}
 	if level, hasLevels := findTopicConfig("compression." + s.Compression + ".level"); hasLevels {
 		s.CompressionLevel = int(number(level.name))

@@ -65,7 +65,10 @@ var topicConfigs = []*topicConfig{
 		name: "delete.retention.ms", broker: "log.cleaner.delete.retention.ms", fallback: "86400000", kind: longFrom(0),
 		meaning: "How long a tombstone, or the marker of an emptied transaction, stays after it is first compacted",
 	},
-	{name: "errors.deadletterqueue.group.enable", fallback: "false", kind: boolean()},
+	{
+		name: "errors.deadletterqueue.group.enable", fallback: "false", kind: boolean(),
+		meaning: "Whether share groups may write their dead letters to the topic",
+	},
 	{name: "file.delete.delay.ms", broker: "log.segment.delete.delay.ms", fallback: "60000", kind: longFrom(0)},
 	{name: "flush.messages", broker: "log.flush.interval.messages", fallback: maxLongText, kind: longFrom(1)},
 	{name: "flush.ms", broker: "log.flush.interval.ms", fallback: maxLongText, kind: longFrom(0)},

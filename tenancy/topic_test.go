@@ -2,7 +2,6 @@ package tenancy
 
 import (
 	"os"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -91,7 +90,7 @@ func TestTopicSettings(t *testing.T) {
 		if c.differs(&want); want.Compact && want.Compaction == (Compaction{}) {
 			want.Compaction = Compaction{DeleteRetention: day, MaxLag: Unlimited, MinDirtyRatio: 0.5, SealAge: Unlimited}
 		}
-		if got := lookup(t, r, "acme/prod").TopicSettings(pairs(c.configs)); !reflect.DeepEqual(got, want) {
+		if got := lookup(t, r, "acme/prod").TopicSettings(pairs(c.configs)); got != want {
 			t.Errorf("policies %q, configs %q:\ngot  %+v\nwant %+v", c.policies, c.configs, got, want)
 		}
 	}
