@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/minio/minio-go/v7"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -174,13 +177,17 @@ func TestRestoringAnOldBackupReusesAndDeletesNothing(t *testing.T) {
 	}
 
 	// Once real garbage has gone from both tiers, the collectors have had their chance.
-	kept := len(s3.Objects(t, fastNamespace, ""))
+	hasGarbage := func() bool {
+		return slices.ContainsFunc(s3.Objects(t, fastNamespace, ""), func(o minio.ObjectInfo) bool { return strings.Contains(o.Key, "/garbage/") })
+	}
 	harness.CreateTopic(t, client, "garbage", 1, nil)
-	write(client, "garbage", 8)
+	if write(client, "garbage", 8); !hasGarbage() {
+		t.Fatal("the garbage was not offloaded")
+	}
 	_, err := kadm.NewClient(client).DeleteTopic(t.Context(), "garbage")
 	harness.Check(t, "deleting a topic", err)
 	r.awaitStatus(r.Nodes[0], "the garbage to go", func(s status) bool {
-		return s.Storage.Ledgers.Total == len(segments) && s.Storage.Ledgers.Dead == 0 && len(s3.Objects(t, fastNamespace, "")) <= kept
+		return s.Storage.Ledgers.Total == len(segments) && s.Storage.Ledgers.Dead == 0 && !hasGarbage()
 	})
 	r.Stop(t)
 	after := holdings(r, s3)
