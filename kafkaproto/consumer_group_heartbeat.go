@@ -32,7 +32,9 @@ func serveConsumerGroupHeartbeat(ctx context.Context, s *scope, req *kmsg.Consum
 	}
 	beat := consumerHeartbeat(s, req)
 	if req.MemberEpoch == 0 {
-		s.refresh(ctx) // Its topics may have just been made through another broker.
+		// Its topics and the group's configs may have just been made through another broker.
+		s.refresh(ctx)
+		s.refreshGroupConfigs(ctx)
 	}
 	standing, err := s.server.opts.Groups.ConsumerHeartbeat(ctx, s.namespace.ID, req.Group, beat)
 	if err != nil {

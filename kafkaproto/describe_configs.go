@@ -1,6 +1,7 @@
 package kafkaproto
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strconv"
@@ -25,7 +26,7 @@ func serveDescribeConfigs(ctx context.Context, s *scope, req *kmsg.DescribeConfi
 	if slices.ContainsFunc(req.Resources, isGroup) {
 		s.refreshGroupConfigs(ctx)
 	}
-	seen := make(map[configResource]bool, len(req.Resources))
+	seen, groups := make(map[configResource]bool, len(req.Resources)), 0
 	for _, resource := range req.Resources {
 		// Repeats would let a small request ask for a huge reply.
 		key := configResource{resource.ResourceType, resource.ResourceName}
@@ -36,6 +37,11 @@ func serveDescribeConfigs(ctx context.Context, s *scope, req *kmsg.DescribeConfi
 
 		var configs []tenancy.TopicConfig
 		err := s.mayConfigure(acl.DescribeConfigs, key)
+		if isGroup(resource) {
+			if groups++; groups > maxDescribedGroups {
+				err = cmp.Or(err, errTooManyGroups)
+			}
+		}
 		if err == nil {
 			configs, err = resourceConfigs(ctx, s, key.kind, key.name)
 		}

@@ -15,7 +15,13 @@ import (
 	"github.com/terrace/terrace/tenancy/groupconfig"
 )
 
-var errNoGroupNamed = explain(kerr.InvalidRequest, "name a group: there are no defaults for all to read or set")
+// maxDescribedGroups bounds a reply. Unlike a topic, a group that does not exist has configs too.
+const maxDescribedGroups = 2000
+
+var (
+	errNoGroupNamed  = explain(kerr.InvalidRequest, "name a group: there are no defaults for all to read or set")
+	errTooManyGroups = explain(kerr.PolicyViolation, "one request may ask for the configs of %d groups: ask for this one in another", maxDescribedGroups)
+)
 
 func (s *scope) groupConfigs() *groupconfig.Registry { return s.server.opts.Groups.Configs() }
 

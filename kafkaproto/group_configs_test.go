@@ -156,3 +156,17 @@ func TestShareGroupsCountTowardsTheQuota(t *testing.T) {
 		wantMessage(t, refused.ErrorMessage, "quota.groups")
 	})
 }
+
+func TestMadeUpGroupsCannotAskForAHugeReply(t *testing.T) {
+	inBubble(t, func(t *testing.T, tc *testCluster) {
+		req := new(kmsg.DescribeConfigsRequest)
+		for i := range maxDescribedGroups + 1 {
+			req.Resources = append(req.Resources, kmsg.DescribeConfigsRequestResource{
+				ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: fmt.Sprint(i), ConfigNames: []string{"consumer.exclusive"},
+			})
+		}
+		replies := call[*kmsg.DescribeConfigsResponse](tc.add(t, 1).dial(t, "app"), req).Resources
+		wantCode(t, replies[maxDescribedGroups-1].ErrorCode, nil)
+		wantCode(t, replies[maxDescribedGroups].ErrorCode, kerr.PolicyViolation)
+	})
+}

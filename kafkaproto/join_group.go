@@ -31,6 +31,9 @@ func serveJoinGroup(ctx context.Context, s *scope, req *kmsg.JoinGroupRequest) *
 	for _, protocol := range req.Protocols {
 		join.Protocols = append(join.Protocols, groups.Protocol{Name: protocol.Name, Metadata: protocol.Metadata})
 	}
+	if req.MemberID == "" {
+		s.refreshGroupConfigs(ctx) // The group may have just been made exclusive through another broker.
+	}
 	joined, err := s.server.opts.Groups.Join(ctx, s.namespace.ID, req.Group, join)
 	if err != nil {
 		return notJoined(joined.MemberID, err)

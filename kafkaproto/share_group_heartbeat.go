@@ -19,7 +19,9 @@ func serveShareGroupHeartbeat(ctx context.Context, s *scope, req *kmsg.ShareGrou
 		}
 	}
 	if req.MemberEpoch == 0 {
-		s.refresh(ctx) // Its topics may have just been made through another broker.
+		// Its topics and the group's configs may have just been made through another broker.
+		s.refresh(ctx)
+		s.refreshGroupConfigs(ctx)
 	}
 	standing, err := s.server.opts.Groups.ShareHeartbeat(ctx, s.namespace.ID, req.GroupID, groups.ShareHeartbeat{
 		MemberID: req.MemberID, Epoch: req.MemberEpoch, ClientID: s.clientID, ClientHost: s.clientHost,
