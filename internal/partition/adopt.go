@@ -21,6 +21,7 @@ func (m *Manager) Adopt(topic string, adopt func(cluster.PartitionID, *Partition
 // install begins a term. The caller holds mu.
 func (m *Manager) install(p *Partition) {
 	m.partitions.put(p)
+	m.version.Add(1)
 	m.announce(p)
 }
 

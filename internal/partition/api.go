@@ -1,12 +1,17 @@
 // Package partition keeps Kafka partitions as chains of segments. It gives out offsets,
 // deduplicates producers, serves reads from whichever tier holds them, and decides when a
-// segment is sealed, compacted, offloaded and deleted.
+// segment is sealed, compacted, offloaded and deleted. It is also both ends of replication between
+// clusters, apart from the stream between them.
 //
 // A batch whose append succeeds is on the disks of an ack quorum, and only such batches are
 // ever read. Everything exported is safe for concurrent use.
 package partition
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/terrace/terrace/offload"
+)
 
 // Errors that callers branch on.
 var (
@@ -69,6 +74,8 @@ type Limit struct {
 	Committed bool
 	// Aborted, if set, has the aborted transactions that overlap the batches appended to it.
 	Aborted *[]AbortedTxn
+	// origins, if set, has the origin of each batch appended to it.
+	origins *[]offload.Origin
 }
 
 // Found is a record that a look-up found.

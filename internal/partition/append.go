@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/recordbatch"
 	"github.com/terrace/terrace/ledgers"
+	"github.com/terrace/terrace/offload"
 )
 
 const (
@@ -48,6 +50,8 @@ type pendingAppend struct {
 	retry  bool           // The batch was not written, because its first copy was.
 	result Appended
 	err    error
+	copied *copied // Nil for a local append.
+	origin offload.Origin
 }
 
 func (a *pendingAppend) memoryBytes() int64 { return int64(len(a.batch)) + pendingOverheadBytes }
@@ -70,23 +74,30 @@ func (p *Partition) append(a pendingAppend) {
 		a.err = ErrNotOwner
 	case p.topic.topic.Load().ReadOnly:
 		a.err = cluster.ErrReadOnly
+	case !a.claim.marker && !p.admitsLocal(&a, p.Settings()): // Or a copy would open a ledger for it.
 	case len(a.batch) > bookie.MaxPayloadBytes:
 		a.err = errTooLarge
 	case !hadRoom:
 		a.err = errBacklog
 		p.state.producers.turnedAway(a.batch.ProducerID())
-	case p.writable():
-		pending = p.write(&a)
 	default:
-		p.waiting = append(p.waiting, a)
-		p.drive()
-		pending = true
+		pending = p.submit(&a)
 	}
 	p.mu.Unlock()
 
 	if !pending {
 		p.answer(&a)
 	}
+}
+
+// submit writes an append or queues it, and reports whether its answer has to wait. The caller holds mu.
+func (p *Partition) submit(a *pendingAppend) bool {
+	if p.writable() {
+		return p.write(a)
+	}
+	p.waiting = append(p.waiting, *a)
+	p.drive()
+	return true
 }
 
 // Decline takes the place of Append for a batch that a quota refuses, and tells done before it
@@ -103,6 +114,8 @@ func (p *Partition) decline(header batchHeader, refusal error) (Appended, error)
 	switch {
 	case p.stopped:
 		return Appended{}, ErrNotOwner
+	case p.Settings().Refusal != nil:
+		return Appended{}, cmp.Or(p.Settings().Refusal, refusal)
 	case header.producerID < 0:
 		return Appended{}, refusal
 	}
@@ -160,6 +173,12 @@ func (p *Partition) writable() bool { return p.open != nil && p.sealing == sealN
 // write sends a batch to the open ledger, and reports whether its answer has to wait.
 // The state runs ahead of the disks: if the ledger fails, the partition stops.
 func (p *Partition) write(a *pendingAppend) bool {
+	if a.copied != nil {
+		return p.writeCopied(a)
+	}
+	if !p.admitsLocal(a, p.Settings()) {
+		return false
+	}
 	a.batch.SetBaseOffset(p.state.next)
 	a.batch.SetLeaderEpoch(p.ownership.Epoch)
 	header := headerOf(a.batch)
@@ -177,31 +196,40 @@ func (p *Partition) write(a *pendingAppend) bool {
 		p.inflight = append(p.inflight, *a)
 		return true
 	}
+	p.send(a, header)
+	return true
+}
 
-	open := p.open
-	if p.state.openBytes >= open.nextSnapshot {
+// send hands the open ledger a batch that has its offsets.
+func (p *Partition) send(a *pendingAppend, header batchHeader) {
+	open, settings := p.open, p.Settings()
+	if p.state.openBytes >= open.nextSnapshot || p.unsaved {
 		p.writeSnapshot(a.class)
 	}
 	if p.state.openBytes == 0 {
 		p.upkeep.chain.wake() // Retention has a first timestamp to go by.
 	}
-	a.aborts = p.state.apply(header, nowMs())
+	a.aborts, a.origin = p.state.apply(header, nowMs()), header.origin
 	a.entry = open.writer.Append(ledgers.Record{
 		Kind: kindBatch, Position: header.endOffset() - 1, Time: header.maxTimeMs, Class: a.class, Payload: a.batch,
+		Origin: entryOrigin(header.origin),
 	})
 	a.result = Appended{header.baseOffset, header.maxTimeMs, p.chain.Start}
 	p.inflight = append(p.inflight, *a)
+	if settings.Role == RoleActive {
+		p.noteWaypoint(header.bytes)
+	}
 
-	if p.state.openBytes >= max(min(p.Settings().LedgerMaxBytes, open.quotaBytes), open.leastBytes) || len(p.state.aborted) >= maxLedgerAborts {
+	if p.state.openBytes >= max(min(settings.LedgerMaxBytes, open.quotaBytes), open.leastBytes) || len(p.state.aborted) >= maxLedgerAborts {
 		p.requestSeal(sealAndOpen)
 	}
-	return true
 }
 
 // writeSnapshot comes before a batch and never after one, so that a ledger with no batch in
 // flight has nothing in flight.
 func (p *Partition) writeSnapshot(class bookie.Class) {
 	snapshot := p.state.encode()
+	p.unsaved = false
 	p.open.writer.Append(ledgers.Record{
 		Kind: kindSnapshot, Position: p.state.next - 1, Time: noTime, Class: class, Payload: snapshot,
 	})
@@ -229,7 +257,11 @@ func (p *Partition) writeWaiting() []pendingAppend {
 }
 
 func (p *Partition) answer(a *pendingAppend) {
-	p.charge(-a.memoryBytes())
+	if a.copied == nil {
+		p.charge(-a.memoryBytes())
+	} else if p.topic.namespacePendingBytes.Add(-a.memoryBytes()); a.err != nil {
+		a.copied.intake.cancel(a.err)
+	}
 	a.done.Appended(a.result, a.err)
 }
 
@@ -262,8 +294,8 @@ func (o *ledgerObserver) Confirmed(writer *ledgers.Writer, through bookie.EntryI
 		if a := &p.inflight[n]; !a.retry {
 			p.end = a.batch.LastOffset() + 1
 			p.confirmedMaxTimeMs = max(p.confirmedMaxTimeMs, a.result.MaxTimeMs)
-			p.manager.tails.add(p, a.batch, a.aborts)
-			if a.claim.marker {
+			p.manager.tails.add(p, a.batch, a.origin, a.aborts)
+			if a.batch.IsControl() {
 				p.settle()
 			}
 		}
@@ -271,9 +303,7 @@ func (o *ledgerObserver) Confirmed(writer *ledgers.Writer, through bookie.EntryI
 	var scratch [8]pendingAppend
 	confirmed := append(scratch[:0], p.inflight[:n]...)
 	p.inflight = slices.Delete(p.inflight, 0, n)
-	if len(p.inflight) == 0 {
-		p.progressed()
-	}
+	p.progressed()
 	p.unlockAndNotify()
 	p.answerAll(confirmed)
 }

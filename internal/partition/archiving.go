@@ -126,7 +126,7 @@ func (p *Partition) upload(ctx context.Context, s segment) (adopted bool, err er
 	if err != nil {
 		return false, err
 	}
-	piece, err := firstPiece(ctx, reader, s, m.maxObjectBytes.Load())
+	piece, rest, err := firstPiece(ctx, reader, s, m.maxObjectBytes.Load())
 	if err != nil {
 		return false, err
 	}
@@ -148,11 +148,11 @@ func (p *Partition) upload(ctx context.Context, s segment) (adopted bool, err er
 		p.failedUpload = object
 		return false, p.abandonUpload(object, fmt.Errorf("offload offsets %d to %d: %w", piece.Base, piece.End, err))
 	}
-	if adopted, err = p.adopt(ctx, s, piece, object); err != nil && !errors.Is(err, meta.ErrUnknownOutcome) {
+	if adopted, err = p.adopt(ctx, s, piece, rest, object); err != nil && !errors.Is(err, meta.ErrUnknownOutcome) {
 		return false, p.abandonUpload(object, err)
 	}
 	if adopted && piece.End < s.End {
-		return p.upload(ctx, s.after(piece))
+		return p.upload(ctx, rest)
 	}
 	return adopted, err
 }
@@ -174,33 +174,30 @@ func (p *Partition) abandonUpload(object offload.Object, cause error) error {
 }
 
 // firstPiece returns as much of a segment as one object holds. That is all of it, unless its
-// ledger went on growing while etcd was away.
-func firstPiece(ctx context.Context, reader *ledgers.Reader, s segment, maxBytes int64) (segment, error) {
+// ledger went on growing while etcd was away. The MaxTimeMs of the rest may be too high.
+func firstPiece(ctx context.Context, reader *ledgers.Reader, s segment, maxBytes int64) (piece, rest segment, err error) {
 	if s.Bytes <= maxBytes {
-		return s, nil
+		return s, rest, nil
 	}
 	piece, next := s, batchesOf(reader, s)
 	piece.Bytes, piece.MaxTimeMs = 0, noTime
+	passed, _ := parseWaypoint(s.Origins, s.Base)
 	for {
 		entries, err := next(ctx)
 		if err != nil || len(entries) == 0 {
-			return s, err
+			return s, rest, err
 		}
 		for _, entry := range entries {
 			header := headerOf(entry.Batch)
 			if piece.Bytes > 0 && piece.Bytes+int64(header.bytes) > maxBytes {
-				return piece, nil
+				s.Base, s.Bytes, s.Origins = piece.End, s.Bytes-piece.Bytes, passed.text()
+				return piece, s, nil
 			}
+			passed.pass(entry.Batch, entry.Origin)
 			piece.End, piece.Bytes = header.endOffset(), piece.Bytes+int64(header.bytes)
 			piece.MaxTimeMs = max(piece.MaxTimeMs, header.maxTimeMs)
 		}
 	}
-}
-
-// after is the rest of a segment behind its first piece. Its MaxTimeMs may be too high.
-func (s segment) after(piece segment) segment {
-	s.Base, s.Bytes = piece.End, s.Bytes-piece.Bytes
-	return s
 }
 
 func (p *Partition) segmentName(base int64) offload.SegmentName {
@@ -213,7 +210,7 @@ func (p *Partition) segmentName(base int64) offload.SegmentName {
 }
 
 // adopt gives the object to a piece of a segment. The ledger stays with the last piece alone.
-func (p *Partition) adopt(ctx context.Context, s, piece segment, object offload.Object) (bool, error) {
+func (p *Partition) adopt(ctx context.Context, s, piece, rest segment, object offload.Object) (bool, error) {
 	var present bool
 	err := p.update(ctx, func(ch *change) bool {
 		i, found := p.chain.indexOf(s.Base)
@@ -222,7 +219,7 @@ func (p *Partition) adopt(ctx context.Context, s, piece segment, object offload.
 		ch.put, ch.unmark = []segment{piece}, []dead{{Object: object}}
 		if piece.End < s.End {
 			ch.put[0].Ledger = 0
-			ch.put = append(ch.put, s.after(piece))
+			ch.put = append(ch.put, rest)
 		}
 		return present
 	})
@@ -255,8 +252,7 @@ func batchesOf(reader *ledgers.Reader, s segment) offload.Source {
 			next = entries[len(entries)-1].ID + 1
 			for _, entry := range entries {
 				if ended = entry.Position >= s.End; !ended && entry.Kind == kindBatch {
-					origin := offload.Origin{Cluster: entry.Origin.Cluster, Offset: entry.Origin.Position}
-					batches = append(batches, offload.Entry{Batch: entry.Payload, Origin: origin})
+					batches = append(batches, offload.Entry{Batch: entry.Payload, Origin: originOf(&entry)})
 					bytes += int64(len(entry.Payload))
 				}
 			}

@@ -188,10 +188,10 @@ func spliced(front, back []segment, cut int64) []segment {
 
 func (a Archived) changeTo(current, next []segment, end int64) change {
 	state := newLogState()
-	state.next = end
+	state.next, state.ownEnd = end, end
 	for _, e := range a.Epochs {
 		if n := len(state.epochs); e.Offset < end && (n == 0 || state.epochs[n-1].epoch < e.Epoch) {
-			state.epochs = append(state.epochs, epochStart{e.Epoch, e.Offset})
+			state.epochs = append(state.epochs, epochStart{epoch: e.Epoch, offset: e.Offset})
 		}
 	}
 	ch := change{head: head{Start: a.Start, SealedEnd: end, OpenFrom: end, Purged: a.KeptFrom}, checkpoint: &checkpoint{Snapshot: state.encode()}}

@@ -42,6 +42,10 @@ type head struct {
 	// Purged is the offset below which records were deleted on request, so that none is kept.
 	Purged   int64    `json:"purged,omitempty"`
 	Exported Exported `json:"exported,omitzero"`
+	// Origins is the Origins of the segment that begins at SealedEnd.
+	Origins string `json:"origins,omitempty"`
+	// Compacted is the offset below which lie all records that compaction has removed others for.
+	Compacted int64 `json:"compacted,omitempty"`
 }
 
 // checkpoint holds a snapshot or, when that is large, names a ledger whose one entry it is.
@@ -73,6 +77,8 @@ type segment struct {
 	Replicas int `json:"replicas,omitempty"`
 	// DroppedMs is when retention dropped a segment whose object is kept, or zero.
 	DroppedMs int64 `json:"dropped_ms,omitempty"`
+	// Origins is the text of the waypoint at Base.
+	Origins string `json:"origins,omitempty"`
 }
 
 func (s segment) hot() bool      { return s.Ledger != 0 }

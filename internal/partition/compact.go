@@ -36,6 +36,8 @@ type pass struct {
 	rules   compactionRules
 	cleaner cleaner
 	merging bool // It only merges a group, and removes nothing.
+	// settledMs is the latest horizon that may count as passed.
+	settledMs int64
 }
 
 // tendCompaction makes one pass, or one merge. Each change that it makes wakes the chain's upkeep, which calls
@@ -44,11 +46,15 @@ func (p *Partition) tendCompaction(ctx context.Context) error {
 	if p.doomed || !p.isLoaded() {
 		return nil
 	}
+	if err := p.rewriteLock.lock(ctx); err != nil {
+		return err
+	}
+	defer p.rewriteLock.unlock()
 	pl := p.plan()
 	if pl.merge != nil {
 		return p.merge(ctx, pl.merge)
 	}
-	ps := &pass{Partition: p, compactionPlan: pl.compaction, rules: p.Settings().compactionRules()}
+	ps := &pass{Partition: p, compactionPlan: pl.compaction, rules: p.Settings().compactionRules(), settledMs: pl.settledMs}
 	if !ps.due {
 		return nil
 	}
@@ -80,8 +86,12 @@ func (ps *pass) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	var self uint32
+	if settings := ps.Settings(); settings.Role == RoleActive {
+		self = settings.Self.Cluster
+	}
 	ps.cleaner = cleaner{
-		keys:  newKeyMap(ps.dirtyEnd-ps.dirtyFrom, ps.manager.keyMapBytes),
+		keys: newKeyMap(ps.dirtyEnd-ps.dirtyFrom, ps.manager.keyMapBytes, self != 0), self: self,
 		start: offsets.Start, mapped: ps.dirtyEnd, withData: map[int64]bool{},
 	}
 	if err := ps.walk(ctx, ps.dirtyFrom, func(segments []segment) []segment { return segments[:1] }, ps.learn); err != nil {
@@ -127,9 +137,9 @@ func (ps *pass) learn(ctx context.Context, group []segment) error {
 	for err == nil && in.next < min(in.End, ps.cleaner.mapped) {
 		var batches []recordbatch.Batch
 		batches, err = ps.read(ctx, in)
-		for _, batch := range batches {
+		for i, batch := range batches {
 			if err == nil && batch.BaseOffset() < ps.cleaner.mapped && !in.aborted.covers(batch) {
-				err = ps.cleaner.learn(batch, ps.dirtyFrom)
+				err = ps.cleaner.learn(batch, in.origins[i].Cluster, ps.dirtyFrom)
 			}
 		}
 	}
@@ -141,7 +151,7 @@ func (ps *pass) compact(ctx context.Context, group []segment) error {
 	out := ps.newRewrite(group)
 	if len(group) == 1 {
 		s := group[0]
-		if ps.dirtyFrom == ps.dirtyEnd && (s.HorizonMs == 0 || s.HorizonMs > out.nowMs) {
+		if ps.dirtyFrom == ps.dirtyEnd && (s.HorizonMs == 0 || s.HorizonMs > min(out.nowMs, ps.settledMs)) {
 			ps.cleaner.unsure = true
 			return nil
 		}
@@ -164,6 +174,7 @@ func (ps *pass) compact(ctx context.Context, group []segment) error {
 type segmentScan struct {
 	segment
 	aborted  abortIndex
+	origins  []offload.Origin // Of the batches that were last read.
 	next     int64
 	whole    bool // It began at the base.
 	read     int64
@@ -181,7 +192,8 @@ func (ps *pass) scan(ctx context.Context, s segment, from int64) (_ *segmentScan
 // read returns a scan's next batches. It fails on a segment that is not all there, because that is
 // deleted on the strength of what was read.
 func (ps *pass) read(ctx context.Context, in *segmentScan) ([]recordbatch.Batch, error) {
-	batches, vanished, err := ps.readOrPassOver(ctx, source{segment: in.segment}, in.next, scanBytes)
+	in.origins = in.origins[:0]
+	batches, vanished, err := ps.readOrPassOver(ctx, source{segment: in.segment}, in.next, scanBytes, &in.origins)
 	if err != nil {
 		return nil, err
 	}
@@ -237,12 +249,16 @@ func (r *rewrite) next(ctx context.Context) (entries []offload.Entry, err error)
 	if err != nil {
 		return nil, err
 	}
-	for _, batch := range batches {
+	expiryMs, horizonMs := min(r.nowMs, r.pass.settledMs), r.nowMs+r.pass.rules.DeleteRetention.Milliseconds()
+	for i, batch := range batches {
+		if batch.LastOffset() >= r.End {
+			break // Only a cut ends inside a segment.
+		}
 		var kept recordbatch.Batch
 		if r.pass.merging {
 			kept = batch
 		} else if !r.in.aborted.covers(batch) {
-			if kept, err = r.cleaner.clean(batch, r.in.segment, r.nowMs, r.nowMs+r.pass.rules.DeleteRetention.Milliseconds()); err != nil {
+			if kept, err = r.cleaner.clean(batch, r.in.origins[i].Cluster, r.in.segment, expiryMs, horizonMs); err != nil {
 				return nil, fmt.Errorf("the batch at offset %d: %w", batch.BaseOffset(), err)
 			}
 		}
@@ -251,10 +267,10 @@ func (r *rewrite) next(ctx context.Context) (entries []offload.Entry, err error)
 		}
 		if r.changed = r.changed || r.in.vanished || !bytes.Equal(kept, batch); kept != nil {
 			r.count(kept)
-			entries = append(entries, offload.Entry{Batch: kept})
+			entries = append(entries, offload.Entry{Batch: kept, Origin: r.in.origins[i]})
 		}
 	}
-	if r.in.next >= r.in.End {
+	if r.in.next >= min(r.in.End, r.End) {
 		r.in, r.unread = nil, r.unread[1:]
 	}
 	return entries, nil

@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"maps"
 
 	"github.com/terrace/terrace/internal/recordbatch"
@@ -11,6 +12,9 @@ import (
 type cleaner struct {
 	keys  *keyMap
 	start int64
+	// self, unless zero, is this cluster's origin. The record that stays is then not a key's last, but
+	// the one of highest rank, which is the same in every cluster.
+	self uint32
 	// mapped is where learning ended. No tombstone or marker from there on gets a horizon, because
 	// what it stands for may not be gone.
 	mapped int64
@@ -27,7 +31,7 @@ func (c cleaner) fork() cleaner {
 }
 
 // learn notes a committed batch's keys from an offset on. If the map fills, mapped falls to there.
-func (c *cleaner) learn(batch recordbatch.Batch, from int64) error {
+func (c *cleaner) learn(batch recordbatch.Batch, origin uint32, from int64) error {
 	if batch.IsControl() {
 		return nil
 	}
@@ -35,12 +39,16 @@ func (c *cleaner) learn(batch recordbatch.Batch, from int64) error {
 		if err != nil {
 			return err
 		}
-		if record.Key != nil && record.Offset >= from && !c.keys.put(record.Key, record.Offset) {
+		if record.Key != nil && record.Offset >= from && !c.keys.put(record.Key, record.Offset, c.rankOf(record, origin)) {
 			c.mapped = record.Offset
 			break
 		}
 	}
 	return nil
+}
+
+func (c *cleaner) rankOf(record recordbatch.Record, origin uint32) rank {
+	return rank{record.Timestamp, cmp.Or(origin, c.self)}
 }
 
 // enter comes before the first batch of each segment.
@@ -51,13 +59,13 @@ func (c *cleaner) enter(s segment) {
 	}
 }
 
-// clean returns what is left of a segment's committed batch or marker, or nil. A horizon that is
-// set here is horizonMs.
-func (c *cleaner) clean(batch recordbatch.Batch, s segment, nowMs, horizonMs int64) (recordbatch.Batch, error) {
+// clean returns what is left of a segment's committed batch or marker, or nil. Horizons up to expiryMs
+// have passed, and one that is set here is horizonMs.
+func (c *cleaner) clean(batch recordbatch.Batch, origin uint32, s segment, expiryMs, horizonMs int64) (recordbatch.Batch, error) {
 	producer, expired := batch.ProducerID(), false
 	switch own := batch.DeleteHorizon(); {
 	case own != recordbatch.NoHorizon && batch.LastOffset() < s.Clean: // Elsewhere a producer has set it.
-		horizonMs, expired = own, own <= nowMs
+		horizonMs, expired = own, own <= expiryMs
 	case batch.LastOffset() >= c.mapped, batch.IsControl() && (c.unsure || c.withData[producer]):
 		horizonMs = recordbatch.NoHorizon
 	}
@@ -67,6 +75,10 @@ func (c *cleaner) clean(batch recordbatch.Batch, s segment, nowMs, horizonMs int
 			return false
 		case batch.IsControl():
 			return !expired
+		case c.self != 0 && record.Offset < c.mapped:
+			// A tombstone outlasts the pass that removes what it beats, which may lie after it.
+			wins, contested := c.keys.contest(record.Key, record.Offset, c.rankOf(record, origin))
+			return wins && (record.Value != nil || !expired || contested)
 		}
 		return (record.Value != nil || !expired) && !c.keys.superseded(record.Key, record.Offset)
 	}, horizonMs)

@@ -67,7 +67,13 @@ func (r compactionRules) decide(pl *plan, c *chain, open segment, lastStable, no
 	next.dirtyEnd = c.Start
 	for _, s := range clean {
 		next.dirtyEnd = s.End
-		next.due = next.due || s.HorizonMs != 0 && pl.due(s.HorizonMs, 0, nowMs)
+		switch {
+		case s.HorizonMs == 0 || !pl.due(s.HorizonMs, 0, nowMs):
+		case s.HorizonMs <= pl.settledMs:
+			next.due = true
+		default:
+			pl.nextMs = min(pl.nextMs, nowMs+settleCheckMs)
+		}
 	}
 	for rest := clean; len(rest) > 0 && !next.due; {
 		n := len(r.group(rest))
@@ -127,7 +133,7 @@ func merged(group []segment, mapped int64) segment {
 	first, last := group[0], group[len(group)-1]
 	return segment{
 		Base: first.Base, End: last.End, OpenFrom: first.OpenFrom, Clean: min(last.End, mapped), MaxTimeMs: noTime,
-		OpenedMs: first.OpenedMs, SealedMs: last.SealedMs, OffloadedMs: first.OffloadedMs,
+		OpenedMs: first.OpenedMs, SealedMs: last.SealedMs, OffloadedMs: first.OffloadedMs, Origins: first.Origins,
 	}
 }
 

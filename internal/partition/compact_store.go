@@ -103,7 +103,9 @@ func (ps *pass) writeLedger(ctx context.Context, out *rewrite) (*ledgers.Reader,
 			if len(batch) > bookie.MaxPayloadBytes {
 				return nil, fmt.Errorf("the batch at offset %d has grown to %d bytes", batch.BaseOffset(), len(batch))
 			}
-			writer.Append(ledgers.Record{Kind: kindBatch, Position: batch.LastOffset(), Time: batch.MaxTimestamp(), Class: class, Payload: batch})
+			writer.Append(ledgers.Record{
+				Kind: kindBatch, Position: batch.LastOffset(), Time: batch.MaxTimestamp(), Origin: entryOrigin(entry.Origin), Class: class, Payload: batch,
+			})
 			sent++
 		}
 		if len(entries) == 0 && out.Aborts > 0 {
@@ -162,6 +164,9 @@ func (ps *pass) adoptRewrite(ctx context.Context, out *rewrite) error {
 	current := false
 	err := ps.update(ctx, func(ch *change) bool {
 		ch.replace(out.group, out.segment)
+		if !ps.merging {
+			ch.head.Compacted = max(ch.head.Compacted, out.cleaner.mapped)
+		}
 		current = ps.holds(out.group) && (ps.merging || ps.Settings().Compact)
 		return current
 	})

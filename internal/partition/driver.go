@@ -254,7 +254,7 @@ func (p *Partition) planSeal() (change, error) {
 	sealed := segment{
 		Base: p.chain.SealedEnd, End: p.state.next, Ledger: p.chain.Open,
 		Bytes: p.state.openBytes, MaxTimeMs: p.state.openMaxTimeMs, SealedMs: nowMs(),
-		Aborts: len(p.state.aborted), OpenFrom: p.chain.OpenFrom, OpenedMs: p.chain.OpenedMs,
+		Aborts: len(p.state.aborted), OpenFrom: p.chain.OpenFrom, OpenedMs: p.chain.OpenedMs, Origins: p.chain.Origins,
 		Replicas: p.Settings().Namespace.Policy.LedgerReplicas,
 	}
 	if p.open != nil {
@@ -266,7 +266,7 @@ func (p *Partition) planSeal() (change, error) {
 	}
 	after := p.state
 	after.emptyOpen()
-	snapshot := after.encode()
+	snapshot, origins := after.encode(), after.waypoint().text()
 	p.mu.Unlock()
 
 	ch := change{head: p.chain.head}
@@ -275,21 +275,29 @@ func (p *Partition) planSeal() (change, error) {
 		ch.mark = sealed.holders()
 		return ch, nil
 	}
-	ch.put, ch.checkpoint = []segment{sealed}, &checkpoint{Snapshot: snapshot}
+	ch.put, ch.head.Origins = []segment{sealed}, origins
+	err := p.saveState(p.ctx, &ch, snapshot)
+	return ch, err
+}
+
+// saveState adds a checkpoint to a change. The caller holds chainLock until that is committed.
+func (p *Partition) saveState(ctx context.Context, ch *change, snapshot []byte) error {
+	ch.checkpoint = &checkpoint{Snapshot: snapshot}
 	if old := p.chain.checkpointLedger; old != 0 {
-		ch.mark = []dead{{Ledger: old}}
+		ch.mark = append(ch.mark, dead{Ledger: old})
 	}
-	if len(snapshot) > maxInlineCheckpointBytes {
-		id, err := p.writeCheckpointLedger(p.ctx, snapshot)
-		if errors.Is(err, ledgers.ErrNotEnoughBookies) && len(snapshot) <= maxStrandedCheckpointBytes {
-			return ch, nil
-		}
-		if err != nil {
-			return change{}, fmt.Errorf("write a checkpoint: %w", err)
-		}
-		ch.checkpoint, ch.unmark = &checkpoint{Ledger: id}, []dead{{Ledger: id}}
+	if len(snapshot) <= maxInlineCheckpointBytes {
+		return nil
 	}
-	return ch, nil
+	id, err := p.writeCheckpointLedger(ctx, snapshot)
+	if errors.Is(err, ledgers.ErrNotEnoughBookies) && len(snapshot) <= maxStrandedCheckpointBytes {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("write a checkpoint: %w", err)
+	}
+	ch.checkpoint, ch.unmark = &checkpoint{Ledger: id}, append(ch.unmark, dead{Ledger: id})
+	return nil
 }
 
 // writeCheckpointLedger stores a snapshot in a closed ledger, which is marked dead until the

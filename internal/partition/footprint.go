@@ -35,7 +35,7 @@ func (c *chain) metadataBytes() int {
 	}
 	for i := range c.segments {
 		s := &c.segments[i]
-		if bytes += segmentRecordBytes; s.hot() {
+		if bytes += segmentRecordBytes + len(s.Origins); s.hot() {
 			bytes += ledgerRecordBytes
 		}
 		if s.archived() {

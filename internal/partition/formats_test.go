@@ -44,6 +44,14 @@ func sampleState() logState {
 		state.apply(h, 1_800_000_000_000)
 	}
 	state.settle(state.next)
+	copied := batchHeader{
+		baseOffset: state.next + 5, records: 2, leaderEpoch: 9, producerID: 8, transactional: true, origin: offload.Origin{Cluster: 77, Offset: state.next + 6},
+	}
+	if _, err := state.meetMirrored(Writer{77, 1 << 63}, copied, Writer{}); err != nil {
+		panic(err)
+	}
+	state.apply(copied, 1_800_000_000_000)
+	state.sentTo(78, 0)
 	return state
 }
 
@@ -79,14 +87,29 @@ func FuzzSnapshot(f *testing.F) {
 	})
 }
 
+var sampleWaypoint = waypoint{offset: 20, ownEnd: 12, foreignOffsets: 8, origins: []reach{{77, 300, 290}}}
+
+func FuzzWaypoint(f *testing.F) {
+	if got, ok := parseWaypoint(sampleWaypoint.text(), 20); !ok || !reflect.DeepEqual(got, sampleWaypoint) {
+		f.Fatalf("got %+v, %v; want %+v", got, ok, sampleWaypoint)
+	}
+	f.Add(sampleWaypoint.text())
+	f.Fuzz(func(t *testing.T, text string) {
+		w, ok := parseWaypoint(text, 20)
+		if again, _ := parseWaypoint(w.text(), 20); ok && !reflect.DeepEqual(again, w) {
+			t.Errorf("%+v came back as %+v", w, again)
+		}
+	})
+}
+
 func sampleChange() change {
 	object := offload.Object{Store: "cold", Stem: "acme/prod/topics/orders/id/0/00000000000000000010.upload"}
 	return change{
-		head:       head{Start: 10, SealedEnd: 30, Open: 9, OpenedMs: 1_800_000_000_000},
+		head:       head{Start: 10, SealedEnd: 30, Open: 9, OpenedMs: 1_800_000_000_000, Compacted: 20, Origins: sampleWaypoint.text()},
 		checkpoint: &checkpoint{Snapshot: []byte{1, 2}},
 		put: []segment{
 			{Base: 10, End: 20, Bytes: 500, MaxTimeMs: 5, SealedMs: 6, Object: object, OffloadedMs: 7, OpenedMs: 4, Clean: 20, HorizonMs: 9},
-			{Base: 20, End: 30, Bytes: 600, MaxTimeMs: 8, SealedMs: 9, Ledger: 8, Aborts: 2, OpenFrom: 15},
+			{Base: 20, End: 30, Bytes: 600, MaxTimeMs: 8, SealedMs: 9, Ledger: 8, Aborts: 2, OpenFrom: 15, Origins: sampleWaypoint.text()},
 		},
 		mark: []dead{{Object: object}, {Ledger: 7}},
 	}

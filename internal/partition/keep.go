@@ -51,7 +51,7 @@ func (r rules) room() time.Duration {
 
 // keeps reports whether a segment that has expired belongs in the bucket all the same.
 func (r rules) keeps(pl *plan, c *chain, s segment, nowMs int64) bool {
-	return r.keep > 0 && s.End > c.Start && (s.archived() || r.offloads) && !pl.due(s.writtenMs(), r.maxTime, nowMs)
+	return r.keep > 0 && s.End > c.Purged && (s.archived() || r.offloads) && !pl.due(s.writtenMs(), r.maxTime, nowMs)
 }
 
 // forgetKept plans the deletion of the oldest kept objects.

@@ -53,12 +53,16 @@ func (p *Partition) load() error {
 
 	// A deleted topic's ledgers need no reading, and may be damaged.
 	if !p.doomed {
+		if err := p.dropBeyondEnd(); err != nil {
+			return err
+		}
 		if err := p.restoreState(saved); err != nil {
 			return err
 		}
 	}
 	p.mu.Lock()
-	p.loaded, p.end = true, p.chain.SealedEnd
+	p.loaded, p.loadedMs, p.end = true, nowMs(), p.chain.SealedEnd
+	p.unsaved = len(p.state.origins) > 0 // A ledger with a snapshot and no batch leaves no checkpoint.
 	p.upkeep.chain.wake()
 	p.progressed()
 	p.unlockAndNotify()
@@ -108,6 +112,7 @@ func replayState(snapshot []byte, batches []batchHeader) (state logState, err er
 		state.apply(header, nowMs())
 	}
 	state.settle(state.next)
+	state.dropEpochsFrom(state.next) // A snapshot announces a copied epoch, whose first batch may be lost.
 	return state, nil
 }
 
@@ -140,7 +145,7 @@ func (p *Partition) readCheckpoint(saved checkpoint) ([]byte, error) {
 		p.log(zerolog.ErrorLevel).Uint64("ledger", uint64(saved.Ledger)).
 			Msg("no bookie has the partition's checkpoint: it goes on without its earlier producers, their open transactions, and leader epochs")
 		state := newLogState()
-		state.next = p.chain.SealedEnd
+		state.next, state.ownEnd = p.chain.SealedEnd, p.chain.SealedEnd
 		return state.encode(), nil
 	}
 	if err == nil && snapshot == nil {
@@ -179,7 +184,9 @@ func replayRange(ctx context.Context, reader *ledgers.Reader, from, to bookie.En
 		for _, entry := range entries[:min(len(entries), int(to-from))] {
 			switch entry.Kind {
 			case kindBatch:
-				batches = append(batches, headerOf(recordbatch.Batch(entry.Payload)))
+				header := headerOf(recordbatch.Batch(entry.Payload))
+				header.origin = originOf(&entry)
+				batches = append(batches, header)
 			case kindSnapshot:
 				snapshot, batches = entry.Payload, batches[:0]
 			default:

@@ -62,6 +62,7 @@ type Manager struct {
 	goroutines sync.WaitGroup
 
 	partitions      table
+	version         atomic.Uint64 // Rises after each change of partitions, or of a topic.
 	tails           tailCache
 	readers         *otter.Cache[ledgers.ID, *ledgers.Reader]
 	aborts          *otter.Cache[ledgers.ID, []AbortedTxn] // Of sealed ledgers.
@@ -187,6 +188,7 @@ func (m *Manager) released(id cluster.PartitionID) {
 		p.cancel()
 		p.mu.Unlock()
 		m.partitions.remove(id)
+		m.version.Add(1)
 		m.metrics.owned.Dec()
 		if p.topic.owned--; p.topic.owned == 0 {
 			delete(m.topics, id.Topic)
@@ -203,6 +205,7 @@ func (m *Manager) topicChanged(topic *cluster.Topic) {
 	settings := m.topics[topic.ID]
 	if settings != nil {
 		settings.topic.Store(topic)
+		m.version.Add(1)
 	}
 	m.mu.Unlock()
 	if settings == nil || !topic.Deleted {

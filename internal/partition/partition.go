@@ -28,7 +28,8 @@ type Partition struct {
 	ctx       context.Context // Ends when the partition stops.
 	cancel    context.CancelFunc
 
-	// Locks, in the order that they are taken. The first two are held across I/O.
+	// Locks, in the order that they are taken. The first three are held across I/O.
+	rewriteLock contextLock // Held to compact, to merge and to cut.
 	archiveLock contextLock // Held from marking an upload to adopting it, and to delete objects.
 	chainLock   contextLock // Held from planning a change of the chain to applying it.
 	mu          sync.Mutex
@@ -41,7 +42,7 @@ type Partition struct {
 	loaded             bool
 	stopped            bool
 	driving            bool // The driver's goroutine is running.
-	// progress is closed, if anyone waits on it, when the partition loads, drains, seals or stops.
+	// progress is closed, if anyone waits on it, when the partition loads, confirms, seals or stops.
 	progress chan struct{}
 	// watchers is replaced and never changed, so that it can be called without the lock.
 	watchers []Watcher
@@ -51,6 +52,16 @@ type Partition struct {
 	waiting  []pendingAppend // Without offsets yet, because there is no ledger to take them.
 	inflight []pendingAppend // Sent to the open ledger, in order.
 	tail     tail
+
+	// These serve replication, and are guarded by mu.
+	intakes map[string]*Intake // The last one of each cluster.
+	// unsaved means that the state has changed in a way that batches do not tell.
+	unsaved              bool
+	cutting              bool // The end is being moved, after which the partition stops.
+	waypoints, bookmarks []waypoint
+	waypointBytes        int64 // Appended since the last waypoint.
+	loadedMs, settled    int64
+	settling             settlement
 
 	pendingBytes atomic.Int64 // Its part of the manager's.
 	traffic      traffic
@@ -73,7 +84,7 @@ func (m *Manager) newPartition(id cluster.PartitionID, ownership cluster.Ownersh
 	p := &Partition{
 		manager: m, id: id, ownership: ownership, topic: topic, doomed: topic.topic.Load().Deleted,
 		confirmedMaxTimeMs: noTime,
-		archiveLock:        newContextLock(), chainLock: newContextLock(),
+		rewriteLock:        newContextLock(), archiveLock: newContextLock(), chainLock: newContextLock(),
 	}
 	p.ctx, p.cancel = context.WithCancel(m.ctx)
 	// The chain's upkeep calls for these when there is work.

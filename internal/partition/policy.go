@@ -47,6 +47,7 @@ type plan struct {
 	nextMs int64     // When time alone next changes the plan.
 
 	compaction compactionPlan
+	settledMs  int64 // No tombstone or marker with a later horizon may go yet.
 }
 
 // changes counts the segments that the plan changes in the chain.

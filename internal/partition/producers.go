@@ -7,6 +7,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/terrace/terrace/offload"
 )
 
 const (
@@ -34,6 +36,8 @@ type batchHeader struct {
 	// These are a marker's.
 	commit           bool
 	coordinatorEpoch int32
+
+	origin offload.Origin // From the entry. It is zero for a batch that was first written here.
 }
 
 func (h batchHeader) endOffset() int64 { return h.baseOffset + int64(h.records) }
@@ -64,6 +68,7 @@ type producer struct {
 	txnFirst         int64 // The first offset of its open transaction, or noOffset.
 	markerEnd        int64 // The offset after its last marker, or zero.
 	coordinatorEpoch int32 // Of that marker, or -1.
+	txnCopied        bool  // Its open transaction began in another cluster.
 }
 
 func newProducer() *producer { return &producer{txnFirst: noOffset, coordinatorEpoch: -1} }

@@ -103,11 +103,11 @@ func TestProducersAreBounded(t *testing.T) {
 
 func TestEpochEnd(t *testing.T) {
 	// Epoch 2 wrote offsets 10 to 19, and epoch 5 wrote 20 to 29. The current one, 7, has not written.
-	state := logState{epochs: []epochStart{{2, 10}, {5, 20}}}
-	for asked, want := range map[int32]epochStart{
+	state := logState{epochs: []epochStart{{epoch: 2, offset: 10}, {epoch: 5, offset: 20}}}
+	for asked, want := range map[int32][2]int64{
 		-1: {-1, -1}, 0: {0, 10}, 2: {2, 20}, 4: {2, 20}, 5: {5, 30}, 6: {5, 30}, 7: {7, 30}, 8: {-1, -1},
 	} {
-		if epoch, end := state.epochEnd(asked, 30, 7); (epochStart{epoch, end}) != want {
+		if epoch, end := state.epochEnd(asked, 30, 7); [2]int64{int64(epoch), end} != want {
 			t.Errorf("epoch %d: got %d and %d, want %v", asked, epoch, end, want)
 		}
 	}

@@ -52,12 +52,19 @@ func (p *Partition) Read(ctx context.Context, offset int64, limit Limit) ([]reco
 		if !found {
 			continue // The partition has stopped, or its start has passed the offset.
 		}
-		batches, _, err = p.readOrPassOver(ctx, from, offset, min(limit.Bytes, maxStoredReadBytes))
+		var origins *[]offload.Origin
+		if limit.origins != nil {
+			origins = new([]offload.Origin)
+		}
+		batches, _, err = p.readOrPassOver(ctx, from, offset, min(limit.Bytes, maxStoredReadBytes), origins)
 		if err == nil {
 			batches, err = p.within(ctx, from, batches, offset, offsets, limit)
 		}
 		if err != nil && ctx.Err() == nil && p.moved(from) {
 			continue
+		}
+		if origins != nil && err == nil {
+			*limit.origins = append(*limit.origins, (*origins)[:len(batches)]...)
 		}
 		p.traffic.count(batches...)
 		return batches, offsets, err
@@ -151,16 +158,19 @@ func (p *Partition) moved(from source) bool {
 	return p.stopped || !found || p.chain.segments[i].Ledger != from.Ledger || p.chain.segments[i].Object != from.Object
 }
 
-// readSource returns at least one batch, or an error.
-func (p *Partition) readSource(ctx context.Context, from source, offset int64, maxBytes int) ([]recordbatch.Batch, error) {
+// readSource returns at least one batch, or an error. It appends their origins to a list, unless that is nil.
+func (p *Partition) readSource(ctx context.Context, from source, offset int64, maxBytes int, origins *[]offload.Origin) ([]recordbatch.Batch, error) {
 	m := p.manager
 	batches, err := eitherTier(ctx, p, from, func() ([]recordbatch.Batch, error) {
-		batches, err := p.seekLedger(ctx, from, bookie.Seek{ByPosition: true, Position: offset}, maxBytes)
+		batches, err := p.seekLedger(ctx, from, bookie.Seek{ByPosition: true, Position: offset}, maxBytes, origins)
 		m.metrics.hotReadBytes.Add(sizeOf(batches))
 		return batches, err
 	}, func() ([]recordbatch.Batch, error) {
 		batches, err := m.offload.Read(ctx, from.Object, offset, maxBytes, p.coldAfter(from.End)...)
 		m.metrics.coldReadBytes.Add(sizeOf(batches))
+		if err == nil && origins != nil {
+			*origins, err = m.offload.Origins(ctx, from.Object, batches, *origins)
+		}
 		return batches, err
 	})
 	if err == nil && len(batches) == 0 {
@@ -197,7 +207,7 @@ func eitherTier[T any](ctx context.Context, p *Partition, from source, hot, cold
 	return result, err
 }
 
-func (p *Partition) seekLedger(ctx context.Context, from source, seek bookie.Seek, maxBytes int) ([]recordbatch.Batch, error) {
+func (p *Partition) seekLedger(ctx context.Context, from source, seek bookie.Seek, maxBytes int, origins *[]offload.Origin) ([]recordbatch.Batch, error) {
 	reader := from.reader
 	if reader == nil {
 		var err error
@@ -212,8 +222,11 @@ func (p *Partition) seekLedger(ctx context.Context, from source, seek bookie.See
 	}
 	batches := make([]recordbatch.Batch, 0, len(entries))
 	for i := range entries {
-		if entries[i].Kind == kindBatch {
-			batches = append(batches, entries[i].Payload)
+		if entries[i].Kind != kindBatch {
+			continue
+		}
+		if batches = append(batches, entries[i].Payload); origins != nil {
+			*origins = append(*origins, originOf(&entries[i]))
 		}
 	}
 	return batches, nil

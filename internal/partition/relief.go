@@ -209,7 +209,7 @@ func (p *Partition) evict(ctx context.Context, order *Relief) (evictedBytes int6
 	if evictedBytes == 0 {
 		return 0, nil
 	}
-	if err := p.Trim(ctx, offset); err != nil {
+	if err := p.trim(ctx, offset); err != nil {
 		return 0, err
 	}
 	p.log(zerolog.DebugLevel).Int64("start", offset).Int64("bytes", evictedBytes).Msg("evicted the oldest records for a storage quota")

@@ -52,7 +52,7 @@ func (p *Partition) OffsetForTime(ctx context.Context, timeMs int64) (Found, err
 
 func (p *Partition) batchAtTime(ctx context.Context, from source, timeMs, offset int64) (recordbatch.Batch, error) {
 	return eitherTier(ctx, p, from, func() (recordbatch.Batch, error) {
-		batches, err := p.seekLedger(ctx, from, bookie.Seek{ByPosition: true, Position: offset, ByTime: true, Time: timeMs}, 1)
+		batches, err := p.seekLedger(ctx, from, bookie.Seek{ByPosition: true, Position: offset, ByTime: true, Time: timeMs}, 1, nil)
 		if len(batches) == 0 {
 			return nil, err
 		}

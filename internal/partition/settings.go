@@ -23,6 +23,13 @@ type Settings struct {
 	Namespace *tenancy.Namespace
 	tenancy.TopicSettings
 
+	// Role is the topic's part in replication. The next three are zero with RoleNone.
+	Role    Role
+	Self    Writer
+	Remotes []string // The other clusters that may have its records.
+	// Refusal is the answer to a local write while the role is passive, and otherwise nil.
+	Refusal error
+
 	tenancyVersion uint64
 }
 
@@ -45,6 +52,7 @@ func (t *topicSettings) current() *Settings {
 	var known bool
 	if s.Namespace, known = t.tenancy.Namespace(topic.Namespace); known {
 		s.TopicSettings = s.Namespace.TopicSettings(topic.Configs)
+		s.resolveRole()
 	} else {
 		// The topic reached this broker before its namespace did. Keep everything until then.
 		s.Namespace = &tenancy.Namespace{ID: topic.Namespace, Policy: tenancy.Policy{OffloadDeletionLag: never}}

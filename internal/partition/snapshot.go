@@ -19,11 +19,15 @@ const (
 //
 //	version (one byte: 1), then signed varints:
 //	next offset, size of the largest batch, open bytes, open greatest timestamp
-//	count of epochs;    each: epoch, first offset
+//	count of epochs;    each: epoch, first offset, writer's cluster and log
 //	count of producers; each, by rising ID: ID, epoch, last active, last timestamp,
-//	                    first offset of its transaction, end of its last marker, coordinator epoch, count of batches;
+//	                    first offset of its transaction, 1 if that was copied,
+//	                    end of its last marker, coordinator epoch, count of batches;
 //	                    each, oldest first: base sequence, records, base offset, greatest timestamp
 //	count of the open ledger's aborts; each: producer ID, first offset, marker's offset
+//	end of the last own records, offsets that other clusters' batches took
+//	count of origins;   each: cluster, log, epoch, next, held, since
+//	count of remotes;   each: cluster, offset sent
 const snapshotVersion = 1
 
 var errSnapshotMalformed = errors.New("partition snapshot is malformed")
@@ -37,12 +41,16 @@ func (s *logState) encode() []byte {
 	}
 	put(s.next, s.largestBytes, s.openBytes, s.openMaxTimeMs, int64(len(s.epochs)))
 	for _, e := range s.epochs {
-		put(int64(e.epoch), e.offset)
+		put(int64(e.epoch), e.offset, int64(e.writer.Cluster), int64(e.writer.Log))
 	}
 	put(int64(len(s.producers.byID)))
 	for _, id := range slices.Sorted(maps.Keys(s.producers.byID)) {
 		p := s.producers.byID[id]
-		put(id, int64(p.epoch), p.activeMs, p.lastTimeMs, p.txnFirst, p.markerEnd, int64(p.coordinatorEpoch), int64(p.count))
+		var copied int64
+		if p.txnCopied {
+			copied = 1
+		}
+		put(id, int64(p.epoch), p.activeMs, p.lastTimeMs, p.txnFirst, copied, p.markerEnd, int64(p.coordinatorEpoch), int64(p.count))
 		for _, b := range p.batches[:p.count] {
 			put(int64(b.baseSequence), int64(b.records), b.baseOffset, b.maxTimeMs)
 		}
@@ -50,6 +58,14 @@ func (s *logState) encode() []byte {
 	put(int64(len(s.aborted)))
 	for _, txn := range s.aborted {
 		put(txn.ProducerID, txn.FirstOffset, txn.LastOffset)
+	}
+	put(s.ownEnd, s.foreignOffsets, int64(len(s.origins)))
+	for _, m := range s.origins {
+		put(int64(m.writer.Cluster), int64(m.writer.Log), int64(m.epoch), m.next, m.held, m.since)
+	}
+	put(int64(len(s.sent)))
+	for _, m := range s.sent {
+		put(int64(m.cluster), m.offset)
 	}
 	return out
 }
@@ -65,12 +81,12 @@ func decodeSnapshot(data []byte) (logState, error) {
 	in := varints{rest: data[1:]}
 	s := logState{next: in.next(), largestBytes: in.next(), openBytes: in.next(), openMaxTimeMs: in.next()}
 	for range in.count(0, int64(len(data))) {
-		s.epochs = append(s.epochs, epochStart{int32(in.next()), in.next()})
+		s.epochs = append(s.epochs, epochStart{int32(in.next()), in.next(), in.writer()})
 	}
 	for range in.count(0, int64(len(data))) {
 		p := s.producers.add(in.next())
 		p.epoch, p.activeMs, p.lastTimeMs = int16(in.next()), in.next(), in.next()
-		p.txnFirst, p.markerEnd, p.coordinatorEpoch = in.next(), in.next(), int32(in.next())
+		p.txnFirst, p.txnCopied, p.markerEnd, p.coordinatorEpoch = in.next(), in.count(0, 1) == 1, in.next(), int32(in.next())
 		if p.inTxn() {
 			s.unstable = append(s.unstable, txnSpan{p.txnFirst, noOffset})
 		}
@@ -82,6 +98,13 @@ func decodeSnapshot(data []byte) (logState, error) {
 	slices.SortFunc(s.unstable, func(a, b txnSpan) int { return cmp.Compare(a.first, b.first) })
 	for range in.count(0, int64(len(data))) {
 		s.aborted = append(s.aborted, AbortedTxn{in.next(), in.next(), in.next()})
+	}
+	s.ownEnd, s.foreignOffsets = in.next(), in.next()
+	for range in.count(0, maxOrigins) {
+		s.origins = append(s.origins, originMark{in.writer(), int32(in.next()), in.next(), in.next(), in.next()})
+	}
+	for range in.count(0, int64(len(data))) {
+		s.sent = append(s.sent, sentMark{uint32(in.next()), in.next()})
 	}
 	if in.malformed || len(in.rest) > 0 {
 		return logState{}, errSnapshotMalformed
@@ -104,6 +127,8 @@ func (v *varints) next() int64 {
 	v.rest = v.rest[n:]
 	return value
 }
+
+func (v *varints) writer() Writer { return Writer{uint32(v.next()), uint64(v.next())} }
 
 func (v *varints) count(least, most int64) int64 {
 	n := v.next()

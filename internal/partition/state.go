@@ -15,6 +15,7 @@ const noTime = math.MinInt64
 type epochStart struct {
 	epoch  int32
 	offset int64
+	writer Writer // Zero if it is this partition.
 }
 
 // logState is all that follows from the batches of a partition. It does no I/O, and is the
@@ -30,6 +31,8 @@ type logState struct {
 	openBytes     int64
 	openMaxTimeMs int64
 	aborted       []AbortedTxn
+
+	replicaState
 }
 
 func newLogState() logState { return logState{openMaxTimeMs: noTime} }
@@ -48,7 +51,7 @@ func headerOf(batch recordbatch.Batch) batchHeader {
 		control:       batch.IsControl(),
 	}
 	if h.control {
-		marker, _ := ParseMarker(batch) // Only AppendMarker writes them.
+		marker, _ := ParseMarker(batch) // They are checked before they are written.
 		h.commit, h.coordinatorEpoch = marker.Commit, marker.CoordinatorEpoch
 	}
 	return h
@@ -57,13 +60,14 @@ func headerOf(batch recordbatch.Batch) batchHeader {
 // apply accounts for a batch that has its offsets, and returns the transaction that it aborts.
 func (s *logState) apply(h batchHeader, nowMs int64) (aborted *AbortedTxn) {
 	if n := len(s.epochs); n == 0 || s.epochs[n-1].epoch < h.leaderEpoch {
-		s.epochs = append(s.epochs, epochStart{h.leaderEpoch, h.baseOffset})
+		s.epochs = append(s.epochs, epochStart{epoch: h.leaderEpoch, offset: h.baseOffset})
 	}
 	if h.producerID >= 0 {
 		if p := s.producers.record(h, nowMs); h.transactional {
 			aborted = s.applyTxn(p, h)
 		}
 	}
+	s.applyOrigin(h)
 	s.next = h.endOffset()
 	s.largestBytes = max(s.largestBytes, int64(h.bytes))
 	s.openBytes += int64(h.bytes)
@@ -77,7 +81,11 @@ func (s *logState) emptyOpen() { s.openBytes, s.openMaxTimeMs, s.aborted = 0, no
 // prune drops what no request can need any more.
 func (s *logState) prune(startOffset, nowMs int64) {
 	s.producers.expire(nowMs)
-	if first := s.epochIndex(startOffset); first > 0 {
+	first := s.epochIndex(startOffset)
+	if len(s.origins)+len(s.sent) > 0 {
+		first -= spareReigns
+	}
+	if first > 0 {
 		s.epochs = slices.Delete(s.epochs, 0, first)
 	}
 }
@@ -96,8 +104,8 @@ func (s *logState) epochAt(offset, end int64, current int32) int32 {
 }
 
 // epochEnd answers OffsetForLeaderEpoch: the greatest epoch up to the one asked for, and where
-// the next begins. No record that a client saw is ever cut off, so an answer below a client's
-// position would be wrong.
+// the next begins. Only a copy that has diverged loses records that a client saw, so elsewhere an
+// answer below a client's position would be wrong.
 func (s *logState) epochEnd(asked int32, end int64, current int32) (int32, int64) {
 	switch {
 	case asked < 0 || asked > current:

@@ -107,7 +107,11 @@ func (s *Surveyor) Survey(cursors map[tenancy.NamespaceID]Cursors) map[tenancy.N
 		h.Deleting = h.Deleting || p.doomed
 		if p.loaded && !p.stopped && !p.doomed {
 			p.measure(h, settings)
-			if cursor := committed.of(p.id); cursor >= 0 {
+			cursor := committed.of(p.id)
+			if unsent := p.unsent(settings.Role, settings.Remotes...); unsent < p.end && (cursor < 0 || unsent < cursor) {
+				cursor = unsent // Another cluster reads as a group does.
+			}
+			if cursor >= 0 {
 				trails[p] = cmp.Or(s.trails[p], &trail{})
 				trails[p].measure(h, p, settings, cursor, now)
 			}

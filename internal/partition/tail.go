@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/offload"
 )
 
 const (
@@ -22,7 +23,7 @@ const (
 	tailOverheadBytes = 192
 )
 
-// tail is a partition's newest batches, with no gap up to its high watermark.
+// tail is a partition's newest batches, with none missing up to its high watermark.
 type tail struct {
 	batches []cachedBatch
 	aborted []AbortedTxn // Those whose markers are among the batches.
@@ -30,8 +31,9 @@ type tail struct {
 }
 
 type cachedBatch struct {
-	batch recordbatch.Batch
-	stamp int64 // The cache's clock when it was added.
+	batch  recordbatch.Batch
+	origin offload.Origin
+	stamp  int64 // The cache's clock when it was added.
 }
 
 // read appends the batches in [offset, end), and reports whether the tail reaches back that far.
@@ -42,10 +44,13 @@ func (t *tail) read(dst []recordbatch.Batch, offset, end int64, limit Limit) ([]
 	first := sort.Search(len(t.batches), func(i int) bool { return t.batches[i].batch.LastOffset() >= offset })
 	next := offset
 	for _, cached := range t.batches[first:] {
-		if next >= end || !limit.take(cached.batch) {
+		if cached.batch.BaseOffset() >= end || !limit.take(cached.batch) {
 			break
 		}
 		dst, next = append(dst, cached.batch), cached.batch.LastOffset()+1
+		if limit.origins != nil {
+			*limit.origins = append(*limit.origins, cached.origin)
+		}
 	}
 	if limit.Aborted != nil && next > offset {
 		*limit.Aborted = overlapping(*limit.Aborted, t.aborted, offset, next)
@@ -74,13 +79,13 @@ type tailCache struct {
 }
 
 // add caches a batch that has become durable. The caller holds the partition's mu.
-func (c *tailCache) add(p *Partition, batch recordbatch.Batch, aborts *AbortedTxn) {
+func (c *tailCache) add(p *Partition, batch recordbatch.Batch, origin offload.Origin, aborts *AbortedTxn) {
 	if aborts != nil {
 		p.tail.aborted = append(p.tail.aborted, *aborts)
 	}
 	cost := int64(len(batch)) + tailOverheadBytes
 	stamp := c.clock.Add(cost)
-	p.tail.batches = append(p.tail.batches, cachedBatch{batch, stamp})
+	p.tail.batches = append(p.tail.batches, cachedBatch{batch, origin, stamp})
 	if !p.tail.listed {
 		p.tail.listed = true
 		c.list(p)

@@ -58,7 +58,7 @@ type txnSpan struct {
 func (s *logState) applyTxn(p *producer, h batchHeader) (aborted *AbortedTxn) {
 	if !h.control {
 		if !p.inTxn() {
-			p.txnFirst = h.baseOffset
+			p.txnFirst, p.txnCopied = h.baseOffset, h.origin.Cluster != 0
 			s.unstable = append(s.unstable, txnSpan{h.baseOffset, noOffset})
 		}
 		return nil

@@ -25,11 +25,20 @@ func (p *Partition) plan() plan {
 	defer p.mu.Unlock()
 	stable, now := p.lastStable(), nowMs()
 	r.unstable = p.end - stable
-	pl := r.decide(&p.chain, p.openSegment(), now)
+	own := r
+	leaves, untilMs := p.leavesRetention(settings, now)
+	if leaves {
+		own.retentionTime, own.retentionBytes = never, never
+	}
+	pl := own.decide(&p.chain, p.openSegment(), now)
+	if leaves && p.end > p.chain.Start {
+		pl.nextMs = min(pl.nextMs, untilMs)
+	}
 	if settings.Compact {
 		if r.offloads && settings.Namespace.Policy.OffloadParquet {
 			stable = min(stable, p.chain.Exported.Done) // Parquet gets every record, not only the survivors.
 		}
+		pl.settledMs = p.settledMs(settings, now)
 		settings.compactionRules().decide(&pl, &p.chain, p.openSegment(), stable, now)
 	}
 	p.planMerge(&pl, settings, r, now)
@@ -45,6 +54,10 @@ func (p *Partition) tendChain(ctx context.Context) error {
 	}
 	if p.doomed {
 		return p.purgeChain(ctx)
+	}
+	p.abortOrphans()
+	if err := p.update(ctx, p.followStart); err != nil {
+		return err
 	}
 	for more := true; more; {
 		var pl plan
@@ -108,6 +121,13 @@ func (p *Partition) Trim(ctx context.Context, offset int64) error {
 	if p.Settings().Topic.ReadOnly {
 		return cluster.ErrReadOnly
 	}
+	if refusal := p.Settings().Refusal; refusal != nil {
+		return refusal
+	}
+	return p.trim(ctx, offset)
+}
+
+func (p *Partition) trim(ctx context.Context, offset int64) error {
 	var end int64
 	if err := p.whenLoaded(ctx, func() { end = p.end }); err != nil {
 		return err

@@ -41,12 +41,16 @@ func (s *Service) Enlist(ctx context.Context, namespace tenancy.NamespaceID, e E
 // End returns once the outcome is durable, which is before its markers land. With bump, as in
 // KIP-890, the producer that it returns is the one for the next transaction.
 func (s *Service) End(ctx context.Context, namespace tenancy.NamespaceID, id string, p Producer, commit, bump bool) (Producer, error) {
-	producer, _, err := s.decide(ctx, namespace, id, func(current *state, in input) (*state, error) {
+	take := func(current *state, in input) (*state, error) {
 		if bump {
 			return current.endAndBump(in, p, commit)
 		}
 		return current.end(in, p, commit)
-	})
+	}
+	if commit {
+		take = s.unlessDeposed(p, take)
+	}
+	producer, _, err := s.decide(ctx, namespace, id, take)
 	return producer, err
 }
 
@@ -101,7 +105,8 @@ func (s *shard) attempt(ctx context.Context, id string, take step, freshID int64
 	if e != nil {
 		current = e.view(e.latest)
 	}
-	next, verdict := take(current, input{nowMs: time.Now().UnixMilli(), freshID: freshID})
+	geo := s.geo()
+	next, verdict := take(current, input{nowMs: time.Now().UnixMilli(), freshID: freshID, deposed: geo != nil && geo.Primary != geo.Self})
 	if next != nil {
 		if err := s.checkRoom(id, current, next); err != nil {
 			return NoProducer, err

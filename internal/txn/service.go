@@ -108,7 +108,7 @@ func (s *Service) open(id cluster.PartitionID, owned *partition.Partition) {
 		return
 	}
 	sh := &shard{
-		service: s, id: id, partition: owned, epoch: owned.Epoch(), namespace: owned.Settings().Topic.Namespace,
+		service: s, id: id, partition: owned, settings: owned.Settings, epoch: owned.Epoch(), namespace: owned.Settings().Topic.Namespace,
 		log:    s.log.With().Stringer("partition", id).Logger(),
 		loaded: make(chan struct{}), entries: map[string]*entry{},
 	}

@@ -21,6 +21,7 @@ type shard struct {
 	namespace tenancy.NamespaceID
 	id        cluster.PartitionID
 	partition statelog.Log
+	settings  func() *partition.Settings
 	epoch     int32 // Of the ownership, which is the coordinator's.
 	log       zerolog.Logger
 	ctx       context.Context // Ends when the shard stops.
@@ -142,7 +143,7 @@ func (s *shard) settle(e *entry) {
 		delete(s.entries, e.id)
 		s.service.metrics.ids.Dec()
 	case e.durable.ending == nil:
-		s.wakeAfter(e, time.Until(time.UnixMilli(e.durable.dueMs())))
+		s.wakeAfter(e, s.untilDue(e.durable))
 	case e.durable.ending == e.landed:
 		s.wakeAfter(e, completionDelay)
 	}
@@ -174,6 +175,9 @@ func (s *shard) tick(e *entry) {
 			s.service.metrics.timeouts.Inc()
 			s.log.Info().Str("transactional_id", e.id).Dur("timeout", current.timeout).Msg("aborting a transaction that has timed out")
 		}
+		s.propose(e, current.lapse(input{nowMs: nowMs}))
+	case s.overtaken(current):
+		s.log.Info().Str("transactional_id", e.id).Msg("aborting a transaction, since this cluster no longer takes its writes")
 		s.propose(e, current.lapse(input{nowMs: nowMs}))
 	case current != e.latest:
 		s.propose(e, current)

@@ -58,6 +58,8 @@ type input struct {
 	nowMs int64
 	// freshID is negative until the step has answered errNeedID.
 	freshID int64
+	// deposed means that another cluster is the primary of the namespace.
+	deposed bool
 }
 
 func (s *state) at(in input) *state {

@@ -181,6 +181,15 @@ func (x *Index) FindBlock(offset, timeMs int64) int {
 	return i
 }
 
+// OriginOf returns the origin of one of the segment's batches.
+func (x *Index) OriginOf(batch recordbatch.Batch) Origin {
+	i := sort.Search(len(x.Origins), func(i int) bool { return x.Origins[i].FirstOffset > batch.BaseOffset() }) - 1
+	if i < 0 || x.Origins[i].Cluster == 0 {
+		return Origin{}
+	}
+	return Origin{Cluster: x.Origins[i].Cluster, Offset: batch.LastOffset() + x.Origins[i].Shift}
+}
+
 // End is the position after the block.
 func (b Block) End() int64 { return int64(b.Position) + int64(b.Length) }
 
