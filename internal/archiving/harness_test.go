@@ -26,11 +26,13 @@ import (
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/partition/partitiontest"
 	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/internal/schemas"
 	"github.com/terrace/terrace/offload"
 	"github.com/terrace/terrace/offload/archive"
 	"github.com/terrace/terrace/offload/drivers/file"
 	"github.com/terrace/terrace/offload/objectstore"
 	"github.com/terrace/terrace/tenancy"
+	"github.com/terrace/terrace/tenancy/groupconfig"
 )
 
 var (
@@ -76,15 +78,22 @@ func newSite(t *testing.T, dir string, brokers int) *site {
 func (s *site) start(id cluster.NodeID) {
 	b := &broker{Broker: s.AddBroker(clustertest.Broker(id))}
 	b.Offload.SetGuard(NewFence(b.Offload, b.Tenancy, b.Cluster.TopicByID, s.Identity.ClusterID).Check)
-	b.groups = groups.New(groups.Options{Cluster: b.Cluster, Partitions: b.Partitions, Tenancy: b.Tenancy})
+	groupConfigs, err := groupconfig.Open(s.Context(), groupconfig.Options{Store: b.Store, Tenancy: b.Tenancy})
+	s.must(err)
+	b.groups = groups.New(groups.Options{Cluster: b.Cluster, Partitions: b.Partitions, Tenancy: b.Tenancy, Configs: groupConfigs})
+	registry := schemas.New(schemas.Options{
+		Tenancy: b.Tenancy, Cluster: b.Cluster, Partitions: b.Partitions, Peers: b.Node.Server, Caller: b.Node.Caller,
+	})
 	b.service = New(Options{
 		Store: b.Store, Identity: s.Identity, Tenancy: b.Tenancy, Cluster: b.Cluster, Stores: b.Offload,
-		Partitions: b.Partitions, Groups: b.groups, Peers: b.Node.Server, Caller: b.Node.Caller,
+		Partitions: b.Partitions, Groups: b.groups, Peers: b.Node.Server, Caller: b.Node.Caller, Schemas: registry,
 		LocalRoom: func(tenancy.NamespaceID) int64 { return s.room.Load() },
 	})
 	b.kill = sync.OnceFunc(func() {
 		b.service.Close()
+		registry.Close()
 		b.groups.Close()
+		groupConfigs.Close()
 		b.Kill()
 		s.brokers = slices.DeleteFunc(s.brokers, func(other *broker) bool { return other == b })
 	})

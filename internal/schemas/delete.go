@@ -93,11 +93,14 @@ func (t *table) checkUnreferenced(doomed []version, filter Filter) error {
 		going[v.SchemaVersion] = true
 	}
 	referrers := t.referrers(filter)
+	for id, users := range referrers.users {
+		referrers.users[id] = slices.DeleteFunc(users, func(v version) bool { return going[v.SchemaVersion] })
+	}
 	for _, v := range doomed {
-		for _, by := range referrers[Use{v.Subject, v.number}] {
-			if !going[by.SchemaVersion] {
+		for _, id := range referrers.ids[Use{v.Subject, v.number}] {
+			if by := referrers.users[id]; len(by) > 0 {
 				return Refuse(CodeReferenced, "version %d of subject %s is referred to by version %d of %s: delete that first",
-					v.number, tenancy.Quote(v.Subject), by.number, tenancy.Quote(by.Subject))
+					v.number, tenancy.Quote(v.Subject), by[0].number, tenancy.Quote(by[0].Subject))
 			}
 		}
 	}

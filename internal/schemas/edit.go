@@ -45,7 +45,10 @@ func (e *edit) drop(key string) {
 func (e *edit) stamp(r record) int64 { return max(e.nowMs, e.records[r.key()].changedMs()+1) }
 
 // marksRemovals reports whether another cluster would bring back what is simply removed.
-func (e *edit) marksRemovals() bool { return e.namespace.Geo().Role() == tenancy.GeoActive }
+func (e *edit) marksRemovals() bool {
+	geo := e.namespace.Geo()
+	return geo != nil && geo.Mode == tenancy.ActiveActive
+}
 
 func (e *edit) putVersion(v state.SchemaVersion) {
 	r := record{Version: &v}
@@ -95,17 +98,17 @@ func (e *edit) collect() {
 	}
 }
 
-// batches encodes the changes, and refuses them if they would pass a limit.
-func (e *edit) batches(why purpose) (batches []recordbatch.Batch, err error) {
+// batches encodes the changes, and refuses them if they would pass a limit. It returns the registry's size after them.
+func (e *edit) batches(why purpose) (batches []recordbatch.Batch, total int, err error) {
 	var records []recordbatch.Record
 	count, total, batchBytes := len(e.records), e.bytes, 0
 	for _, c := range e.changes {
 		key, value, err := c.encode()
 		size := len(key) + len(value)
 		if err != nil {
-			return nil, err
+			return nil, 0, err
 		} else if size > maxRecordBytes {
-			return nil, Refuse(CodeTooLarge, "the schema takes %d bytes with its references, metadata and rules, and may take %d", size, maxRecordBytes)
+			return nil, 0, Refuse(CodeTooLarge, "the schema takes %d bytes with its references, metadata and rules, and may take %d", size, maxRecordBytes)
 		}
 		if old := e.records[c.key]; old != nil {
 			count, total = count-1, total-old.bytes
@@ -123,10 +126,10 @@ func (e *edit) batches(why purpose) (batches []recordbatch.Batch, err error) {
 		slack = copySlack
 	}
 	if why != removing && (count > max(slack*maxRecords, len(e.records)) || total > max(slack*maxRegistryBytes, e.bytes)) {
-		return nil, Refuse(CodeNotPermitted, "a registry may have %d IDs, versions and settings, of %d MiB in all: delete some versions with permanent=true",
+		return nil, 0, Refuse(CodeNotPermitted, "a registry may have %d IDs, versions and settings, of %d MiB in all: delete some versions with permanent=true",
 			slack*maxRecords, slack*maxRegistryBytes>>20)
 	}
-	return append(batches, recordbatch.Build(records, recordbatch.BuildOptions{})), nil
+	return append(batches, recordbatch.Build(records, recordbatch.BuildOptions{})), total, nil
 }
 
 var errOvertaken = errors.New("other changes keep coming first")
@@ -179,11 +182,11 @@ func (s *Service) change(ctx context.Context, n *tenancy.Namespace, why purpose,
 
 func (s *Service) commit(ctx context.Context, e *edit, why purpose) error {
 	if why != copying {
-		if err := s.writable(e.namespace); err != nil {
+		if err := s.writable(e.namespace.ID); err != nil {
 			return err
 		}
 	}
-	batches, err := e.batches(why)
+	batches, keptBytes, err := e.batches(why)
 	if err != nil {
 		return err
 	}
@@ -192,10 +195,13 @@ func (s *Service) commit(ctx context.Context, e *edit, why purpose) error {
 		return err
 	}
 	// A restore attaches its topics whatever the quotas, and they need their schemas.
-	at, needsRoom := e.end, why != removing && !e.namespace.Attachment.ReadOnly
+	if why == removing || e.namespace.Attachment.ReadOnly {
+		keptBytes = 0
+	}
+	at := e.end
 	for _, batch := range batches {
 		records := int64(batch.RecordCount()) // The batch is the partition's once it is sent.
-		switch reply, err := ask(ctx, s, id, methodAppend, s.serveAppend, appendRequest{id, at, batch, needsRoom}); {
+		switch reply, err := ask(ctx, s, id, methodAppend, s.serveAppend, appendRequest{id, at, batch, int64(keptBytes)}); {
 		case err != nil:
 			return err
 		case reply.Overtaken:

@@ -8,6 +8,7 @@ import (
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/internal/statelog"
 )
 
 const (
@@ -81,8 +82,8 @@ type appendRequest struct {
 	// At is where the log must end.
 	At    int64             `json:"at"`
 	Batch recordbatch.Batch `json:"batch"`
-	// NeedsRoom has it refused if the namespace has met a storage quota.
-	NeedsRoom bool `json:"needs_room,omitempty"`
+	// KeptBytes is the size that the registry will have. It is zero for a change that no quota refuses.
+	KeptBytes int64 `json:"kept_bytes,omitempty"`
 }
 
 // appendReply is zero if the batch is durable.
@@ -97,7 +98,7 @@ func (s *Service) serveAppend(ctx context.Context, request appendRequest) (appen
 		return appendReply{}, err
 	}
 	namespace := p.Settings().Topic.Namespace
-	if _, full := s.storage.Charge(namespace, 0); full != nil && request.NeedsRoom {
+	if full := s.lacksRoom(p, request); full != nil {
 		return appendReply{Full: s.storage.Refuse(namespace, full).Error()}, nil
 	}
 	end, err := s.appending.take(ctx, p)
@@ -117,6 +118,17 @@ func (s *Service) serveAppend(ctx context.Context, request appendRequest) (appen
 	case <-ctx.Done():
 		return appendReply{}, ctx.Err()
 	}
+}
+
+// lacksRoom lets a small registry go on at a quota, where a namespace that evicts spends its life.
+func (s *Service) lacksRoom(p *partition.Partition, request appendRequest) error {
+	var space statelog.Space
+	space.Measure(p)
+	room := space.Room(&s.storage, p.Settings().Topic.Namespace, 0, int64(len(request.Batch)))
+	if request.KeptBytes > 0 && (request.KeptBytes > room.SpareBytes || room.Overdue) {
+		return room.Full
+	}
+	return nil
 }
 
 // appending holds a log's turn until its append has an outcome, whether or not anyone still waits.

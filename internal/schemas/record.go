@@ -1,7 +1,6 @@
 package schemas
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -118,11 +117,8 @@ func (c change) encode() (key, value []byte, err error) {
 	if c.record == nil {
 		return key, nil, nil
 	}
-	buffer := bytes.NewBuffer([]byte{formatVersion})
-	encoder := json.NewEncoder(buffer)
-	encoder.SetEscapeHTML(false)
-	err = encoder.Encode(c.record)
-	return key, bytes.TrimSuffix(buffer.Bytes(), []byte("\n")), err
+	value, err = json.Marshal(c.record)
+	return key, append([]byte{formatVersion}, value...), err
 }
 
 func decodeChange(key, value []byte) (change, error) {

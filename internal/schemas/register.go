@@ -94,7 +94,7 @@ func (e *edit) register(ctx context.Context, subject string, c *candidate) (Regi
 }
 
 func (e *edit) mayRegister(subject, mode string, c *candidate) error {
-	if err := e.service.writable(e.namespace); err != nil {
+	if err := e.service.writable(e.namespace.ID); err != nil {
 		return err
 	} else if err := e.mayChange(subject); err != nil {
 		return err
@@ -156,5 +156,5 @@ func (e *edit) supersede(subject string, number, id int32) {
 		return
 	}
 	referrers := e.referrers(WithDeleted)
-	e.erase(subject, slices.DeleteFunc(old, func(v version) bool { return len(referrers[Use{subject, v.number}]) > 0 }))
+	e.erase(subject, slices.DeleteFunc(old, func(v version) bool { return len(referrers.ids[Use{subject, v.number}]) > 0 }))
 }

@@ -132,11 +132,14 @@ func (s *Service) SetStorage(storage statelog.Storage) { s.storage.Set(storage) 
 // SetGate has every change but Mirror and Merge refused with the function's error. It must not block.
 func (s *Service) SetGate(gate func(*tenancy.Namespace) error) { s.gate.Store(&gate) }
 
-func (s *Service) writable(n *tenancy.Namespace) error {
-	var err error
-	if gate := s.gate.Load(); n.Attachment.ReadOnly {
+// writable goes by the namespace as it is by now, since a request may have waited through a switch-over.
+func (s *Service) writable(id tenancy.NamespaceID) error {
+	n, err := s.namespaceOf(id)
+	switch gate := s.gate.Load(); {
+	case err != nil:
+	case n.Attachment.ReadOnly:
 		err = cluster.ErrReadOnly
-	} else if gate != nil {
+	case gate != nil:
 		err = (*gate)(n)
 	}
 	if err != nil {

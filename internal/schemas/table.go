@@ -170,19 +170,25 @@ func (t *table) references(e *state.SchemaEntry) []schema.Reference {
 	return references
 }
 
-// referrers returns, by the version that they refer to, the versions that pass a filter and have references.
-func (t *table) referrers(filter Filter) map[Use][]version {
-	found, seen := map[Use][]version{}, map[Use]bool{}
+// referrers says which versions refer to which, among those that pass a filter.
+type referrers struct {
+	ids   map[Use][]int32 // The schemas that refer to a version.
+	users map[int32][]version
+}
+
+func (t *table) referrers(filter Filter) referrers {
+	found := referrers{map[Use][]int32{}, map[int32][]version{}}
 	for _, versions := range t.subjects {
 		for _, v := range versions {
-			// A schema counts once for each subject, which bounds the work by the size of the registry.
-			if e := t.byID[v.ID]; e != nil && len(e.References) > 0 && filter.passes(v.Deleted) && !seen[Use{v.Subject, v.ID}] {
-				seen[Use{v.Subject, v.ID}] = true
-				for _, ref := range t.references(e) {
-					to := Use{ref.Subject, ref.Version}
-					found[to] = append(found[to], v)
-				}
+			if e := t.byID[v.ID]; e != nil && len(e.References) > 0 && filter.passes(v.Deleted) {
+				found.users[v.ID] = append(found.users[v.ID], v)
 			}
+		}
+	}
+	for id := range found.users {
+		for _, ref := range t.references(t.byID[id]) {
+			to := Use{ref.Subject, ref.Version}
+			found.ids[to] = append(found.ids[to], id)
 		}
 	}
 	return found

@@ -180,9 +180,7 @@ func (v *View) ReferencedBy(subject string, number int32, filter Filter) (ids []
 	if err != nil {
 		return nil, err
 	}
-	for _, referrer := range v.referrers(filter)[Use{subject, target.number}] {
-		ids = append(ids, referrer.ID)
-	}
+	ids = v.referrers(filter).ids[Use{subject, target.number}]
 	slices.Sort(ids)
 	return slices.Compact(ids), nil
 }
