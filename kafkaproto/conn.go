@@ -62,8 +62,9 @@ type conn struct {
 	login        login
 	binding      binding
 	pacer        pacer
-	pipeline     *pipeline // Nil until the first Produce.
-	fetcher      *fetcher  // Nil until the first Fetch.
+	pipeline     *pipeline     // Nil until the first Produce.
+	fetcher      *fetcher      // Nil until the first Fetch.
+	shares       *shareFetcher // Nil until the first request of a share session.
 
 	// The current writer's own.
 	out           []byte
@@ -113,6 +114,7 @@ func (c *conn) run() {
 	c.abort(err)
 	c.pacer.close()
 	c.fetcher.close()
+	c.shares.close()
 	c.helpers.Wait()
 }
 

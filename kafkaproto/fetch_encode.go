@@ -88,7 +88,11 @@ func (e *fetchEncoder) encode(scratch []byte, correlationID int32, reply *fetchR
 	if e.flexible {
 		e.endpoints(reply.brokers)
 	}
+	return e.frame()
+}
 
+// frame puts the batches in their places, and the size in front.
+func (e *fetchEncoder) frame() net.Buffers {
 	size, from := len(e.out)-sizeBytes, 0
 	for _, s := range e.splices {
 		if s.at > from {
@@ -175,16 +179,20 @@ func (e *fetchEncoder) partition(reply *fetchReply, r *fetchResult) {
 	if reply.version >= 11 {
 		e.out = kbin.AppendInt32(e.out, -1) // No preferred read replica.
 	}
-	e.length(r.bytes) // Never null, which librdkafka rejects.
-	for _, batch := range r.batches {
+	e.records(r.batches, r.bytes)
+	if e.flexible {
+		e.partitionTags(r)
+	}
+}
+
+func (e *fetchEncoder) records(batches []recordbatch.Batch, bytes int) {
+	e.length(bytes) // Never null, which librdkafka rejects.
+	for _, batch := range batches {
 		if len(batch) < copiedBatchBytes && len(e.out) < keptBufferBytes/2 {
 			e.out = append(e.out, batch...)
 		} else {
 			e.splices = append(e.splices, splice{len(e.out), batch})
 		}
-	}
-	if e.flexible {
-		e.partitionTags(r)
 	}
 }
 
@@ -210,13 +218,18 @@ func (e *fetchEncoder) endpoints(brokers []endpoint) {
 		e.out = append(e.out, 0)
 		return
 	}
-	value := kbin.AppendCompactArrayLen(nil, len(brokers))
-	for _, b := range brokers {
-		value = kbin.AppendInt32(value, b.id)
-		value = kbin.AppendCompactString(value, b.host)
-		value = kbin.AppendInt32(value, b.port)
-		value = append(kbin.AppendCompactNullableString(value, b.rack), 0)
-	}
+	value := appendEndpoints(nil, brokers)
 	e.out = append(e.out, 1, tagNodeEndpoints)
 	e.out = append(kbin.AppendUvarint(e.out, uint32(len(value))), value...)
+}
+
+func appendEndpoints(dst []byte, brokers []endpoint) []byte {
+	dst = kbin.AppendCompactArrayLen(dst, len(brokers))
+	for _, b := range brokers {
+		dst = kbin.AppendInt32(dst, b.id)
+		dst = kbin.AppendCompactString(dst, b.host)
+		dst = kbin.AppendInt32(dst, b.port)
+		dst = append(kbin.AppendCompactNullableString(dst, b.rack), 0)
+	}
+	return dst
 }

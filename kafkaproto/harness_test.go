@@ -20,8 +20,10 @@ import (
 	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition/partitiontest"
 	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/internal/shares"
 	"github.com/terrace/terrace/internal/txn"
 	"github.com/terrace/terrace/tenancy"
+	"github.com/terrace/terrace/tenancy/groupconfig"
 )
 
 const testHeartbeatInterval = 50 * time.Millisecond
@@ -85,12 +87,22 @@ func (c *testCluster) add(t *testing.T, id cluster.NodeID, more ...string) *test
 	}
 	b := &testBroker{Broker: c.AddBroker(self), cluster: c, addr: self.Listeners[cluster.DefaultListener]}
 	opts := Options{Tenancy: b.Tenancy, Cluster: b.Cluster, Partitions: b.Partitions, MemoryBytes: c.memoryBytes}
-	opts.Groups = groups.New(groups.Options{Cluster: b.Cluster, Partitions: b.Partitions, Tenancy: b.Tenancy, HeartbeatInterval: testHeartbeatInterval})
+	groupConfigs, err := groupconfig.Open(t.Context(), groupconfig.Options{Store: b.Store, Tenancy: b.Tenancy})
+	check(t, err)
+	t.Cleanup(groupConfigs.Close)
+	opts.Groups = groups.New(groups.Options{
+		Cluster: b.Cluster, Partitions: b.Partitions, Tenancy: b.Tenancy, Configs: groupConfigs, HeartbeatInterval: testHeartbeatInterval,
+	})
 	t.Cleanup(opts.Groups.Close)
 	opts.Transactions = txn.New(txn.Options{
 		Cluster: b.Cluster, Partitions: b.Partitions, Groups: opts.Groups, Peers: b.Node.Server, Caller: b.Node.Caller,
 	})
 	t.Cleanup(opts.Transactions.Close)
+	opts.Shares = shares.New(shares.Options{
+		Cluster: b.Cluster, Partitions: b.Partitions, Configs: groupConfigs, Peers: b.Node.Server, Caller: b.Node.Caller,
+	})
+	t.Cleanup(opts.Shares.Close)
+	opts.Groups.SetShareStates(opts.Shares)
 	if c.configure != nil {
 		c.configure(b, &opts)
 	}
@@ -108,6 +120,7 @@ func (c *testCluster) add(t *testing.T, id cluster.NodeID, more ...string) *test
 		c.disk.releaseAdds()
 		b.server.Close()
 		serving.Wait()
+		opts.Shares.Close() // Its reads hold memory for replies.
 		m := b.server.memory
 		for _, p := range []*pool{&m.produce, &m.largeProduce, &m.requests, &m.replies, &m.sessions, &m.waitingReplies} {
 			if used := p.usedBytes(); used != 0 {

@@ -61,7 +61,7 @@ func classOf(key kmsg.Key) quota.Class {
 	switch key {
 	case kmsg.Produce:
 		return quota.Produce
-	case kmsg.Fetch:
+	case kmsg.Fetch, kmsg.ShareFetch:
 		return quota.Fetch
 	default:
 		return quota.Other
@@ -72,7 +72,8 @@ func classOf(key kmsg.Key) quota.Class {
 func urgent(key kmsg.Key) bool {
 	switch key {
 	case kmsg.Heartbeat, kmsg.ConsumerGroupHeartbeat, kmsg.JoinGroup, kmsg.SyncGroup, kmsg.LeaveGroup, kmsg.FindCoordinator,
-		kmsg.OffsetCommit, kmsg.TxnOffsetCommit, kmsg.EndTxn, kmsg.SASLHandshake, kmsg.SASLAuthenticate:
+		kmsg.OffsetCommit, kmsg.TxnOffsetCommit, kmsg.EndTxn, kmsg.SASLHandshake, kmsg.SASLAuthenticate,
+		kmsg.ShareGroupHeartbeat, kmsg.ShareAcknowledge:
 		return true
 	default:
 		return false
@@ -83,7 +84,8 @@ func urgent(key kmsg.Key) bool {
 func computed(key kmsg.Key) bool {
 	switch key {
 	case kmsg.Metadata, kmsg.DescribeTopicPartitions, kmsg.DescribeConfigs, kmsg.ListConfigResources, kmsg.DescribeACLs,
-		kmsg.DescribeClientQuotas, kmsg.ListGroups, kmsg.DescribeGroups, kmsg.ConsumerGroupDescribe, kmsg.OffsetFetch:
+		kmsg.DescribeClientQuotas, kmsg.ListGroups, kmsg.DescribeGroups, kmsg.ConsumerGroupDescribe, kmsg.OffsetFetch,
+		kmsg.ShareGroupDescribe:
 		return true
 	default:
 		return false
@@ -125,7 +127,7 @@ func (p *pacer) admit(c *conn, r *request, headerBytes int) error {
 // identify counts a new connection, and turns its first request into a refusal if it is one too many.
 func (p *pacer) identify(r *request) {
 	s := r.scope
-	caller := quota.Caller{Namespace: s.namespace, User: "ANONYMOUS", ClientID: s.clientID, Host: strings.TrimPrefix(s.clientHost, "/")}
+	caller := quota.Caller{Namespace: s.namespace, User: "ANONYMOUS", ClientID: s.clientID, Host: strings.TrimPrefix(s.clientHost, "/"), Login: s.login}
 	if s.login != nil {
 		caller.User = s.login.Name
 	}
@@ -188,7 +190,7 @@ func (c *conn) patience(r *request, headerBytes int) time.Duration {
 	switch key := r.api.key; {
 	case urgent(key):
 		return memberPatience
-	case key == kmsg.Fetch:
+	case classOf(key) == quota.Fetch:
 		return fetchPatience
 	case key != kmsg.Produce:
 		return maxPatience
@@ -217,18 +219,24 @@ func (c *conn) patience(r *request, headerBytes int) time.Duration {
 // payForFetch pays for a reply, or empties it and keeps its place. Stored batches cannot be cut, and
 // one from each broker can be many seconds of a quota.
 func (p *pacer) payForFetch(ctx context.Context, reply *poll) {
-	if p.missedTurn || reply.bytes == 0 && reply.pending() > 0 {
-		return // The place may be paid for already, and is for the records that are still being read.
+	if !p.payForRecords(ctx, reply.bytes, reply.records(), reply.pending() > 0) {
+		reply.withhold()
 	}
-	records := reply.records()
-	if reply.bytes > 0 && p.client.Limited(quota.Fetch) {
-		if paid, _ := p.client.AwaitCost(ctx, quota.Fetch, reply.bytes, records, time.Now().Add(fetchPatience)); !paid {
+}
+
+// payForRecords reports whether a reply may keep the records that it has.
+func (p *pacer) payForRecords(ctx context.Context, bytes, records int, pending bool) bool {
+	if p.missedTurn || bytes == 0 && pending {
+		return true // The place may be paid for already, and is for the records that are still being read.
+	}
+	if bytes > 0 && p.client.Limited(quota.Fetch) {
+		if paid, _ := p.client.AwaitCost(ctx, quota.Fetch, bytes, records, time.Now().Add(fetchPatience)); !paid {
 			p.missedTurn = true
-			reply.withhold()
-			return
+			return false
 		}
 	}
-	p.client.Fetched(reply.bytes, records)
+	p.client.Fetched(bytes, records)
+	return true
 }
 
 // throttle mutes the connection if the request left it over a quota, and returns for how long.

@@ -34,6 +34,7 @@ type budget struct {
 	coldCache int64
 	keyMaps   int64 // Of compaction, while it runs.
 	schemas   int64 // Copies of registries, and parsed schemas.
+	shares    int64 // What share groups know of their records in flight.
 	bookie    int64
 	inbound   int64 // Entries from other brokers. Small, so that the wire pushes back before the bookie refuses.
 }
@@ -42,6 +43,6 @@ func divide(limitBytes int64) budget {
 	part := limitBytes / 32
 	return budget{
 		requests: 3 * part, pending: 4 * part, tail: 3 * part, lagging: 2 * part,
-		coldCache: 3 * part, bookie: 8 * part, inbound: part, keyMaps: part, schemas: 2 * part,
+		coldCache: 3 * part, bookie: 8 * part, inbound: part, keyMaps: part, shares: part, schemas: 2 * part,
 	}
 }

@@ -29,8 +29,8 @@ const (
 func (n *Node) guardStorage(backend *admin.Backend, services kafkaproto.Options, archive func() *usage.Archive) *usage.Guard {
 	guard := usage.New(usage.Options{
 		Tenancy: backend.Tenancy, Cluster: n.cluster, Ledgers: backend.Ledgers, Partitions: services.Partitions, Groups: services.Groups,
-		Transactions: services.Transactions, Peers: n.peers, Caller: n.caller, Rates: services.Quotas, Archive: archive,
-		Log: n.log, Metrics: n.metrics,
+		Transactions: services.Transactions, Shares: services.Shares, Peers: n.peers, Caller: n.caller, Rates: services.Quotas, Archive: archive,
+		Audit: backend.Audit, Log: n.log, Metrics: n.metrics,
 	})
 	n.onStop(guard.Close)
 	backend.Usage = guard

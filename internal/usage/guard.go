@@ -15,9 +15,11 @@ import (
 	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/peer"
+	sharegroups "github.com/terrace/terrace/internal/shares"
 	"github.com/terrace/terrace/internal/txn"
 	"github.com/terrace/terrace/ledgers"
 	"github.com/terrace/terrace/tenancy"
+	"github.com/terrace/terrace/tenancy/access"
 )
 
 const (
@@ -41,14 +43,16 @@ type Options struct {
 	Ledgers    *ledgers.Client
 	Partitions *partition.Manager
 	Groups     *groups.Service
-	// Transactions may be nil.
+	// Transactions and Shares may be nil.
 	Transactions *txn.Service
+	Shares       *sharegroups.Service
 	Peers        *peer.Server
 	Caller       cluster.Caller
 	// Rates, if set, gives the use of the rate and count quotas, which are only reported here.
 	Rates Rates
 	// Archive, if set, measures the local store without waiting. It may return nil.
 	Archive func() *Archive
+	Audit   *access.Audit // Gets the refusals.
 	Log     zerolog.Logger
 	Metrics prometheus.Registerer
 }
@@ -113,6 +117,9 @@ func New(options Options) *Guard {
 	options.Groups.SetStorage(g)
 	if options.Transactions != nil {
 		options.Transactions.SetStorage(g)
+	}
+	if options.Shares != nil {
+		options.Shares.SetStorage(g)
 	}
 	g.running.Go(g.runRounds)
 	g.running.Go(g.runSurveys)

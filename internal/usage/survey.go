@@ -109,14 +109,13 @@ func (g *Guard) runRelief() {
 // slowest is one broker's answer about one namespace.
 type slowest struct {
 	Cursors partition.Cursors `json:"cursors,omitempty"`
-	// Covered lists the partitions of the groups' log that the answer is for.
-	Covered []int32 `json:"covered,omitempty"`
+	Covered coverage          `json:"covered,omitempty"`
 }
 
 func (g *Guard) serveCursors(ctx context.Context, ids []tenancy.NamespaceID) (map[tenancy.NamespaceID]slowest, error) {
 	answers := map[tenancy.NamespaceID]slowest{}
 	for _, id := range ids {
-		if cursors, covered := g.options.Groups.Slowest(ctx, id); len(covered) > 0 {
+		if cursors, covered := g.slowestHere(ctx, id); len(covered) > 0 {
 			answers[id] = slowest{cursors, covered}
 		}
 	}
@@ -126,10 +125,6 @@ func (g *Guard) serveCursors(ctx context.Context, ids []tenancy.NamespaceID) (ma
 type skipRequest struct {
 	Namespace tenancy.NamespaceID `json:"namespace"`
 	To        partition.Cursors   `json:"to"`
-}
-
-func (g *Guard) serveSkip(ctx context.Context, request skipRequest) (covered []int32, err error) {
-	return g.options.Groups.Skip(ctx, request.Namespace, request.To), nil
 }
 
 // askAll calls every broker at once, and returns the answers that came in time.
@@ -156,12 +151,6 @@ func askAll[Request, Answer any](g *Guard, method string, here func(context.Cont
 	return answers
 }
 
-// coversAll reports whether every partition of a namespace's log of groups is in a list.
-func (g *Guard) coversAll(id tenancy.NamespaceID, covered []int32) bool {
-	topic, found := g.options.Cluster.Topic(id, cluster.OffsetsTopic)
-	return !found || len(slices.Compact(slices.Sorted(slices.Values(covered)))) == int(topic.Partitions)
-}
-
 // refreshCursors asks about the namespaces that have a backlog quota or partitions here. The first
 // kind may be given a partition at any moment, which must not count as read.
 func (s *surveying) refreshCursors() {
@@ -173,7 +162,7 @@ func (s *surveying) refreshCursors() {
 	var due []tenancy.NamespaceID
 	for id, a := range p.byID {
 		limited := partition.LimitsBacklog(a.namespace)
-		if _, found := s.options.Cluster.Topic(id, cluster.OffsetsTopic); !found {
+		if !s.hasGroups(id) {
 			cursors[id] = nil
 			continue
 		}
@@ -189,9 +178,9 @@ func (s *surveying) refreshCursors() {
 	}
 	answers := askAll(s.Guard, methodCursors, s.serveCursors, due)
 	for _, id := range due {
-		lowest, covered := partition.Cursors{}, []int32{}
+		lowest, covered := partition.Cursors{}, []coverage{}
 		for _, answer := range answers {
-			covered = append(covered, answer[id].Covered...)
+			covered = append(covered, answer[id].Covered)
 			for topic, offsets := range answer[id].Cursors {
 				for index, offset := range offsets {
 					lowest.Lower(cluster.PartitionID{Topic: topic, Index: int32(index)}, offset)
@@ -213,7 +202,7 @@ func (s *surveying) skipBacklogs(p *plan) {
 			continue
 		}
 		err := s.surveyor.Skip(id, a.skipThroughUs, func(to partition.Cursors) error {
-			if !s.coversAll(id, slices.Concat(askAll(s.Guard, methodSkip, s.serveSkip, skipRequest{id, to})...)) {
+			if !s.coversAll(id, askAll(s.Guard, methodSkip, s.serveSkip, skipRequest{id, to})) {
 				return fmt.Errorf("%w in %v", errUncovered, coordinatorTimeout)
 			}
 			a.gate.skips.Add(1)

@@ -1,0 +1,224 @@
+package shares
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/terrace/terrace/bookie"
+	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/internal/statelog"
+	"github.com/terrace/terrace/tenancy"
+	"github.com/terrace/terrace/tenancy/quota"
+)
+
+func postMethod() method[postCall, none] {
+	return method[postCall, none]{"shares.post.v1", (*Service).servePost}
+}
+
+// A postCall has a batch of dead letters that is valid for its topic.
+type postCall struct {
+	Partition cluster.PartitionID `json:"partition"`
+	Batch     []byte              `json:"batch"`
+}
+
+// postLetters goes round the dead letters that are owed until there are none. One that its topic will
+// not take is passed over until the next round, so that it holds up no other.
+func (q *queue) postLetters() {
+	var from int64
+	var trouble error // The first of this round.
+	for most, delay := maxBatchLetters, minRetryDelay; ; {
+		debts, ticket, more := q.nextDebts(from, most, trouble)
+		switch {
+		case !more:
+			return
+		case len(debts) == 0 && trouble == nil:
+			from, delay = 0, minRetryDelay
+			continue
+		case len(debts) == 0:
+			q.service.metrics.letterFailures.Inc()
+			statelog.Pause(q.ctx, delay)
+			from, trouble, delay = 0, nil, min(2*delay, maxLetterRetryDelay)
+			continue
+		}
+		// A deposed owner writes none, and no record that has one is delivered again.
+		if ticket.Wait(q.ctx) != nil {
+			return
+		}
+		m, err := q.post(debts)
+		if trouble == nil {
+			trouble = errors.Join(err, m.unfit)
+		}
+		if err != nil {
+			from, most = never, 1 // A small batch may pass a quota that a large one does not.
+			continue
+		}
+		from, most = m.next, min(2*most, maxBatchLetters)
+		_ = q.change(func(int64) error { // A successor writes them again.
+			for _, offset := range m.offsets {
+				q.window.discharge(offset)
+			}
+			return nil
+		})
+		prod(q.prodded)
+	}
+}
+
+// nextDebts also publishes, at the end of a round, why letters are left. Once it says that there are no
+// more, the next to be owed starts another goroutine.
+func (q *queue) nextDebts(from int64, most int, trouble error) (debts []debt, t Ticket, more bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.ctx.Err() != nil {
+		return nil, t, false
+	}
+	q.posting = q.window.doomed > 0
+	if debts = q.window.debts(from, most); len(debts) > 0 {
+		return debts, q.ticket(), true
+	}
+	held := ""
+	if trouble != nil && q.posting {
+		held = "dead letters are waiting: " + trouble.Error()
+		held = strings.ToValidUTF8(held[:min(len(held), maxHeldBytes)], "")
+		settings := q.source.Settings()
+		q.service.troubles.Warn().Err(trouble).Stringer("namespace", settings.Namespace).Str("group", q.group).
+			Str("topic", settings.Topic.Name).Int32("partition", q.partition.Index).Int("records", q.window.doomed).
+			Msg("records are held until their dead letters can be written")
+	}
+	if held != q.held {
+		q.held = held
+		q.window.changes++
+		prod(q.prodded)
+	}
+	return nil, t, q.posting
+}
+
+// post writes one batch, for as many of the debts as fit.
+func (q *queue) post(debts []debt) (m mailing, err error) {
+	config := q.config()
+	if config.DeadLetterTopic == "" { // The group has given up its dead letters.
+		for _, d := range debts {
+			m.offsets, m.next = append(m.offsets, d.offset), d.offset+1
+		}
+		return m, nil
+	}
+	for _, postmen := range []chan struct{}{q.home.postmen, q.service.postmen} {
+		select {
+		case postmen <- struct{}{}:
+			defer func() { <-postmen }()
+		case <-q.ctx.Done():
+			return m, context.Cause(q.ctx)
+		}
+	}
+
+	source := q.source.Settings()
+	topic, found := q.service.options.Cluster.Topic(q.namespace, config.DeadLetterTopic)
+	if !found {
+		return m, fmt.Errorf("topic %s does not exist: create it, with %s=true", config.DeadLetterTopic, keyTakesLetters)
+	}
+	target := &partition.Settings{Topic: topic, Namespace: source.Namespace, TopicSettings: source.Namespace.TopicSettings(topic.Configs)}
+	if err := checkFit(target); err != nil {
+		return m, err
+	}
+	writer := letterWriter{queue: q, source: source, target: target, copies: config.DeadLetterCopy, chained: takesLetters(source)}
+	if m, err = writer.write(q.ctx, debts); err != nil || m.batch == nil {
+		return m, err
+	}
+
+	id := cluster.PartitionID{Topic: topic.ID, Index: q.partition.Index % topic.Partitions}
+	owner, _ := q.service.options.Cluster.Owner(id)
+	ctx, cancel := q.service.whileOwner(q.ctx, id, owner)
+	defer cancel()
+	if _, err := postMethod().call(ctx, q.service, owner.Broker, letterPatience+writeTimeout, postCall{id, m.batch}); err != nil {
+		return m, fmt.Errorf("topic %s does not take them: %w", topic.Name, err)
+	}
+	q.service.metrics.letters.Add(float64(len(m.offsets)))
+	return m, nil
+}
+
+// whileOwner returns a context that also ends soon after a partition has changed hands, since a call
+// to a broker that hangs would otherwise be waited out.
+func (s *Service) whileOwner(ctx context.Context, id cluster.PartitionID, owner cluster.Ownership) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	var look func()
+	look = func() {
+		if now, _ := s.options.Cluster.Owner(id); now != owner {
+			cancel()
+		} else if ctx.Err() == nil {
+			time.AfterFunc(maxRetryDelay, look)
+		}
+	}
+	timer := time.AfterFunc(maxRetryDelay, look)
+	return ctx, func() {
+		timer.Stop()
+		cancel()
+	}
+}
+
+// keyTakesLetters is the topic config by which a topic's admin lets the broker write to it.
+const keyTakesLetters = "errors.deadletterqueue.group.enable"
+
+func takesLetters(topic *partition.Settings) bool {
+	return !topic.Topic.Internal && slices.ContainsFunc(topic.Namespace.DescribeTopicConfigs(topic.Topic.Configs), func(c tenancy.TopicConfig) bool {
+		return c.Name == keyTakesLetters && strings.EqualFold(strings.TrimSpace(c.Value), "true")
+	})
+}
+
+func checkFit(topic *partition.Settings) error {
+	switch {
+	case !takesLetters(topic):
+		return fmt.Errorf("topic %s does not have %s=true", topic.Topic.Name, keyTakesLetters)
+	case topic.Compact:
+		return fmt.Errorf("topic %s is compacted, which would drop them: give it cleanup.policy=delete", topic.Topic.Name)
+	}
+	return nil
+}
+
+// servePost appends as a producer of the namespace would, within its quotas.
+func (s *Service) servePost(ctx context.Context, call postCall) (none, error) {
+	target, err := s.options.Partitions.Lookup(call.Partition)
+	if err != nil {
+		return none{}, err
+	}
+	settings := target.Settings()
+	batch, _, err := recordbatch.Parse(call.Batch)
+	if err == nil {
+		err = checkFit(settings)
+	}
+	if err == nil {
+		err = s.payRates(ctx, settings.Namespace, batch)
+	}
+	if storage := s.storage.Load(); err == nil && storage != nil {
+		err = (*storage).AdmitDeadLetters(settings.Namespace, len(batch))
+	}
+	if err == nil {
+		_, err = target.AppendWait(ctx, batch, bookie.ClassNormal)
+	}
+	return none{}, err
+}
+
+func (s *Service) payRates(ctx context.Context, namespace *tenancy.Namespace, batch recordbatch.Batch) error {
+	client := s.options.Quotas.Enter(quota.Caller{Namespace: namespace, ClientID: "dead-letters"})
+	defer client.Close()
+	if err := client.AdmitWrite(); err != nil {
+		return err
+	}
+	deadline, records := time.Now().Add(letterPatience), int(batch.RecordCount())
+	paid, err := client.Await(ctx, quota.Produce, len(batch), deadline)
+	if paid && client.Limited(quota.Produce) {
+		paid, err = client.AwaitCost(ctx, quota.Produce, len(batch), records, deadline)
+	}
+	switch {
+	case err != nil:
+		return err
+	case !paid:
+		return client.Refusal(quota.Produce)
+	}
+	client.Produced(records)
+	return nil
+}
