@@ -74,7 +74,7 @@ func (f *serveFlags) define(flags *pflag.FlagSet) {
 	flags.StringVar(&f.kafka.Advertise, "kafka-advertise", "", "host:port by which clients reach --kafka-addr, if another")
 	flags.StringArrayVar(&f.listeners, "listener", nil, "a further Kafka listener, name=host:port[,advertise=host:port][,tls][,auth][,plain]; "+
 		"without tls, auth or plain it is protected as --kafka-addr is; repeats")
-	flags.StringVar(&c.HTTP.Addr, "http-addr", "127.0.0.1:9680", "the API at /v1, and /metrics, /healthz and /readyz")
+	flags.StringVar(&c.HTTP.Addr, "http-addr", "127.0.0.1:9680", "the API at /v1, the schema registry at /registry, and /metrics, /healthz and /readyz")
 	flags.StringSliceVar(&c.HTTPHosts, "http-host", nil, "further host names by which the API may be called while it has no TLS")
 	flags.StringVar(&c.Peer.Addr, "peer-addr", "127.0.0.1:3181", "bookie and node-to-node traffic")
 	flags.StringVar(&c.Peer.Advertise, "peer-advertise", "", "host:port by which nodes reach --peer-addr, if another")

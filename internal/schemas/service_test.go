@@ -102,7 +102,10 @@ func TestACopyEqualsAReplayOfTheLog(t *testing.T) {
 		w.must(writer.SetConfig(w.Context(), w.prod, "orders", Config{Compatibility: new("FULL")}))
 		followed := reader.view(w.prod)
 
-		time.Sleep(idleAfter + 2*sweepEvery)
+		for _, b := range w.brokers {
+			b.replicaOf(w.prod.ID).usedAt.Add(-int64(idleAfter))
+		}
+		time.Sleep(sweepEvery)
 		synctest.Wait()
 		if _, held := writer.replicas.Load(w.prod.ID); held || writer.heldBytes.Load() != 0 || writer.parsed.EstimatedSize() != 0 {
 			w.Error("an idle registry is still in memory")

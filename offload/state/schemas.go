@@ -71,19 +71,6 @@ type SchemaSetting struct {
 // Empty reports whether the registry has no schema.
 func (s *Schemas) Empty() bool { return len(s.Entries) == 0 }
 
-// Catalogue returns what is needed to decode records.
-func (s *Schemas) Catalogue() (entries []schema.Entry, versions []schema.Version) {
-	for _, e := range s.Entries {
-		entries = append(entries, schema.Entry{ID: e.ID, Source: e.Source})
-	}
-	for _, v := range s.Versions {
-		if !v.Gone {
-			versions = append(versions, schema.Version{Subject: v.Subject, Version: v.Version, ID: v.ID, Deleted: v.Deleted})
-		}
-	}
-	return entries, versions
-}
-
 // SealedSchemas is a Schemas as it is stored.
 type SealedSchemas struct {
 	// Digest is the SHA-256 of the object, in hex.

@@ -49,9 +49,6 @@ func TestSchemasGoldenFile(t *testing.T) {
 	if must(t, err); !reflect.DeepEqual(saved, sampleSchemas()) {
 		t.Errorf("got %+v", saved)
 	}
-	if entries, versions := saved.Catalogue(); len(entries) != 2 || len(versions) != 2 {
-		t.Errorf("the catalogue is %+v, %+v", entries, versions)
-	}
 
 	s.Schemas = "ab"
 	must(t, store.Put(t.Context(), prod.schemasKey(s), bytes.Replace(golden, []byte(`"version":1`), []byte(`"version":2`), 1)))
