@@ -38,6 +38,7 @@ Work that takes more than a few seconds reports its progress on standard error.`
 
 // archiveListing is what a command's arguments and flags select. It has at least one partition.
 type archiveListing struct {
+	bucket     archive.Bucket
 	reader     *archive.Reader
 	partitions []archive.Partition
 	filter     archive.Filter
@@ -91,7 +92,7 @@ func withArchive(cmd *cobra.Command, selection *archiveSelection, args []string,
 	if len(args) > 1 {
 		scope = foldArchiveScope(args[1])
 	}
-	listing := archiveListing{reader: archive.NewReader(driver), filter: filter}
+	listing := archiveListing{bucket: driver, reader: archive.NewReader(driver), filter: filter}
 	stop := showArchiveProgress(cmd, listing)
 	listing.partitions, err = listing.reader.List(cmd.Context(), scope)
 	stop()

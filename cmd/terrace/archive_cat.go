@@ -12,19 +12,20 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/terrace/terrace/offload/archive"
+	"github.com/terrace/terrace/offload/state"
 )
 
 const archiveCatBufferBytes = 256 << 10
 
 // archivePrinter writes one record.
-type archivePrinter func(*bufio.Writer, archive.Partition, archive.Record) error
+type archivePrinter func(*bufio.Writer, archive.Partition, archiveRecord) error
 
 func newArchiveCatCommand() *cobra.Command {
 	var (
 		selection             archiveSelection
 		layout                string
 		raw, aborted, deleted bool
-		allowGaps             bool
+		allowGaps, decode     bool
 	)
 	cmd := &cobra.Command{
 		Use:   "cat " + archiveArgsUsage,
@@ -33,10 +34,15 @@ func newArchiveCatCommand() *cobra.Command {
 A null value is an empty line. With --output json, each line is a JSON object that also has the
 record's topic, partition, offset, timestamp, key and headers.
 
+--decode prints keys and values that are in a schema registry's wire format as JSON, using the
+schemas that are saved in the archive. A value that does not decode is printed as it is, and the
+command then fails at its end.
+
 --format takes %t (topic), %p (partition), %o (offset), %d (Unix milliseconds), %k (key), %v (value),
 %K and %V (their lengths), %H (how many headers), %h{%k=%v;} (each header), %%, \\n, \\t and \\xNN.
 Bytes can be %v{base64} or %v{hex}, numbers %V{big32}, and times %d{go#RFC3339#}.`,
 		Example: "  terrace archive cat data/archive acme/prod/orders\n" +
+			"  terrace archive cat data/archive acme/prod/orders --decode\n" +
 			"  terrace archive cat data/archive acme/prod/orders --format '%p/%o %k %v{base64}\\n'\n" +
 			"  terrace archive cat s3://bucket/prefix acme/prod/orders --partition 0 --from-time 2026-03-01 --output json",
 		Args: arguments(1, 2),
@@ -47,7 +53,11 @@ Bytes can be %v{base64} or %v{hex}, numbers %V{big32}, and times %d{go#RFC3339#}
 			}
 			return withArchive(cmd, &selection, args, func(listing archiveListing) error {
 				listing.filter.Aborted, listing.filter.Deleted, listing.filter.SkipGaps = aborted, deleted, allowGaps
-				return catArchive(cmd, listing, printer)
+				var decoder *archiveDecoder
+				if decode {
+					decoder = &archiveDecoder{catalogues: state.Catalogues{Store: listing.bucket}}
+				}
+				return catArchive(cmd, listing, decoder, printer)
 			})
 		},
 	}
@@ -55,6 +65,7 @@ Bytes can be %v{base64} or %v{hex}, numbers %V{big32}, and times %d{go#RFC3339#}
 	flags := cmd.Flags()
 	flags.StringVar(&layout, "format", "", "print each record by this format string")
 	flags.BoolVar(&raw, "raw", false, "print the values with nothing between them")
+	flags.BoolVar(&decode, "decode", false, "print Avro, Protobuf and JSON Schema records as JSON, by the saved schemas")
 	flags.BoolVar(&aborted, "include-aborted", false, "also print the records of aborted transactions")
 	flags.BoolVar(&deleted, "include-deleted", false, "also print deleted records whose objects are still there")
 	flags.BoolVar(&allowGaps, "allow-gaps", false, "go on past offsets that are missing between segments")
@@ -80,9 +91,9 @@ func chooseArchivePrinter(cmd *cobra.Command, layout string, raw bool) (archiveP
 	if err != nil {
 		return nil, fmt.Errorf("--format: %w; `terrace archive cat --help` lists what it takes", err)
 	}
-	return func(out *bufio.Writer, p archive.Partition, record archive.Record) error {
+	return func(out *bufio.Writer, p archive.Partition, record archiveRecord) error {
 		shown := kgo.Record{
-			Topic: p.Topic, Partition: p.Index, Offset: record.Offset, Timestamp: time.UnixMilli(archiveTimeMs(record)),
+			Topic: p.Topic, Partition: p.Index, Offset: record.Offset, Timestamp: time.UnixMilli(archiveTimeMs(record.Record)),
 			Key: record.Key, Value: record.Value, LeaderEpoch: -1, ProducerID: -1, ProducerEpoch: -1,
 		}
 		for _, header := range record.Headers {
@@ -93,23 +104,26 @@ func chooseArchivePrinter(cmd *cobra.Command, layout string, raw bool) (archiveP
 	}, nil
 }
 
-func catArchive(cmd *cobra.Command, listing archiveListing, printer archivePrinter) error {
+func catArchive(cmd *cobra.Command, listing archiveListing, decoder *archiveDecoder, printer archivePrinter) error {
 	if err := listing.requireSegments(); err != nil {
 		return err
 	}
 	warnBeforeCat(cmd, listing)
 	out := bufio.NewWriterSize(cmd.OutOrStdout(), archiveCatBufferBytes)
 	for _, p := range listing.partitions {
+		if err := decoder.begin(cmd, p); err != nil {
+			return errors.Join(err, out.Flush())
+		}
 		for record, err := range listing.reader.Records(cmd.Context(), p, listing.filter) {
 			if err == nil {
-				err = printer(out, p, record)
+				err = printer(out, p, decoder.decode(record))
 			}
 			if err != nil {
 				return errors.Join(err, out.Flush())
 			}
 		}
 	}
-	return out.Flush()
+	return errors.Join(out.Flush(), decoder.outcome())
 }
 
 func warnBeforeCat(cmd *cobra.Command, listing archiveListing) {
@@ -132,10 +146,12 @@ func warnBeforeCat(cmd *cobra.Command, listing archiveListing) {
 	}
 }
 
-func printArchiveLine(out *bufio.Writer, p archive.Partition, record archive.Record) error {
+func printArchiveLine(out *bufio.Writer, p archive.Partition, record archiveRecord) error {
 	encoder := json.NewEncoder(out)
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(newArchiveLine(p, record))
+	line := newArchiveLine(p, record.Record)
+	line.showDecoded(record)
+	return encoder.Encode(line)
 }
 
 func archiveTimeMs(record archive.Record) int64 {
@@ -154,6 +170,10 @@ type archiveLine struct {
 	archivePair
 	Headers []archivePair `json:"headers"`
 	Aborted bool          `json:"aborted,omitempty"`
+	// With --decode, a key or value that has a schema ID is JSON of any type.
+	KeySchemaID   int32  `json:"key_schema_id,omitempty"`
+	ValueSchemaID int32  `json:"value_schema_id,omitempty"`
+	DecodeError   string `json:"decode_error,omitempty"`
 }
 
 // archivePair is a key and a value. Each is a string or null, unless it is not UTF-8: then it

@@ -12,6 +12,7 @@ import (
 	"github.com/terrace/terrace/offload/archive"
 	"github.com/terrace/terrace/offload/drivers"
 	"github.com/terrace/terrace/offload/parquet"
+	"github.com/terrace/terrace/offload/state"
 )
 
 func newArchiveExportCommand() *cobra.Command {
@@ -24,6 +25,7 @@ func newArchiveExportCommand() *cobra.Command {
 		Use:   "export " + archiveArgsUsage,
 		Short: "Write the archived records as Parquet",
 		Long: `Writes committed records as offload.parquet does, under TENANT/NAMESPACE/parquet/TOPIC/date=DAY/.
+Values that name one of the archive's saved schemas also get a typed column for each field.
 Running it again goes on from where it ended or was cut off, and writes no record twice. Run one at
 a time for each destination. A bucket as the destination is reached with the same flags as URL.`,
 		Example: "  terrace archive export data/archive acme/prod/orders --to lake\n" +
@@ -63,7 +65,7 @@ func exportArchive(cmd *cobra.Command, listing archiveListing, store drivers.Con
 		return fmt.Errorf("--to: %w", err)
 	}
 	defer destination.Close()
-	done, err := parquet.Export(cmd.Context(), listing.reader, listing.partitions, destination)
+	done, err := parquet.Export(cmd.Context(), listing.reader, listing.partitions, &state.Catalogues{Store: listing.bucket}, destination)
 	if err != nil {
 		return err
 	}

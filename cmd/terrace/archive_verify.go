@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/terrace/terrace/offload/archive"
+	"github.com/terrace/terrace/offload/state"
 )
 
 // maxArchiveVerifies bounds the segments that are verified at once.
@@ -26,7 +27,7 @@ type archiveVerdict struct {
 	Problems   []string `json:"problems"`
 	Gaps       []string `json:"gaps"`
 	Unfinished []string `json:"unfinished"`
-	// StateProblems names saved states that cannot be read.
+	// StateProblems names saved states and schemas that cannot be read.
 	StateProblems []string `json:"state_problems,omitempty"`
 	// Gone counts the segments that a cluster replaced or deleted meanwhile.
 	Gone int `json:"gone,omitempty"`
@@ -64,7 +65,14 @@ segments. It names each object that is damaged, missing or unreadable, and then 
 func verifyArchive(ctx context.Context, listing archiveListing) (archiveVerdict, error) {
 	verdict := archiveVerdict{Problems: []string{}, Gaps: []string{}, Unfinished: []string{}, StateProblems: listing.stateProblems()}
 	var segments []archive.Segment
-	for _, p := range listing.partitions {
+	catalogues := state.Catalogues{Store: listing.bucket}
+	for i, p := range listing.partitions {
+		if i == 0 || p.TopicID != listing.partitions[i-1].TopicID {
+			_, err := catalogues.For(ctx, state.Dir{Tenant: p.Tenant, Namespace: p.Namespace}, p.TopicID)
+			if err != nil && !slices.Contains(verdict.StateProblems, err.Error()) {
+				verdict.StateProblems = append(verdict.StateProblems, err.Error())
+			}
+		}
 		segments = append(segments, listing.segments(p)...)
 		verdict.Unfinished = append(verdict.Unfinished, p.Unfinished...)
 		verdict.Gaps = append(verdict.Gaps, listing.gaps(p)...)
@@ -102,7 +110,7 @@ func (v archiveVerdict) failure(allowGaps bool) error {
 	case len(v.Problems) > 0:
 		return fmt.Errorf("%d of %d segments failed verification", len(v.Problems), len(v.Problems)+v.Segments)
 	case len(v.StateProblems) > 0:
-		return errors.New("a namespace's saved state cannot be read, so a restore would use an older one")
+		return errors.New("a namespace's saved state cannot be read, so a restore would use an older one, or lack its schemas")
 	case len(v.Gaps) > 0 && !allowGaps:
 		return fmt.Errorf("the archive has %s; if those offsets lie elsewhere, pass --allow-gaps", english.Plural(len(v.Gaps), "gap", ""))
 	case v.Segments == 0 && len(v.Unfinished) == 0:

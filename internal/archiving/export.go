@@ -16,6 +16,7 @@ import (
 	"github.com/terrace/terrace/offload/archive"
 	"github.com/terrace/terrace/offload/objectstore"
 	"github.com/terrace/terrace/offload/parquet"
+	"github.com/terrace/terrace/offload/schema"
 	"github.com/terrace/terrace/tenancy"
 )
 
@@ -188,6 +189,11 @@ func (e exporter) step(ctx context.Context, p *partition.Partition, target parqu
 		return false, nil
 	}
 	run, err := target.Gather(committed(ctx, p), parquet.Position{Done: at.Done, Pending: at.Pending}, end)
+	if err == nil && e.options.Schema != nil {
+		err = run.UseSchemas(ctx, func(ctx context.Context, id int32) (*schema.Schema, error) {
+			return e.options.Schema(ctx, e.namespace.ID, id)
+		})
+	}
 	if err != nil {
 		return false, err
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/terrace/terrace/offload/archive"
+	"github.com/terrace/terrace/offload/schema"
 	"github.com/terrace/terrace/offload/state"
 )
 
@@ -20,8 +21,8 @@ type Exported struct {
 
 // Export writes the committed records of partitions that a reader has listed. It goes on from where
 // an earlier export to the same store ended or was cut off. Only one may run there at a time.
-// It passes over gaps, which the caller looks for first.
-func Export(ctx context.Context, reader *archive.Reader, partitions []archive.Partition, store state.Store) (Exported, error) {
+// It passes over gaps, which the caller looks for first. Typed columns come from the saved schemas.
+func Export(ctx context.Context, reader *archive.Reader, partitions []archive.Partition, saved *state.Catalogues, store state.Store) (Exported, error) {
 	var (
 		done     Exported
 		survey   *Survey
@@ -38,7 +39,7 @@ func Export(ctx context.Context, reader *archive.Reader, partitions []archive.Pa
 		}
 		at, err := survey.Position(ctx, store, target)
 		if err == nil {
-			err = done.add(ctx, reader, p, store, target, at)
+			err = done.add(ctx, reader, p, savedSchemas(saved, target), store, target, at)
 		}
 		if err != nil {
 			return done, fmt.Errorf("%s/%s partition %d: %w", target.Dir, p.Topic, p.Index, err)
@@ -47,7 +48,18 @@ func Export(ctx context.Context, reader *archive.Reader, partitions []archive.Pa
 	return done, nil
 }
 
-func (e *Exported) add(ctx context.Context, reader *archive.Reader, p archive.Partition, store state.Store, target Partition, at Position) error {
+// savedSchemas reads nothing until a value names a schema.
+func savedSchemas(saved *state.Catalogues, of Partition) Lookup {
+	return func(ctx context.Context, id int32) (*schema.Schema, error) {
+		catalogue, err := saved.For(ctx, of.Dir, of.TopicID)
+		if err != nil {
+			return nil, err
+		}
+		return catalogue.Schema(id)
+	}
+}
+
+func (e *Exported) add(ctx context.Context, reader *archive.Reader, p archive.Partition, lookup Lookup, store state.Store, target Partition, at Position) error {
 	if at.Writer != (state.Writer{}) {
 		return fmt.Errorf("cluster %s writes these files through offload.parquet: export to another place", at.Writer.ClusterID)
 	}
@@ -68,6 +80,9 @@ func (e *Exported) add(ctx context.Context, reader *archive.Reader, p archive.Pa
 	}
 	for at.Done < end {
 		run, err := target.Gather(source, at, end)
+		if err == nil {
+			err = run.UseSchemas(ctx, lookup)
+		}
 		if err != nil {
 			return err
 		}

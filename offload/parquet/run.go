@@ -26,6 +26,9 @@ const (
 	recordOverheadBytes = 192
 	headerOverheadBytes = 64
 
+	// typedPageBytes is the buffer of each column in a file that may have hundreds.
+	typedPageBytes = 32 << 10
+
 	// lastTimeMs ends the year 9999. Many readers fail on a whole file for one later timestamp.
 	lastTimeMs = 253_402_300_799_999
 	dayMs      = 24 * 60 * 60 * 1000
@@ -53,6 +56,7 @@ const (
 	valueColumn
 	headerKeyColumn
 	headerValueColumn
+	plainColumns
 )
 
 // Run is the committed records from the offset From up to To, in memory.
@@ -64,6 +68,7 @@ type Run struct {
 	resumed   bool
 	byDay     map[int64][]archive.Record
 	bytes     int
+	decoder   decoder
 }
 
 // Source yields a partition's committed records from one offset up to another, in order.
@@ -125,7 +130,7 @@ func (r *Run) Write(ctx context.Context, store state.Store, by Author) (files, w
 				return files, written, err
 			}
 		}
-		data, err := encodeFile(r.partition.Index, r.byDay[day])
+		data, err := encodeFile(r.partition.Index, r.byDay[day], r.decoder.newTable(r.byDay[day]))
 		if err != nil {
 			return files, written, fmt.Errorf("encoding %s: %w", key, err)
 		}
@@ -137,15 +142,23 @@ func (r *Run) Write(ctx context.Context, store state.Store, by Author) (files, w
 	return files, written, r.partition.Mark(ctx, store, by, r.To)
 }
 
-func encodeFile(partition int32, records []archive.Record) ([]byte, error) {
+// encodeFile adds the columns of typed, unless that is nil.
+func encodeFile(partition int32, records []archive.Record, typed *table) ([]byte, error) {
 	var out bytes.Buffer
-	writer := parquetgo.NewWriter(&out, parquetgo.SchemaOf(columns{}), parquetgo.Compression(&parquetgo.Snappy),
+	plain := parquetgo.SchemaOf(columns{})
+	options := []parquetgo.WriterOption{plain}
+	if typed != nil {
+		options = typed.fileOptions(plain)
+	}
+	writer := parquetgo.NewWriter(&out, append(options, parquetgo.Compression(&parquetgo.Snappy),
 		parquetgo.KeyValueMetadata("terrace.version", "1"), parquetgo.DataPageStatistics(false),
 		// Bounds are whole values, which may be large, and nobody searches by their order.
-		parquetgo.SkipPageBounds("key"), parquetgo.SkipPageBounds("value"), parquetgo.SkipPageBounds("headers", "list", "element", "value"))
+		parquetgo.SkipPageBounds("key"), parquetgo.SkipPageBounds("value"), parquetgo.SkipPageBounds("headers", "list", "element", "value"))...)
 	rows := make([]parquetgo.Row, 1)
 	for _, record := range records {
-		rows[0] = appendRow(rows[0][:0], partition, record)
+		if rows[0] = appendRow(rows[0][:0], partition, record); typed != nil {
+			rows[0] = typed.appendCells(rows[0], record.Value)
+		}
 		if _, err := writer.WriteRows(rows); err != nil {
 			return nil, err
 		}

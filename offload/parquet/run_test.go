@@ -66,7 +66,7 @@ func TestFileKeepsNullApartFromEmpty(t *testing.T) {
 	data, err := encodeFile(3, []archive.Record{
 		{Offset: 5, Time: noon, Key: []byte{}, Value: []byte{0xff}, Headers: []archive.Header{{Key: "a"}, {Key: "a", Value: []byte{}}}},
 		{Offset: 9},
-	})
+	}, nil)
 	must(t, err)
 	describe := func(data []byte) (schema string, cells []string) {
 		reader := parquetgo.NewReader(bytes.NewReader(data))

@@ -10,8 +10,10 @@ const maxCatalogueWeight = 256 << 20
 
 // Entry is a schema with its ID in a namespace.
 type Entry struct {
-	ID int32 `json:"id"`
+	ID int32
 	Source
+	// Targets has the ID behind each reference, since versions may be deleted or renumbered.
+	Targets []int32
 }
 
 // Version says which schema a version of a subject is.
@@ -29,8 +31,7 @@ type versionKey struct {
 
 // Catalogue is a namespace's schemas as they were saved. It parses each on first use.
 type Catalogue struct {
-	sources  map[int32]Source
-	versions map[versionKey]int32
+	entries map[int32]Entry
 
 	mu     sync.Mutex
 	parsed map[int32]outcome
@@ -42,24 +43,21 @@ type outcome struct {
 	err    error
 }
 
-// NewCatalogue returns the catalogue of some schemas. The versions resolve their references.
-func NewCatalogue(entries []Entry, versions []Version) *Catalogue {
-	c := &Catalogue{sources: map[int32]Source{}, versions: map[versionKey]int32{}, parsed: map[int32]outcome{}}
+// NewCatalogue returns the catalogue of some schemas.
+func NewCatalogue(entries []Entry) *Catalogue {
+	c := &Catalogue{entries: map[int32]Entry{}, parsed: map[int32]outcome{}}
 	for _, entry := range entries {
-		c.sources[entry.ID] = entry.Source
-	}
-	for _, v := range versions {
-		c.versions[versionKey{v.Subject, v.Version}] = v.ID
+		c.entries[entry.ID] = entry
 	}
 	return c
 }
 
 // Len counts the schemas.
-func (c *Catalogue) Len() int { return len(c.sources) }
+func (c *Catalogue) Len() int { return len(c.entries) }
 
 // Schema returns the schema of an ID, or nil and no error if there is none.
 func (c *Catalogue) Schema(id int32) (*Schema, error) {
-	source, found := c.sources[id]
+	entry, found := c.entries[id]
 	if !found {
 		return nil, nil
 	}
@@ -72,7 +70,7 @@ func (c *Catalogue) Schema(id int32) (*Schema, error) {
 	if c.weight > maxCatalogueWeight {
 		c.parsed, c.weight = map[int32]outcome{}, 0
 	}
-	if o.schema, o.err = Parse(source, c.resolve); o.err != nil {
+	if o.schema, o.err = c.parse(entry); o.err != nil {
 		o.err = fmt.Errorf("the saved schema %d: %w", id, o.err)
 	} else {
 		c.weight += o.schema.Weight()
@@ -81,11 +79,19 @@ func (c *Catalogue) Schema(id int32) (*Schema, error) {
 	return o.schema, o.err
 }
 
-func (c *Catalogue) resolve(subject string, version int32) (Source, error) {
-	id, known := c.versions[versionKey{subject, version}]
-	source, found := c.sources[id]
-	if !known || !found {
-		return source, fmt.Errorf("version %d of %q was not saved", version, subject)
+func (c *Catalogue) parse(entry Entry) (*Schema, error) {
+	targets := map[versionKey]int32{}
+	sourceOf := func(e Entry) Source {
+		for i, reference := range e.References[:min(len(e.References), len(e.Targets))] {
+			targets[versionKey{reference.Subject, reference.Version}] = e.Targets[i]
+		}
+		return e.Source
 	}
-	return source, nil
+	return Parse(sourceOf(entry), func(subject string, version int32) (Source, error) {
+		target, found := c.entries[targets[versionKey{subject, version}]]
+		if !found {
+			return Source{}, fmt.Errorf("version %d of %q was not saved", version, subject)
+		}
+		return sourceOf(target), nil
+	})
 }

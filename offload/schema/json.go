@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -44,13 +45,13 @@ func parseJSONSchema(text string, imports []imported) (parsed, error) {
 	compiler := jsonschema.NewCompiler()
 	compiler.DefaultDraft(jsonschema.Draft7)
 	compiler.UseLoader(loader)
-	compiler.UseRegexpEngine(patterns.compile)
+	compiler.UseRegexpEngine(patterns.engine)
 	if err := compiler.AddResource(rootURL, plain); err != nil {
 		return parsed{}, err
 	}
 	compiled, err := compiler.Compile(rootURL)
 	if err != nil {
-		return parsed{}, explainJSONError(err)
+		return parsed{}, cmp.Or(patterns.err, explainJSONError(err))
 	}
 	nodes := jsonNodes{}
 	root := nodes.node(compiled)

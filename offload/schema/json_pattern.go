@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"regexp/syntax"
@@ -34,9 +35,19 @@ func (p *pattern) steps(text string) int { return 1 + (1+len(text))*p.width/inst
 type patternSet struct {
 	compiled map[string]*pattern
 	size     int
+	err      error // The first, which the compiler would bury behind the whole pattern.
 }
 
-func (s *patternSet) compile(source string) (jsonschema.Regexp, error) {
+func (s *patternSet) engine(source string) (jsonschema.Regexp, error) {
+	p, err := s.compile(source)
+	if err != nil {
+		s.err = cmp.Or(s.err, fmt.Errorf("the pattern %q: %w", clip(source, maxErrorBytes/8), err))
+		return nil, err
+	}
+	return p, nil
+}
+
+func (s *patternSet) compile(source string) (*pattern, error) {
 	if p := s.compiled[source]; p != nil {
 		return p, nil
 	}
