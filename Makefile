@@ -41,10 +41,11 @@ lint-go:
 
 lint-python:
 	.ci/install python
-	cd compat-tests && $(TOOLS)/python/bin/ruff check --no-cache clients/python archive/python
-	cd compat-tests && $(TOOLS)/python/bin/ruff format --no-cache --check clients/python archive/python
+	cd compat-tests && $(TOOLS)/python/bin/ruff check --no-cache clients/python archive/python schemas/python
+	cd compat-tests && $(TOOLS)/python/bin/ruff format --no-cache --check clients/python archive/python schemas/python
 	cd compat-tests/clients/python && $(TOOLS)/python/bin/mypy --cache-dir $(TOOLS)/mypy-cache .
 	cd compat-tests/archive/python && $(TOOLS)/python/bin/mypy --cache-dir $(TOOLS)/mypy-cache .
+	cd compat-tests/schemas/python && $(TOOLS)/python/bin/mypy --cache-dir $(TOOLS)/mypy-cache .
 
 lint-shell:
 	.ci/install lint
@@ -52,7 +53,7 @@ lint-shell:
 
 lint-java:
 	.ci/install java-clients kafka streams
-	javac -Xlint:all -Werror -cp '$(TOOLS)/kafka-clients-4.4.0/lib/*' -d $(TOOLS)/lint-classes compat-tests/clients/java/*.java
+	javac -Xlint:all -Werror -cp '$(TOOLS)/kafka-clients-4.4.0/lib/*' -d $(TOOLS)/lint-classes compat-tests/clients/java/*.java compat-tests/clients/java/shares/*.java
 	javac -Xlint:all -Werror -cp '$(TOOLS)/kafka-clients-4.4.0/lib/*' -d $(TOOLS)/lint-classes compat-tests/clients/java/logins/*.java
 	javac -Xlint:all -Werror -cp '$(TOOLS)/kafka-streams/lib/*' -d $(TOOLS)/lint-classes compat-tests/clients/java/streams/*.java
 	javac -Xlint:all,-path -Werror -proc:none -cp '$(TOOLS)/kafka/lib/*' -d $(TOOLS)/lint-classes compat-tests/clients/java/tools/*.java
@@ -61,7 +62,7 @@ lint-java:
 compat: build
 	.ci/install python java-clients kafka streams mirror minio etcd docker-compose kcat
 	cd compat-tests && $(GO) test -count=1 -p 1 -timeout 20m $(ARGS) ./harness ./bench ./cluster ./clients ./differential \
-		./security ./quotas ./archive
+		./security ./quotas ./archive ./schemas
 
 # The runbook, and then a seeded schedule of faults under a checker: `make chaos CHAOS_DURATION=30m CHAOS_SEED=7`.
 # Each wait has a limit of its own, so the whole has none.

@@ -15,12 +15,14 @@ import (
 var franzTests = []string{
 	"TestGroupETL",
 	"TestTxnEtl",
+	"TestShareGroupETL",
 	"Test848RegexBrokerResolves",
 	"TestAddRemovePartitions",
 	"TestClient_Produce",
 	"TestClient_ProduceLargeMessages",
 	"TestConsumeMaxDecompressBatchBytes",
 	"TestConsumeRegex",
+	"TestConsumeRegexShareSkipsInternal",
 	"TestConsumeTopicRetrieval",
 	"TestConsumeTopicRetrieval_Many",
 	"TestDirectPartitionPurge",
@@ -41,6 +43,9 @@ var franzTests = []string{
 	"TestPauseIssueOct2023",
 	"TestPing",
 	"TestPooling",
+	"TestShareGroup",
+	"TestShareGroupAckOnClose",
+	"TestShareGroupOffsetsAdmin",
 	"TestUnknownGroupOffsetFetchPinned",
 }
 

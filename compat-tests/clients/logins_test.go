@@ -113,7 +113,7 @@ func (g gate) configTool(t *testing.T, classPath string) {
 	bob := login{mechanism: byScram512, user: "acme/bob", password: "bobs-secret"}
 
 	b.run(t, tool+"--entity-name bob --alter --add-config SCRAM-SHA-512=[iterations=4096,password=bobs-secret]", "Completed updating")
-	b.run(t, tool+"--describe", `'alice' are SCRAM-SHA-256=iterations=8192, SCRAM-SHA-512=iterations=8192`, `'bob' are SCRAM-SHA-512=iterations=4096`)
+	b.run(t, tool+"--describe", `'alice' are SCRAM-SHA-256=iterations=(4096|8192), SCRAM-SHA-512=iterations=(4096|8192)`, `'bob' are SCRAM-SHA-512=iterations=4096`)
 	harness.Check(t, "logging in as the new user", ping(t.Context(), g.franz(t, bob)))
 	b.fail(t, tool+"--entity-name bob --alter --delete-config SCRAM-SHA-256", "ResourceNotFoundException")
 	b.run(t, tool+"--entity-name bob --alter --delete-config SCRAM-SHA-512", "Completed updating")

@@ -74,5 +74,6 @@ func TestLibraries(t *testing.T) {
 			}
 		})
 	}
+	t.Run("queues", s.queues)
 	s.expectInNamespace(t)
 }

@@ -28,7 +28,7 @@ func startServer(t *testing.T, nodes int, advertise string) server {
 	t.Helper()
 	switch kind := os.Getenv("COMPAT_SERVER"); kind {
 	case "kafka":
-		kafka := harness.StartKafka(t, harness.KafkaOptions{Nodes: 1, Advertise: advertise})
+		kafka := harness.StartKafka(t, harness.KafkaOptions{Nodes: 1, Advertise: advertise, Settings: shareSettings})
 		return server{seeds: kafka.Seeds(), clientID: namespace + "/compat"}
 	case "", "terrace":
 	default:

@@ -40,6 +40,8 @@ func TestTools(t *testing.T) {
 	t.Run("configs", b.configs)
 	t.Run("offsets-topic", b.offsetsTopic)
 	t.Run("groups", b.groups)
+	t.Run("group-configs", b.groupConfigs)
+	t.Run("share-groups", b.shareGroups)
 	t.Run("offsets", b.offsets)
 	t.Run("log-dirs", b.logDirs)
 	t.Run("transactions", b.transactions)

@@ -66,7 +66,7 @@ final class Session {
         return text.getBytes(StandardCharsets.UTF_8);
     }
 
-    private Map<String, Object> settings(Map<String, Object> defaults, Map<String, Object> overrides) {
+    Map<String, Object> settings(Map<String, Object> defaults, Map<String, Object> overrides) {
         Map<String, Object> all = new HashMap<>(defaults);
         all.put("bootstrap.servers", bootstrap);
         all.put("client.id", clientId);
