@@ -135,7 +135,7 @@ func serveAlterShareOffsets(ctx context.Context, s *scope, req *kmsg.AlterShareG
 		}
 		resp.Topics = append(resp.Topics, answer)
 	}
-	err := s.server.opts.Groups.AlterShareOffsets(ctx, s.namespace.ID, req.GroupID, topics, func(ctx context.Context, stamp int64) error {
+	err := s.server.opts.Groups.AlterShareOffsets(ctx, s.namespace.ID, req.GroupID, topics, starts, func(ctx context.Context, stamp int64) error {
 		return s.server.opts.Shares.Alter(ctx, s.namespace.ID, req.GroupID, stamp, starts)
 	})
 	if s.changedUnless(err, "set the start offsets of share group %q for %d partitions", req.GroupID, len(starts)) != nil {

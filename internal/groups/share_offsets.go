@@ -42,9 +42,11 @@ func (s *shard) admitShareChange(id string, create bool) error {
 }
 
 // AlterShareOffsets runs alter while an empty share group is kept so, once it durably knows of the
-// topics. It makes the group if there is none. The stamp is as for ShareStates.
+// topics. It makes the group if there is none. alter gives state to the partitions in starts, and its
+// stamp is as for ShareStates.
 func (s *Service) AlterShareOffsets(
-	ctx context.Context, namespace tenancy.NamespaceID, id string, topics []ShareTopic, alter func(ctx context.Context, stamp int64) error,
+	ctx context.Context, namespace tenancy.NamespaceID, id string, topics []ShareTopic, starts map[cluster.PartitionID]int64,
+	alter func(ctx context.Context, stamp int64) error,
 ) error {
 	noteAll := func(known map[cluster.TopicID]sharedTopic) {
 		for _, topic := range topics {
@@ -74,9 +76,24 @@ func (s *Service) AlterShareOffsets(
 		return nil
 	})
 	if err == nil {
-		_, err = sh.runJob(ctx, g, begun, alter, func() {})
+		// Were that write lost, the next member would only ask for the state again.
+		_, err = sh.runJob(ctx, g, begun, alter, func() { g.share.altered(topics, starts) })
 	}
 	return err
+}
+
+// altered learns that some partitions have state. Those beyond a gap become ready with the gap.
+func (g *shareGroup) altered(topics []ShareTopic, starts map[cluster.PartitionID]int64) {
+	g.setHeader(g.header.withTopics(func(all map[cluster.TopicID]sharedTopic) {
+		for _, topic := range topics {
+			for known := all[topic.ID]; known.ready < known.Partitions; all[topic.ID] = known {
+				if _, found := starts[cluster.PartitionID{Topic: topic.ID, Index: known.ready}]; !found {
+					break
+				}
+				known.ready++
+			}
+		}
+	}))
 }
 
 // DeleteShareOffsets durably removes an empty share group's state for some topics, and returns

@@ -272,9 +272,10 @@ func TestShareOffsetsChangeOnlyWhileTheGroupIsKeptEmpty(t *testing.T) {
 		states, a, b := w.keepStates(), cluster.TopicID{'a'}, cluster.TopicID{'b'}
 		w.setTopic("a", 2)
 		w.setTopic("b", 1)
+		starts := map[cluster.PartitionID]int64{{Topic: a}: 7}
 		alter := func() error {
-			return w.AlterShareOffsets(w.Context(), testNamespace, "g", []ShareTopic{{"a", a, 2}}, func(ctx context.Context, stamp int64) error {
-				return states.call(ctx, stamp, func() { states.starts[cluster.PartitionID{Topic: a}] = 7 })
+			return w.AlterShareOffsets(w.Context(), testNamespace, "g", []ShareTopic{{"a", a, 2}}, starts, func(ctx context.Context, stamp int64) error {
+				return states.call(ctx, stamp, func() { maps.Copy(states.starts, starts) })
 			})
 		}
 		_, err := w.DeleteShareOffsets(w.Context(), testNamespace, "g", nil)
@@ -305,6 +306,14 @@ func TestShareOffsetsChangeOnlyWhileTheGroupIsKeptEmpty(t *testing.T) {
 		step()
 		w.wantShare(sharing("x", 0, "a", "b"), "6: a0 a1 b0")
 		states.want("a0=-1 a1=-1 b0=-1")
+
+		// With all of its partitions altered, a topic needs no further epoch to be assigned.
+		w.wantShare(sharing("x", -1), "-1: -")
+		wantError(w.T, w.deleteGroup(), nil)
+		starts[cluster.PartitionID{Topic: a, Index: 1}] = 8
+		wantError(w.T, alter(), nil)
+		step()
+		w.wantShare(sharing("x", 0, "a"), "2: a0 a1")
 	})
 }
 
@@ -340,7 +349,7 @@ func TestAGroupIDHasOneType(t *testing.T) {
 		release()
 		wantError(w.T, <-committing, nil)
 		wantError(w.T, w.tryShare(sharing("x", 0, "a")), ErrNotFound)
-		wantError(w.T, w.AlterShareOffsets(ctx, testNamespace, "g", nil, nil), ErrNotFound)
+		wantError(w.T, w.AlterShareOffsets(ctx, testNamespace, "g", nil, nil, nil), ErrNotFound)
 	})
 }
 
