@@ -199,6 +199,9 @@ func (a *produceAppend) admit(ctx context.Context, ref topicRef, transactionalID
 	if settings.Topic.ReadOnly {
 		return cluster.ErrReadOnly
 	}
+	if settings.Refusal != nil {
+		return settings.Refusal
+	}
 	client := a.call.pipeline.conn.pacer.client
 	if err := client.AdmitProducer(id.Topic); err != nil {
 		return err
