@@ -98,14 +98,14 @@ func (c *testCluster) add(t *testing.T, id cluster.NodeID, more ...string) *test
 		Cluster: b.Cluster, Partitions: b.Partitions, Groups: opts.Groups, Peers: b.Node.Server, Caller: b.Node.Caller,
 	})
 	t.Cleanup(opts.Transactions.Close)
-	opts.Shares = shares.New(shares.Options{
-		Cluster: b.Cluster, Partitions: b.Partitions, Configs: groupConfigs, Peers: b.Node.Server, Caller: b.Node.Caller,
-	})
-	t.Cleanup(opts.Shares.Close)
-	opts.Groups.SetShareStates(opts.Shares)
 	if c.configure != nil {
 		c.configure(b, &opts)
 	}
+	opts.Shares = shares.New(shares.Options{
+		Cluster: b.Cluster, Partitions: b.Partitions, Configs: groupConfigs, Quotas: opts.Quotas, Peers: b.Node.Server, Caller: b.Node.Caller,
+	})
+	t.Cleanup(opts.Shares.Close)
+	opts.Groups.SetShareStates(opts.Shares)
 	b.server = NewServer(opts)
 
 	var serving sync.WaitGroup

@@ -34,7 +34,7 @@ func (c *testCluster) addWithQuotas(t *testing.T, policies map[string]string) *t
 		o.Quotas, err = quota.Open(t.Context(), quota.Options{Store: b.Node.Store, Tenancy: b.Tenancy, Demand: demand, Usage: reports})
 		check(t, err)
 		t.Cleanup(o.Quotas.Close)
-		o.Groups = groups.New(groups.Options{Cluster: b.Cluster, Partitions: b.Partitions, Tenancy: b.Tenancy, Quotas: o.Quotas})
+		o.Groups = groups.New(groups.Options{Cluster: b.Cluster, Partitions: b.Partitions, Tenancy: b.Tenancy, Configs: o.Groups.Configs(), Quotas: o.Quotas})
 		t.Cleanup(o.Groups.Close)
 	}
 	b := c.add(t, 1)

@@ -195,6 +195,9 @@ func (p *sharePoll) fail(e *shareEntry, err error) {
 	if shareFetchCode(err) == kerr.KafkaStorageError.Code {
 		p.conn.server.clientLog.Warn().Err(err).Stringer("namespace", p.scope.namespace).Str("group", p.session.member.Group).
 			Stringer("partition", e.id).Msg("cannot deliver records to a share group")
+		if !errors.Is(err, shares.ErrFull) { // Any other cause may name ledgers and objects.
+			p.result(e.id).err = kerr.KafkaStorageError
+		}
 	}
 }
 

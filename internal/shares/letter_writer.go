@@ -40,6 +40,7 @@ type mailing struct {
 	offsets []int64           // Of the records that it stands for.
 	next    int64             // The offset after the last debt that was looked at.
 	unfit   error             // Why the first of those that were passed over was.
+	wasted  time.Duration     // On those.
 }
 
 // A letterWriter makes one mailing.
@@ -60,9 +61,11 @@ func (lw *letterWriter) write(ctx context.Context, debts []debt) (m mailing, err
 	var letters []recordbatch.Record
 	mostBytes, bytes := min(lw.target.MaxMessageBytes, maxLetterBytes), 0
 	for _, d := range debts {
+		began := time.Now()
 		original, err := lw.original(ctx, d.offset)
-		if err != nil {
-			return m, fmt.Errorf("offset %d cannot be read: %w", d.offset, err)
+		if err != nil { // The cause names ledgers and objects, and so is not for the tenant.
+			lw.queue.service.troubles.Warn().Err(err).Stringer("partition", lw.queue.partition).Msg("cannot read a record for its dead letter")
+			return m, fmt.Errorf("offset %d cannot be read at the moment", d.offset)
 		}
 		letter, err := lw.letter(d, original)
 		var alone recordbatch.Batch
@@ -71,9 +74,10 @@ func (lw *letterWriter) write(ctx context.Context, debts []debt) (m mailing, err
 		}
 		size := max(len(alone), plainBytes(letter))
 		switch {
-		case err != nil && m.unfit == nil:
-			m.unfit = fmt.Errorf("topic %s does not take that of offset %d: %w", lw.target.Topic.Name, d.offset, err)
 		case err != nil:
+			if m.wasted += time.Since(began); m.unfit == nil {
+				m.unfit = fmt.Errorf("topic %s does not take that of offset %d: %w", lw.target.Topic.Name, d.offset, err)
+			}
 		case len(letters) > 0 && bytes+size > mostBytes:
 			return lw.finish(ctx, m, mostBytes, letters)
 		default:

@@ -31,7 +31,8 @@ type postCall struct {
 // not take is passed over until the next round, so that it holds up no other.
 func (q *queue) postLetters() {
 	var from int64
-	var trouble error // The first of this round.
+	var trouble error        // The first of this round.
+	var wasted time.Duration // On letters that were passed over in it.
 	for most, delay := maxBatchLetters, minRetryDelay; ; {
 		debts, ticket, more := q.nextDebts(from, most, trouble)
 		switch {
@@ -42,8 +43,8 @@ func (q *queue) postLetters() {
 			continue
 		case len(debts) == 0:
 			q.service.metrics.letterFailures.Inc()
-			statelog.Pause(q.ctx, delay)
-			from, trouble, delay = 0, nil, min(2*delay, maxLetterRetryDelay)
+			statelog.Pause(q.ctx, max(delay, min(wasted*letterRestRatio, maxLetterRest)))
+			from, trouble, wasted, delay = 0, nil, 0, min(2*delay, maxLetterRetryDelay)
 			continue
 		}
 		// A deposed owner writes none, and no record that has one is delivered again.
@@ -51,7 +52,7 @@ func (q *queue) postLetters() {
 			return
 		}
 		m, err := q.post(debts)
-		if trouble == nil {
+		if wasted += m.wasted; trouble == nil {
 			trouble = errors.Join(err, m.unfit)
 		}
 		if err != nil {

@@ -57,6 +57,9 @@ const (
 
 	maxBatchLetters     = 512
 	maxLetterRetryDelay = 2 * time.Second
+	// Letters that their topic refuses may be much work. A queue then rests so many times as long.
+	letterRestRatio = 20
+	maxLetterRest   = 5 * time.Minute
 	// letterPatience is how long dead letters wait for their turn at a rate quota.
 	letterPatience = 20 * time.Second
 	// So many queues of a broker, and of a namespace on it, may have a batch of dead letters in hand.
