@@ -50,7 +50,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 func newRootCommand() *cobra.Command {
 	root := group("terrace", "A Kafka-compatible streaming server for many tenants",
 		newServeCommand(), newCertsCommand(), newTenantCommand(), newNamespaceCommand(), newClusterCommand(), newPoliciesCommand(), newRouteCommand(),
-		newStoreCommand(), newTopicCommand(), newOffloadCommand(), newArchiveCommand(), newUsageCommand(), newBookieCommand(), newMetaCommand(),
+		newGeoCommand(), newStoreCommand(), newTopicCommand(), newOffloadCommand(), newArchiveCommand(), newUsageCommand(), newBookieCommand(), newMetaCommand(),
 		newUserCommand(), newTokenCommand(), newOIDCCommand(), newApplyCommand(), newExportCommand(), newBenchCommand(),
 	)
 	root.Example = `  terrace serve

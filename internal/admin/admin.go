@@ -17,6 +17,7 @@ import (
 
 	"github.com/terrace/terrace/internal/archiving"
 	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/geo"
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/peer"
@@ -54,6 +55,7 @@ type Backend struct {
 	Usage      Usage // Nil reports none.
 	Archiving  *archiving.Service
 	Schemas    *schemas.Service // Nil serves no /registry.
+	Geo        *geo.Service
 	PeerServer *peer.Server
 	Peers      cluster.Caller
 	// HoldsLocalStore reports whether the store called local is on that node's disk. Nil means on none.

@@ -64,6 +64,7 @@ func newAPI(backend Backend, log zerolog.Logger) *http.ServeMux {
 	a.addApply()
 	a.addDeletions()
 	a.addUsage()
+	a.addGeo()
 	return mux
 }
 

@@ -224,7 +224,7 @@ func (a *api) carryOut(ctx context.Context, work applying) (warnings []string, e
 	if callerOf(ctx).IsOperator() {
 		warnings = a.autoCreationEnded(formerDefault)
 	}
-	return slices.Concat(warnings, a.poolWarnings(created), a.spread(ctx)), nil
+	return slices.Concat(warnings, a.poolWarnings(created), a.announce(ctx, created...), a.announceChange(ctx, work.plan.Effects), a.spread(ctx)), nil
 }
 
 func (a *api) audit(ctx context.Context, d Difference) {

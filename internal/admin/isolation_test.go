@@ -22,6 +22,9 @@ const secret = "classified"
 // everyone may call a route that needs no login.
 const everyone callers = "everyone"
 
+// otherClusters may call a route that no login of this cluster opens.
+const otherClusters callers = "other clusters"
+
 // A routeCase says who may call a route, and how a request to it can name another tenant, or something
 // of that tenant's, beyond its path. Each probe follows the path, and has {tenant} or {token} in it.
 type routeCase struct {
@@ -36,6 +39,7 @@ func routeCases() map[string]routeCase {
 		"POST /v1/namespaces": {tenantAdmins, []string{` {"name":"{tenant}/prod"}`, ` {"name":"{tenant}/new"}`, ` {"name":"acme/new","policies":{"offload.store":"{tenant}"}}`}},
 		"POST /v1/tokens":     {tenantAdmins, []string{` {"owner":"{tenant}/carol"}`, ` {"owner":"{tenant}/prod/carol"}`, ` {"owner":"root","operator":true}`}},
 		"GET /v1/layout":      {tenantAdmins, []string{"?tenant={tenant}"}},
+		"GET /v1/geo/status":  {tenantAdmins, []string{"?tenant={tenant}"}},
 		"GET /v1/usage":       {tenantAdmins, []string{"?tenant={tenant}", "?bookie=1"}},
 		"POST /v1/layout": {tenantAdmins, []string{
 			` {"layout":{"version":1,"tenants":{"{tenant}":{"namespaces":{}}}},"prune":true,"confirm":true}`,
@@ -47,18 +51,20 @@ func routeCases() map[string]routeCase {
 		}},
 	}
 	for allowed, routes := range map[callers][]string{
-		everyone: {"GET /healthz", "GET /readyz"},
+		otherClusters: {"/geo/"},
+		everyone:      {"GET /healthz", "GET /readyz"},
 		anyUser: {
-			"GET /{$}", "/v1/", "GET /v1/policies", "GET /v1/whoami",
+			"GET /{$}", "/v1/", "/registry", "/registry/", "GET /v1/policies", "GET /v1/whoami",
 			"GET /v1/openapi.json", "GET /v1/openapi.yaml", "GET /v1/openapi-3.0.json", "GET /v1/openapi-3.0.yaml",
 		},
 		namespaceAdmins: {
 			"GET " + namespacePath, "GET " + namespacePath + "/topics", "GET " + namespacePath + "/topics/{topic}", "POST " + namespacePath + "/offload",
+			"GET " + namespacePath + "/geo",
 		},
 		tenantAdmins: {
 			"GET /v1/tenants", "GET " + tenant, "PATCH " + tenant, "GET " + tenant + "/deletions", "PATCH " + namespacePath, "DELETE " + namespacePath,
 			"GET /v1/users", "GET " + tenant + "/users", "GET " + user, "POST " + user, "PATCH " + user, "DELETE " + user,
-			"GET /v1/tokens", "DELETE /v1/tokens/{token}",
+			"GET /v1/tokens", "DELETE /v1/tokens/{token}", "POST " + namespacePath + "/geo/promote",
 		},
 		operators: {
 			"GET /metrics", "GET /debug/pprof/", "GET /debug/pprof/profile", "GET /debug/pprof/trace",
@@ -69,6 +75,7 @@ func routeCases() map[string]routeCase {
 			"GET /v1/bookies", "POST /v1/bookies/{bookie}/drain", "POST /v1/bookies/{bookie}/forget", "POST /v1/bookies/{bookie}/reinstate",
 			"GET /v1/meta/members", "PUT /v1/meta/members/{node}", "DELETE /v1/meta/members/{node}", "GET /v1/meta/backup",
 			"DELETE /v1/operators/{operator}", "GET /v1/oidc", "POST /v1/oidc", "DELETE /v1/oidc/{provider}", "POST /v1/restores",
+			"GET /v1/geo/remotes", "PUT /v1/geo/remotes/{remote}", "DELETE /v1/geo/remotes/{remote}",
 		},
 	} {
 		for _, route := range routes {
@@ -228,7 +235,7 @@ func TestNoRouteReachesAnotherTenant(t *testing.T) {
 					}
 					var want []int
 					switch {
-					case !entitled && who == everyone:
+					case !entitled && who == everyone, cases[route].callers == otherClusters:
 						want = []int{http.StatusUnauthorized}
 					case !entitled, strings.Contains(route, "{tenant}"), strings.Contains(route, "{token}"):
 						want = []int{http.StatusForbidden, http.StatusNotFound}

@@ -177,7 +177,7 @@ func (a *api) createNamespace(ctx context.Context, in *struct{ Body Creation }) 
 		return Outcome{}, err
 	}
 	outcome := done("created namespace %s; clients reach it with client.id=%s/ANYTHING", n, n)
-	outcome.Warnings = a.poolWarnings([]*tenancy.Namespace{n})
+	outcome.Warnings = append(a.poolWarnings([]*tenancy.Namespace{n}), a.announce(ctx, n)...)
 	return outcome, nil
 }
 
@@ -194,7 +194,7 @@ func (a *api) deleteNamespace(ctx context.Context, in *deleteNamespaceInput) (Ou
 	}
 	// It asks even when the namespace looks empty, which a cache that is behind could make it.
 	if !in.Confirm {
-		return Outcome{}, unconfirmed("deleting namespace %s deletes %s", n, a.lossOfAll(ctx, []*tenancy.Namespace{n}))
+		return Outcome{}, unconfirmed("deleting namespace %s deletes %s%s", n, a.lossOfAll(ctx, []*tenancy.Namespace{n}), keptElsewhere(n))
 	}
-	return done("deleted namespace %s; its data is being removed", n), a.Tenancy.DeleteNamespace(ctx, n.String())
+	return done("deleted namespace %s; its data is being removed%s", n, keptElsewhere(n)), a.Tenancy.DeleteNamespace(ctx, n.String())
 }

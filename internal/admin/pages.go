@@ -19,6 +19,7 @@ func (h *Handler) addPages() {
 	h.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	h.mux.HandleFunc("GET /readyz", h.serveReady)
 
+	h.addGeoPage()
 	h.addPage("/v1/", anyUser, h.serveAPI) // Each operation has a check of its own.
 	h.addRegistry()                        // So has each of its routes.
 	h.addPage("GET /{$}", anyUser, func(w http.ResponseWriter, _ *http.Request) {

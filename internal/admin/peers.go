@@ -35,6 +35,9 @@ func (a *api) syncCaches(ctx context.Context, _ nothing) (nothing, error) {
 	if a.Access != nil {
 		group.Go(func() error { return a.Access.Sync(ctx) })
 	}
+	if a.Geo != nil {
+		group.Go(func() error { return a.Geo.Sync(ctx) })
+	}
 	return nothing{}, group.Wait()
 }
 

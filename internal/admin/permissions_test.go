@@ -55,6 +55,7 @@ func newSecuredAPI(t *testing.T) *securedAPI {
 	})
 	t.Cleanup(storage.Close)
 	backend.Access, backend.Usage = s.logins, storage
+	backend.Geo = openGeo(t, b)
 	s.handler.Attach(backend)
 	s.operator = s.as("root")
 	s.must(`POST /v1/tenants {"name":"acme"}`, `POST /v1/namespaces {"name":"acme/prod"}`, `POST /v1/tenants/acme/users/alice {"tenant_admin":true}`)

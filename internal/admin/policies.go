@@ -126,7 +126,7 @@ func (a *api) changePolicies(ctx context.Context, scope tenancy.Scope, request P
 		return Outcome{}, err
 	}
 	outcome, err := a.describeChange(scope, slices.Concat(slices.Collect(maps.Keys(request.Set)), request.Unset))
-	outcome.Warnings = append(a.tooFewBookies(effects), a.poolsAfter(effects)...)
+	outcome.Warnings = slices.Concat(a.tooFewBookies(effects), a.poolsAfter(effects), a.announceChange(ctx, effects))
 	return outcome, err
 }
 

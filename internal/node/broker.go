@@ -20,7 +20,7 @@ func (n *Node) startBroker(ctx context.Context, backend *admin.Backend, archive 
 		n.startSchemas(backend, nil)
 		backend.Archiving = n.startArchiving(backend, nil, nil)
 		n.cluster.Start(cluster.Hooks{})
-		return nil
+		return n.startGeo(ctx, backend, nil)
 	}
 	services := kafkaproto.Options{
 		Tenancy: backend.Tenancy, Cluster: n.cluster, MemoryBytes: n.memory.requests, Log: n.log, Metrics: n.metrics,
@@ -52,6 +52,9 @@ func (n *Node) startBroker(ctx context.Context, backend *admin.Backend, archive 
 	services.Storage = n.guardStorage(backend, services, archive)
 	services.Schemas.SetStorage(services.Storage)
 	backend.Archiving = n.startArchiving(backend, services.Partitions, services.Groups)
+	if err := n.startGeo(ctx, backend, &services); err != nil {
+		return err
+	}
 
 	server := kafkaproto.NewServer(n.withLogins(backend, services))
 	n.onStop(server.Close)

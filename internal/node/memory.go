@@ -27,16 +27,17 @@ func (c *Config) MemoryLimit() int64 {
 // budget divides the memory limit between the buffers and caches. Together they get about half,
 // which leaves the rest to metadata and to garbage between collections.
 type budget struct {
-	requests  int64 // Kafka requests and replies in flight.
-	pending   int64 // Appends that await an ack quorum. These are the requests' bytes, but can outlive them.
-	tail      int64
-	lagging   int64 // Confirmed entries that a slower bookie still needs.
-	coldCache int64
-	keyMaps   int64 // Of compaction, while it runs.
-	schemas   int64 // Copies of registries, and parsed schemas.
-	shares    int64 // What share groups know of their records in flight.
-	bookie    int64
-	inbound   int64 // Entries from other brokers. Small, so that the wire pushes back before the bookie refuses.
+	requests    int64 // Kafka requests and replies in flight.
+	pending     int64 // Appends that await an ack quorum. These are the requests' bytes, but can outlive them.
+	tail        int64
+	lagging     int64 // Confirmed entries that a slower bookie still needs.
+	coldCache   int64
+	keyMaps     int64 // Of compaction, while it runs.
+	schemas     int64 // Copies of registries, and parsed schemas.
+	shares      int64 // What share groups know of their records in flight.
+	replication int64 // Batches from other clusters that await the bookies. They count as pending too.
+	bookie      int64
+	inbound     int64 // Entries from other brokers. Small, so that the wire pushes back before the bookie refuses.
 }
 
 func divide(limitBytes int64) budget {
@@ -44,5 +45,6 @@ func divide(limitBytes int64) budget {
 	return budget{
 		requests: 3 * part, pending: 4 * part, tail: 3 * part, lagging: 2 * part,
 		coldCache: 3 * part, bookie: 8 * part, inbound: part, keyMaps: part, shares: part, schemas: 2 * part,
+		replication: part,
 	}
 }

@@ -1,0 +1,318 @@
+package geo
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/terrace/terrace/internal/geo/stream"
+	"github.com/terrace/terrace/tenancy"
+)
+
+// LinkState says how this cluster stands with another.
+type LinkState string
+
+// The states.
+const (
+	Linked       LinkState = "ok"
+	Connecting   LinkState = "connecting"
+	Unreachable  LinkState = "unreachable"
+	Unauthorized LinkState = "unauthorized" // It has not added this cluster as a remote.
+	Refused      LinkState = "refused"      // It does not share the namespace.
+	Conflict     LinkState = "conflict"     // It has a namespace of that name that differs.
+	NotAllowed   LinkState = "not-allowed"  // It is outside geo.allowed-clusters here.
+	NoRemote     LinkState = "no-remote"
+)
+
+func stateAfter(err error) LinkState {
+	switch {
+	case err == nil:
+		return Linked
+	case errors.Is(err, errNotAllowed):
+		return Connecting
+	case errors.Is(err, errNoRemote):
+		return NoRemote
+	case errors.Is(err, errUnauthorized):
+		return Unauthorized
+	case errors.Is(err, errNotShared):
+		return Refused
+	case errors.Is(err, tenancy.ErrConflict):
+		return Conflict
+	}
+	return Unreachable
+}
+
+// NamespaceStatus is how a namespace's replication stands.
+type NamespaceStatus struct {
+	Namespace string       `json:"namespace"`
+	Mode      string       `json:"mode"`
+	Role      string       `json:"role" enum:"primary,passive,active,handing-over,taking-over"`
+	Primary   string       `json:"primary,omitempty"`
+	Term      int64        `json:"term,omitempty"`
+	Remotes   []LinkStatus `json:"remotes"`
+	Warnings  []string     `json:"warnings,omitempty"`
+}
+
+// LinkStatus is how a namespace stands with one other cluster.
+type LinkStatus struct {
+	Cluster     string    `json:"cluster"`
+	State       LinkState `json:"state"`
+	Error       string    `json:"error,omitempty"`
+	LastContact time.Time `json:"last_contact,omitzero"`
+	Outgoing    Backlog   `json:"outgoing" doc:"What that cluster lacks of this one's records"`
+	Incoming    *Backlog  `json:"incoming,omitempty" doc:"What this cluster lacks of that one's. Left out if it does not answer"`
+	Streams     int       `json:"streams" doc:"Open connections that carry records, either way"`
+	Gaps        []Event   `json:"gaps,omitempty"`
+	SetAside    []Event   `json:"set_aside,omitempty"`
+	Notes       []string  `json:"notes,omitempty" doc:"Topics that need a decision"`
+}
+
+// Backlog is the records that one cluster has yet to confirm to another.
+type Backlog struct {
+	Records int64   `json:"records"`
+	Bytes   int64   `json:"bytes"`
+	Seconds float64 `json:"seconds" doc:"The age of the oldest"`
+	Problem string  `json:"problem,omitempty" doc:"Why some are not being sent"`
+}
+
+// A report is what one broker, or all together, know of a link.
+type report struct {
+	Link    stream.Link `json:"link"`
+	Backlog Backlog     `json:"backlog,omitzero"`
+	Streams int         `json:"streams,omitempty"`
+	Missing Missing     `json:"missing,omitzero"`
+	Health  *health     `json:"health,omitempty"` // From the controller.
+}
+
+func (r *report) orNew() *report { return cmp.Or(r, &report{}) }
+
+type reports map[stream.Link]*report
+
+func (all reports) add(part report) {
+	r := all[part.Link].orNew()
+	all[part.Link] = r
+	r.Link, r.Streams, r.Health = part.Link, r.Streams+part.Streams, cmp.Or(part.Health, r.Health)
+	r.Backlog.add(part.Backlog)
+	r.Missing.add(part.Missing)
+}
+
+func (b *Backlog) add(other Backlog) {
+	*b = Backlog{b.Records + other.Records, b.Bytes + other.Bytes, max(b.Seconds, other.Seconds), cmp.Or(b.Problem, other.Problem)}
+}
+
+// ownReports returns this broker's part of every link, with no I/O.
+func (s *Service) ownReports() reports {
+	all := reports{}
+	for _, status := range s.records.Status() {
+		all.add(report{Link: status.Link, Backlog: Backlog{status.Records, status.Bytes, status.Age.Seconds(), status.Problem}})
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for g := range s.streams {
+		if !g.relayed {
+			all.add(report{Link: g.link, Streams: 1})
+		}
+	}
+	for id, l := range s.links {
+		all.add(report{Link: id, Health: l.currentHealth()})
+	}
+	return all
+}
+
+// answerReports takes zero for every namespace, and then leaves out what a copy lacks.
+func (s *Service) answerReports(_ context.Context, id tenancy.NamespaceID) (found []report, _ error) {
+	all := s.ownReports()
+	if n, known := s.options.Tenancy.Namespace(id); known && n.Geo().Passive() {
+		var missing Missing
+		for _, r := range s.records.Received(id) {
+			if r.Heard.After(missing.LastContact) {
+				missing.LastContact = r.Heard
+			}
+			if r.SourceEnd > r.End {
+				missing.Records += r.SourceEnd - r.End
+				missing.Partitions = append(missing.Partitions, MissingPartition{r.Topic, r.Partition, r.End, r.SourceEnd})
+			}
+		}
+		all.add(report{Link: stream.Link{Namespace: id, Remote: n.Geo().Primary}, Missing: missing})
+	}
+	for link, r := range all {
+		if id == 0 || link.Namespace == id {
+			found = append(found, *r)
+		}
+	}
+	return found, nil
+}
+
+// gather adds up the reports of the brokers that answer.
+func (s *Service) gather(ctx context.Context, id tenancy.NamespaceID) (reports, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	replies, err := s.methods.reports.AskAll(ctx, id)
+	all := reports{}
+	for _, part := range slices.Concat(replies...) {
+		all.add(part)
+	}
+	return all, err
+}
+
+func (s *Service) answerBacklog(ctx context.Context, remote string, _ struct{}) (map[string]Backlog, error) {
+	all, err := s.gather(ctx, 0)
+	backlogs := map[string]Backlog{}
+	for _, n := range s.namespacesWith(remote) {
+		if id := (stream.Link{Namespace: n.ID, Remote: remote}); s.consents(n, remote) && slices.Contains(n.Remotes(), remote) {
+			backlog := all[id].orNew().Backlog
+			if err != nil {
+				backlog.Problem = "a broker did not answer"
+			}
+			backlogs[n.String()] = backlog
+		}
+	}
+	return backlogs, nil
+}
+
+func (s *Service) askBacklog(ctx context.Context, remote string) (map[string]Backlog, error) {
+	c, err := s.client(remote)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*askTimeout)
+	defer cancel()
+	return call[map[string]Backlog](ctx, c, "backlog", struct{}{})
+}
+
+// Status describes those of the namespaces that are replicated.
+func (s *Service) Status(ctx context.Context, namespaces []*tenancy.Namespace) []NamespaceStatus {
+	namespaces = slices.DeleteFunc(slices.Clone(namespaces), func(n *tenancy.Namespace) bool { return !replicated(s.self, n.Policy.Geo) })
+	statuses := []NamespaceStatus{}
+	if len(namespaces) == 0 {
+		return statuses
+	}
+	var only tenancy.NamespaceID
+	if len(namespaces) == 1 {
+		only = namespaces[0].ID
+	}
+	ours, failure := s.gather(ctx, only)
+	theirs := s.askBacklogs(ctx, namespaces)
+	events, unread := s.allEvents(ctx, namespaces)
+	for _, n := range namespaces {
+		state := cmp.Or(n.Geo(), viewOf(s.self, n).settle())
+		status := NamespaceStatus{Namespace: n.String(), Mode: state.Mode.String(), Role: roleOf(state), Primary: state.Primary, Term: state.Term.Number}
+		for _, remote := range n.Policy.Geo.Clusters.Names() {
+			if remote != s.self {
+				link := s.linkStatus(n, remote, ours[stream.Link{Namespace: n.ID, Remote: remote}].orNew(), events[n.ID])
+				if incoming, answered := theirs[remote][n.String()]; answered {
+					link.Incoming = &incoming
+				}
+				status.Remotes = append(status.Remotes, link)
+			}
+		}
+		if failure != nil {
+			status.Warnings = append(status.Warnings, "the backlog may be larger: "+failure.Error())
+		}
+		if unread != nil {
+			status.Warnings = append(status.Warnings, "gaps are not shown: "+unread.Error())
+		}
+		statuses = append(statuses, status)
+	}
+	return statuses
+}
+
+// askBacklogs returns, by remote and then by namespace, what this cluster lacks.
+func (s *Service) askBacklogs(ctx context.Context, namespaces []*tenancy.Namespace) map[string]map[string]Backlog {
+	remotes := map[string]bool{}
+	for _, n := range namespaces {
+		for _, remote := range n.Remotes() {
+			remotes[remote] = true
+		}
+	}
+	var (
+		asking sync.WaitGroup
+		mu     sync.Mutex
+	)
+	all := map[string]map[string]Backlog{}
+	for remote := range remotes {
+		asking.Go(func() {
+			backlogs, _ := s.askBacklog(ctx, remote) // The link's state says why not.
+			mu.Lock()
+			defer mu.Unlock()
+			all[remote] = backlogs
+		})
+	}
+	asking.Wait()
+	return all
+}
+
+func (s *Service) linkStatus(n *tenancy.Namespace, remote string, r *report, events []Event) LinkStatus {
+	h := cmp.Or(r.Health, &health{State: Connecting})
+	if !s.consents(n, remote) {
+		h = &health{State: NotAllowed, Error: "the namespace's " + tenancy.KeyGeoAllowed + " here does not have both clusters"}
+	}
+	status := LinkStatus{Cluster: remote, State: h.State, Error: h.Error, LastContact: h.LastContact, Outgoing: r.Backlog, Streams: r.Streams, Notes: h.Notes}
+	for _, e := range events {
+		switch {
+		case e.Remote != remote:
+		case e.Kind == EventGap:
+			status.Gaps = append(status.Gaps, e)
+		default:
+			status.SetAside = append(status.SetAside, e)
+		}
+	}
+	return status
+}
+
+func roleOf(state *tenancy.GeoState) string {
+	switch {
+	case state.Mode == tenancy.ActiveActive:
+		return "active"
+	case state.Claiming:
+		return "taking-over"
+	case state.Primary != state.Self:
+		return "passive"
+	case state.Successor != "":
+		return "handing-over"
+	}
+	return "primary"
+}
+
+// RemoteStatus is a remote, and how a call to it has just gone.
+type RemoteStatus struct {
+	Name       string    `json:"name"`
+	URLs       []string  `json:"urls"`
+	TLS        bool      `json:"tls"`
+	State      LinkState `json:"state"`
+	Error      string    `json:"error,omitempty"`
+	Namespaces int       `json:"namespaces" doc:"Those that list it in geo.clusters"`
+}
+
+// Remotes calls each remote, and returns them by name.
+func (s *Service) Remotes(ctx context.Context) []RemoteStatus {
+	known := s.remotes.all()
+	statuses := make([]RemoteStatus, len(known))
+	var asking sync.WaitGroup
+	for i, name := range slices.Sorted(maps.Keys(known)) {
+		asking.Go(func() {
+			err := s.Greet(ctx, name)
+			statuses[i] = RemoteStatus{name, known[name].URLs, known[name].authority != nil, stateAfter(err), "", len(s.namespacesWith(name))}
+			if err != nil {
+				statuses[i].Error = err.Error()
+			}
+		})
+	}
+	asking.Wait()
+	return statuses
+}
+
+// Greet returns nil if a remote answers, is the cluster that it is taken for, and accepts this one.
+func (s *Service) Greet(ctx context.Context, remote string) error {
+	c, err := s.client(remote)
+	if err == nil {
+		ctx, cancel := context.WithTimeout(ctx, askTimeout)
+		defer cancel()
+		_, err = call[struct{}](ctx, c, "hello", struct{}{})
+	}
+	return err
+}

@@ -1,0 +1,426 @@
+package geo
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/terrace/terrace/bookie"
+	"github.com/terrace/terrace/internal/certs"
+	"github.com/terrace/terrace/internal/certs/certstest"
+	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/cluster/clustertest"
+	"github.com/terrace/terrace/internal/groups"
+	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/internal/partition/partitiontest"
+	"github.com/terrace/terrace/internal/peer/peertest"
+	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/internal/schemas"
+	"github.com/terrace/terrace/internal/txn"
+	"github.com/terrace/terrace/tenancy"
+	"github.com/terrace/terrace/tenancy/groupconfig"
+)
+
+const prod = "acme/prod"
+
+// A world is whole clusters in one synctest bubble. Between them, only each one's first broker can be reached.
+type world struct {
+	t       *testing.T
+	secure  bool
+	network peertest.Network
+	sites   []*site
+
+	mu      sync.Mutex
+	cut     map[string]bool // The clusters that no other reaches, and that reach no other.
+	conns   map[*wire]struct{}
+	traffic map[[2]string]*strings.Builder // All bytes from one cluster to another.
+}
+
+type site struct {
+	*world
+	name      string
+	cluster   *partitiontest.Cluster
+	authority *certstest.Authority
+	brokers   []*broker
+}
+
+type broker struct {
+	*partitiontest.Broker
+	geo     *Service
+	groups  *groups.Service
+	schemas *schemas.Service
+	metrics *prometheus.Registry
+	kill    func()
+}
+
+func inWorld(t *testing.T, test func(*testing.T, *world)) {
+	synctest.Test(t, func(t *testing.T) {
+		test(t, &world{t: t, cut: map[string]bool{}, conns: map[*wire]struct{}{}, traffic: map[[2]string]*strings.Builder{}})
+	})
+}
+
+func (w *world) must(err error) {
+	w.t.Helper()
+	if err != nil {
+		w.t.Fatal(err)
+	}
+}
+
+// found starts a cluster whose tenant acme allows some clusters, and links it with all the others.
+func (w *world) found(name string, brokers int, allowed string) *site {
+	s := &site{world: w, name: name, cluster: partitiontest.NewCluster(w.t, 1), brokers: make([]*broker, brokers)}
+	if s.cluster.Identity.Name = name; w.secure {
+		s.authority = certstest.New(w.t)
+	}
+	for i := range brokers {
+		s.start(i)
+	}
+	s.cluster.Sync()
+	w.must(s.tenancy().CreateTenant(w.t.Context(), "acme", map[string]string{tenancy.KeyGeoAllowed: allowed}))
+	for _, other := range w.sites {
+		s.add(other)
+		other.add(s)
+	}
+	w.sites = append(w.sites, s)
+	return s
+}
+
+func (s *site) remote() Remote {
+	if !s.secure {
+		return Remote{Name: s.name, URLs: []string{"http://nobody:1", "http://" + s.name + ":9680"}}
+	}
+	return Remote{Name: s.name, URLs: []string{"https://" + s.name + ":9680"}, CA: s.geo().options.Keyring.Own().PEM()}
+}
+
+func (s *site) add(other *site) {
+	_, err := s.geo().AddRemote(s.t.Context(), other.remote())
+	s.must(err)
+}
+
+func (s *site) geo() *Service              { return s.brokers[0].geo }
+func (s *site) tenancy() *tenancy.Registry { return s.brokers[0].Tenancy }
+func (s *site) topics() *cluster.Cluster   { return s.brokers[0].Cluster }
+
+func (s *site) start(i int) {
+	ctx := s.t.Context()
+	b := &broker{Broker: s.cluster.AddBroker(clustertest.Broker(int32(i + 1))), metrics: prometheus.NewRegistry()}
+	configs, err := groupconfig.Open(ctx, groupconfig.Options{Store: b.Store, Tenancy: b.Tenancy})
+	s.must(err)
+	b.groups = groups.New(groups.Options{Cluster: b.Cluster, Partitions: b.Partitions, Tenancy: b.Tenancy, Configs: configs})
+	transactions := txn.New(txn.Options{Cluster: b.Cluster, Partitions: b.Partitions, Groups: b.groups, Peers: b.Node.Server, Caller: b.Node.Caller})
+	b.schemas = schemas.New(schemas.Options{Tenancy: b.Tenancy, Cluster: b.Cluster, Partitions: b.Partitions, Peers: b.Node.Server, Caller: b.Node.Caller})
+	var keyring *certs.Keyring
+	if s.secure {
+		keyring = s.authority.Node(fmt.Sprint(i + 1))
+	}
+	b.geo, err = Open(ctx, Options{
+		Store: b.Store, Identity: s.cluster.Identity, Tenancy: b.Tenancy, Cluster: b.Cluster, Schemas: b.schemas, Peers: b.Node.Server,
+		DialPeer: s.cluster.Network.Dial, DialRemote: s.dial, Keyring: keyring,
+		Partitions: b.Partitions, Groups: b.groups, GroupConfigs: configs, Transactions: transactions, Metrics: b.metrics,
+	})
+	s.must(err)
+	server := &http.Server{Handler: b.geo, ErrorLog: log.New(io.Discard, "", 0)}
+	var serving sync.WaitGroup
+	if i == 0 {
+		listener := s.network.Listen(s.name + ":9680")
+		if s.secure {
+			listener = tls.NewListener(listener, keyring.Server())
+		}
+		serving.Go(func() { _ = server.Serve(listener) })
+	}
+	b.kill = sync.OnceFunc(func() {
+		_ = server.Close()
+		serving.Wait()
+		for _, stop := range []func(){b.geo.Close, b.schemas.Close, transactions.Close, b.groups.Close, configs.Close, b.Kill} {
+			stop()
+		}
+	})
+	s.t.Cleanup(b.kill)
+	s.brokers[i] = b
+}
+
+// restart kills every broker, and starts them again.
+func (s *site) restart() {
+	for _, b := range s.brokers {
+		b.kill()
+	}
+	for i := range s.brokers {
+		s.start(i)
+	}
+}
+
+// A wire is a connection between clusters, as its dialler has it.
+type wire struct {
+	net.Conn
+	*world
+	from, to string
+}
+
+func (s *site) dial(ctx context.Context, addr string) (net.Conn, error) {
+	conn, err := s.network.Dial(ctx, addr)
+	if err != nil {
+		return nil, err
+	}
+	w := &wire{conn, s.world, s.name, strings.TrimSuffix(addr, ":9680")}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.cut[w.from] || s.cut[w.to] {
+		return nil, errors.Join(errors.New("the link is cut"), conn.Close())
+	}
+	s.conns[w] = struct{}{}
+	return w, nil
+}
+
+func (w *wire) Read(p []byte) (int, error) {
+	n, err := w.Conn.Read(p)
+	w.note(w.to, w.from, p[:n])
+	return n, err
+}
+
+func (w *wire) Write(p []byte) (int, error) {
+	n, err := w.Conn.Write(p)
+	w.note(w.from, w.to, p[:n])
+	return n, err
+}
+
+func (w *world) note(from, to string, p []byte) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.traffic[[2]string{from, to}] == nil {
+		w.traffic[[2]string{from, to}] = new(strings.Builder)
+	}
+	w.traffic[[2]string{from, to}].Write(p)
+}
+
+func (s *site) sentTo(other *site) string {
+	s.note(s.name, other.name, nil)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.traffic[[2]string{s.name, other.name}].String()
+}
+
+func (s *site) isolate(cut bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cut[s.name] = cut
+	for w := range s.conns {
+		if cut && (w.from == s.name || w.to == s.name) {
+			_ = w.Conn.Close()
+		}
+	}
+}
+
+// await lets up to two minutes of the bubble's time pass.
+func (w *world) await(what string, got func() any, want any) {
+	w.t.Helper()
+	for deadline := time.Now().Add(2 * time.Minute); fmt.Sprint(got()) != fmt.Sprint(want); time.Sleep(100 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			for _, s := range w.sites {
+				w.t.Logf("%s: %+v", s.name, s.geo().Status(w.t.Context(), s.tenancy().Namespaces()))
+			}
+			w.t.Fatalf("%s: got %v, want %v", what, got(), want)
+		}
+	}
+}
+
+func policies(text string) map[string]string {
+	all := map[string]string{}
+	for _, pair := range strings.Fields(text) {
+		key, value, _ := strings.Cut(pair, "=")
+		all[key] = value
+	}
+	return all
+}
+
+func (s *site) create(settings string) {
+	s.t.Helper()
+	_, err := s.tenancy().CreateNamespace(s.t.Context(), prod, policies(settings))
+	s.must(err)
+}
+
+func (s *site) set(settings string) {
+	s.t.Helper()
+	s.must(s.tenancy().SetPolicies(s.t.Context(), tenancy.Scope{Tenant: "acme", Namespace: "prod"}, tenancy.Change{Set: policies(settings)}))
+}
+
+// prod returns an empty namespace while there is none.
+func (s *site) prod() *tenancy.Namespace {
+	if n, err := s.tenancy().Lookup(prod); err == nil {
+		return n
+	}
+	return &tenancy.Namespace{}
+}
+
+func (s *site) createTopic(name string, partitions int32, configs string) error {
+	spec := cluster.TopicSpec{Namespace: s.prod().ID, Name: name, Partitions: partitions, Configs: policies(configs)}
+	_, err := s.topics().CreateTopic(s.t.Context(), spec)
+	return err
+}
+
+// topic returns an empty topic while there is none.
+func (s *site) topic(name string) *cluster.Topic {
+	if topic, found := s.topics().Topic(s.prod().ID, name); found {
+		return topic
+	}
+	return &cluster.Topic{}
+}
+
+func (s *site) partition(topic string, index int32) (*partition.Partition, error) {
+	id := cluster.PartitionID{Topic: s.topic(topic).ID, Index: index}
+	owner, _ := s.topics().Owner(id)
+	if owner.Broker < 1 {
+		return nil, partition.ErrNotOwner
+	}
+	p, err := s.brokers[owner.Broker-1].Partitions.Lookup(id)
+	if err != nil {
+		return nil, err
+	}
+	return p, p.Ready(s.t.Context())
+}
+
+// write appends a batch for each value. It tries again while the partition changes hands.
+func (s *site) write(topic string, index int32, values ...string) (err error) {
+	for attempt := 0; len(values) > 0 && attempt < 100; attempt++ {
+		var p *partition.Partition
+		if p, err = s.partition(topic, index); err == nil {
+			batch := recordbatch.Build([]recordbatch.Record{{Timestamp: time.Now().UnixMilli(), Value: []byte(values[0])}}, recordbatch.BuildOptions{})
+			_, err = p.AppendWait(s.t.Context(), batch, bookie.ClassNormal)
+		}
+		switch {
+		case err == nil:
+			values, attempt = values[1:], 0
+		case errors.Is(err, partition.ErrNotOwner):
+			time.Sleep(100 * time.Millisecond)
+		default:
+			return err
+		}
+	}
+	return err
+}
+
+func (s *site) read(topic string, index int32) (values []string) {
+	p, err := s.partition(topic, index)
+	for offset := int64(0); err == nil; {
+		var batches []recordbatch.Batch
+		if batches, _, err = p.Read(s.t.Context(), offset, partition.Limit{Bytes: 1 << 20, AtLeastOne: true}); len(batches) == 0 {
+			break
+		}
+		for _, batch := range batches {
+			for record, err := range batch.Records() {
+				s.must(err)
+				values = append(values, string(record.Value))
+			}
+			offset = batch.LastOffset() + 1
+		}
+	}
+	return values
+}
+
+func (s *site) awaitRecords(topic string, index int32, want ...string) {
+	s.t.Helper()
+	s.await(fmt.Sprintf("%s/%d in %s", topic, index, s.name), func() any { return s.read(topic, index) }, want)
+}
+
+func (s *site) coordinator(group string) *groups.Service {
+	id, err := s.brokers[0].groups.Find(s.t.Context(), s.prod().ID, group)
+	s.must(err)
+	s.cluster.Sync()
+	return s.brokers[id-1].groups
+}
+
+func (s *site) commit(group, topic string, offset int64) {
+	s.t.Helper()
+	time.Sleep(time.Millisecond) // So that it is later than the last.
+	offsets := groups.Offsets{{Topic: s.topic(topic).ID}: {Offset: offset}}
+	s.must(s.coordinator(group).Commit(s.t.Context(), s.prod().ID, group, groups.CommitRequest{Generation: groups.NoGeneration, Offsets: offsets}))
+}
+
+// committed returns -1 for none.
+func (s *site) committed(group, topic string) any {
+	offsets, _ := s.coordinator(group).FetchAll(s.t.Context(), s.prod().ID, group)
+	if offset, found := offsets[cluster.PartitionID{Topic: s.topic(topic).ID}]; found {
+		return offset.Offset
+	}
+	return -1
+}
+
+func (s *site) register(subject, text string) (int32, error) {
+	registered, _, err := s.brokers[0].schemas.Register(s.t.Context(), s.prod(), subject, schemas.Proposal{Text: text})
+	return registered.ID, err
+}
+
+func (s *site) schemaIDs() any {
+	snapshot, _, err := s.brokers[0].schemas.Export(s.t.Context(), s.prod().ID, -1)
+	s.must(err)
+	var ids []int32
+	for _, entry := range snapshot.Entries {
+		ids = append(ids, entry.ID)
+	}
+	return ids
+}
+
+func (s *site) role() any {
+	if state := s.prod().Geo(); state != nil {
+		return fmt.Sprint(roleOf(state), " ", state.Term.Number)
+	}
+	return "none"
+}
+
+func (s *site) linkTo(other *site) LinkStatus {
+	for _, n := range s.geo().Status(s.t.Context(), []*tenancy.Namespace{s.prod()}) {
+		if i := slices.IndexFunc(n.Remotes, func(link LinkStatus) bool { return link.Cluster == other.name }); i >= 0 {
+			return n.Remotes[i]
+		}
+	}
+	return LinkStatus{}
+}
+
+func (s *site) awaitLink(other *site, want LinkState) {
+	s.t.Helper()
+	s.await(s.name+"'s link to "+other.name, func() any { return s.linkTo(other).State }, want)
+}
+
+func (s *site) awaitNote(other *site, text string) {
+	s.t.Helper()
+	s.await(s.name+" notes "+text, func() any { return strings.Contains(fmt.Sprint(s.linkTo(other).Notes), text) }, true)
+}
+
+// running counts the links, streams, series and notes of all the brokers.
+func (s *site) running() any {
+	notes, _, err := s.cluster.Store.List(s.t.Context(), notesPrefix)
+	s.must(err)
+	count := len(notes)
+	for _, b := range s.brokers {
+		count += len(b.geo.ownReports())
+	}
+	return count
+}
+
+// gauge adds up one metric over the brokers.
+func (s *site) gauge(name string) (sum float64) {
+	for _, b := range s.brokers {
+		families, err := b.metrics.Gather()
+		s.must(err)
+		for _, family := range families {
+			for _, metric := range family.GetMetric() {
+				if family.GetName() == name {
+					sum += metric.GetGauge().GetValue()
+				}
+			}
+		}
+	}
+	return sum
+}
