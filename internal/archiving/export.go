@@ -30,8 +30,8 @@ const (
 	// maxExportFailures ends a namespace's round, since its store is then probably down.
 	maxExportFailures = 3
 	exportReadBytes   = 1 << 20
-	// runAllowanceBytes is more than a run's files take. A run gets the time for that at offload.rate.
-	runAllowanceBytes = 64 << 20
+	// runAllowanceBytes is more than a run's files take, typed columns included. A run gets the time for that at offload.rate.
+	runAllowanceBytes = 128 << 20
 )
 
 var errNoRoom = errors.New("the tenant has no room left on the local store's disk: delete records, offload to another store, or set offload.parquet=off")

@@ -16,14 +16,6 @@ type Entry struct {
 	Targets []int32
 }
 
-// Version says which schema a version of a subject is.
-type Version struct {
-	Subject string `json:"subject"`
-	Version int32  `json:"version"`
-	ID      int32  `json:"id"`
-	Deleted bool   `json:"deleted,omitempty"`
-}
-
 type versionKey struct {
 	subject string
 	version int32

@@ -28,6 +28,8 @@ type term struct {
 	parts []*term
 	// disjoint means that no value matches two parts.
 	disjoint bool
+	// next is the choice to try first. Two versions mostly list theirs in the same order.
+	next int
 }
 
 var anything = &term{node: &jsonNode{where: "#"}}
@@ -159,7 +161,9 @@ func (c *jsonComparison) compare(reader, writer *term) (found reasons) {
 			found.add(c.reads(part, writer)...)
 		}
 	case reader.kind == termOne && len(reader.parts) > 1 && writer.kind == termAny && len(writer.parts) > 1 && !writer.disjoint:
-		found.addf(where, "the reader has oneOf, and the writer's anyOf lets a value match several")
+		if c.search(reader, writer) != nil {
+			found.addf(where, "the reader has oneOf, and the writer's anyOf lets a value match several")
+		}
 	case writer.isChoice():
 		for _, part := range writer.parts {
 			found.add(c.reads(reader, part)...)
@@ -197,9 +201,14 @@ func (c *jsonComparison) search(reader, writer *term) (found reasons) {
 		}
 		return faults == nil
 	}
-	if writer.kind == termAll && slices.ContainsFunc(writer.parts, func(part *term) bool { return enough(reader, part) }) ||
-		reader.isChoice() && slices.ContainsFunc(reader.parts, func(part *term) bool { return enough(part, writer) }) {
+	if writer.kind == termAll && slices.ContainsFunc(writer.parts, func(part *term) bool { return enough(reader, part) }) {
 		return nil
+	}
+	for tried, first := 0, reader.next; reader.isChoice() && tried < len(reader.parts); tried++ {
+		if i := (first + tried) % len(reader.parts); enough(reader.parts[i], writer) {
+			reader.next = i + 1
+			return nil
+		}
 	}
 	if found == nil {
 		found.addf(reader.node.where, "the reader wants %s, which does not cover the writer's %s at %s", reader, writer, writer.node.where)

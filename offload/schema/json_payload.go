@@ -65,7 +65,7 @@ func (c *jsonChecker) faultf(format string, args ...any) error {
 	if c.choices > 0 {
 		return errMismatch
 	}
-	return fmt.Errorf(format, args...)
+	return errors.New(clip(fmt.Sprintf(format, args...), maxErrorBytes))
 }
 
 // check marks in evaluated, unless it is nil, the items or members that a keyword has applied to.

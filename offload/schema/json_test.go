@@ -117,8 +117,11 @@ func TestJSONWorkIsBounded(t *testing.T) {
 		wantError(t, c[0], parse(t, JSON, c[0]).Validate([]byte(c[1])), c[2])
 	}
 	wantReasons(t, "shared subschemas", parse(t, JSON, `{"$ref":"#/definitions/0",`+doubling+`}`).CanRead(parse(t, JSON, `{"type":"string"}`)), "")
-	wide := parse(t, JSON, `{"anyOf":[`+repeat(700, `{"const":<i>}`, ",")+`]}`)
+	wide := parse(t, JSON, `{"anyOf":[`+repeat(1000, `{"const":<i>}`, ",")+`]}`)
 	wantReasons(t, "a wide choice", wide.CanRead(wide), "")
+	spent := jsonComparison{effort: effort{steps: maxCompareSteps - 100}, terms: map[*jsonNode]*term{}, verdicts: map[[2]*term]reasons{}}
+	root := wide.language.(*jsonNode)
+	wantReasons(t, "a comparison that is cut short", spent.verdict(spent.nodes(root, root)), "cannot be compared")
 }
 
 // randomSchema draws from every keyword that asserts, with few enough values that they meet.
@@ -167,6 +170,7 @@ func TestJSONValidationAgreesWithTheLibrary(t *testing.T) {
 		compiler.DefaultDraft(jsonschema.Draft7)
 		wantError(t, "adding", compiler.AddResource(rootURL, document), "")
 		library, ours := compiler.MustCompile(rootURL), parse(t, JSON, text)
+		wantReasons(t, text+" reading itself", ours.CanRead(ours), "")
 		for _, payload := range payloads {
 			value, _ := jsonschema.UnmarshalJSON(strings.NewReader(payload))
 			want, got := library.Validate(value), ours.Validate(json.RawMessage(payload))
@@ -241,6 +245,7 @@ func TestJSONCompatibility(t *testing.T) {
 		{`"allOf":[` + text + `,{"enum":["a"]}]`, `"allOf":[` + text + `]`, "", wants},
 		{`"allOf":[` + text + `,{"enum":["a"]}]`, `"anyOf":[` + text + `,` + number + `]`, "", wants},
 		{`"oneOf":[{"type":"null"},{` + a + shut + `}]`, `"oneOf":[{"type":"null"},{` + ab + shut + `}]`, "", closed},
+		{`"oneOf":[{"type":"null"},{"anyOf":[` + text + `,` + number + `]}]`, `"oneOf":[{"anyOf":[` + text + `,` + number + `]},{"type":"null"}]`, "", ""},
 		{`"not":` + number, `"not":{"type":"integer"}`, "", "forbids more"},
 		{`"if":` + text + `,"then":{"maxLength":1}`, `"if":` + text + `,"then":{"maxLength":2}`, "", stricter},
 

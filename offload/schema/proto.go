@@ -263,7 +263,8 @@ func isWordByte(c byte) bool {
 	return c == '_' || '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'z'
 }
 
-// survey applies the limits on names, and notes the names of types before they are linked.
+// survey applies the limits on names, and notes the names of types before they are linked. It adds
+// the JSON names, which the linker needs and the code generated for Python and Java leaves out.
 func (c *protoCompiler) survey(file *descriptorpb.FileDescriptorProto) (written map[**string]string, err error) {
 	written = map[**string]string{}
 	note := func(names ...**string) {
@@ -276,7 +277,9 @@ func (c *protoCompiler) survey(file *descriptorpb.FileDescriptorProto) (written 
 	return written, walk.DescriptorProtos(file, func(name protoreflect.FullName, element proto.Message) error {
 		switch element := element.(type) {
 		case *descriptorpb.FieldDescriptorProto:
-			note(&element.TypeName, &element.Extendee)
+			if note(&element.TypeName, &element.Extendee); element.JsonName == nil {
+				element.JsonName = new(defaultJSONName(element.GetName()))
+			}
 		case *descriptorpb.MethodDescriptorProto:
 			note(&element.InputType, &element.OutputType)
 		}

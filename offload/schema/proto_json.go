@@ -12,8 +12,8 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 )
 
-// maxDecodedMessages bounds memory: a message of two bytes takes hundreds once it is decoded.
-const maxDecodedMessages = 100_000
+// A message of two bytes, or a number of one, takes far more once it is decoded.
+const decodedMessageBytes, decodedValueBytes, maxDecodedBytes = 400, 48, 64 << 20
 
 // protoWriter writes a message as JSON by the same conventions as Avro: the schema's own names, and
 // numbers as numbers.
@@ -27,11 +27,11 @@ func (s *protoSchema) appendJSON(dst, payload []byte) ([]byte, error) {
 	if err != nil {
 		return dst, err
 	}
-	var messages int
-	if err := root.check(data, 1, &messages); err != nil {
+	var memory int
+	if err := root.check(data, 1, &memory); err != nil {
 		return dst, err
 	}
-	if messages > maxDecodedMessages {
+	if memory > maxDecodedBytes {
 		return dst, errTooLongAsText
 	}
 	message := dynamicpb.NewMessage(root.descriptor)

@@ -136,10 +136,10 @@ func (s *protoSchema) validate(payload []byte) error {
 	return message.check(data, 1, new(int))
 }
 
-// check walks a message, and counts it and those inside it. As in any reader, a field that the
-// schema lacks need only be well formed.
-func (m *protoMessage) check(data []byte, depth int, messages *int) error {
-	if *messages++; depth > MaxPayloadDepth {
+// check walks a message, and adds what decoding it would take to memory. As in any reader, a field
+// that the schema lacks need only be well formed.
+func (m *protoMessage) check(data []byte, depth int, memory *int) error {
+	if *memory += decodedMessageBytes; depth > MaxPayloadDepth {
 		return errTooDeep
 	}
 	var seen []bool
@@ -156,7 +156,7 @@ func (m *protoMessage) check(data []byte, depth int, messages *int) error {
 			return errMalformed
 		}
 		if field := m.field(number); field != nil {
-			if err := field.check(wire, data[:size], depth, messages); err != nil {
+			if err := field.check(wire, data[:size], depth, memory); err != nil {
 				return inside(field.name, err)
 			}
 			if field.required > 0 {
@@ -180,7 +180,8 @@ func (m *protoMessage) field(number protowire.Number) *protoField {
 	return m.sparse[number]
 }
 
-func (f *protoField) check(wire protowire.Type, value []byte, depth int, messages *int) error {
+func (f *protoField) check(wire protowire.Type, value []byte, depth int, memory *int) error {
+	*memory += decodedValueBytes
 	if wire != f.wire && (wire != protowire.BytesType || !f.packable) {
 		return fmt.Errorf("it has the wire type %d, and the schema's is %d", wire, f.wire)
 	}
@@ -190,7 +191,7 @@ func (f *protoField) check(wire protowire.Type, value []byte, depth int, message
 	content, _ := protowire.ConsumeBytes(value)
 	switch {
 	case f.message != nil:
-		return f.message.check(content, depth+1, messages)
+		return f.message.check(content, depth+1, memory)
 	case f.text && !utf8.Valid(content):
 		return errNotUTF8
 	}
@@ -200,6 +201,7 @@ func (f *protoField) check(wire protowire.Type, value []byte, depth int, message
 			return errMalformed
 		}
 		content = content[size:]
+		*memory += decodedValueBytes
 	}
 	return nil
 }

@@ -134,6 +134,8 @@ func TestProtobufDecodes(t *testing.T) {
 	} {
 		wantError(t, fmt.Sprintf("%q", payload), s.Validate([]byte(payload)), phrase)
 	}
+	_, err := s.AppendJSON(nil, []byte("\x00\x22\x80\x80\x80\x01"+strings.Repeat("\x00", 2<<20)))
+	wantError(t, "two million numbers", err, "too long as JSON")
 	required := parse(t, Protobuf, `message M { required int32 a = 1; required int32 b = 2; }`)
 	wantError(t, "one field twice", required.Validate([]byte("\x00\x08\x01\x08\x01")), "required field b")
 	wantError(t, "both fields", required.Validate([]byte("\x00\x10\x01\x08\x01")), "")
@@ -147,6 +149,13 @@ func TestProtobufIdentity(t *testing.T) {
 	fromBytes := parseWith(t, Source{Type: Protobuf, Text: s.Serialized()}, nil)
 	if fromBytes.Normalized().Text != s.Normalized().Text || fromBytes.Serialized() != s.Serialized() {
 		t.Errorf("base64 gives\n%s", fromBytes.Normalized().Text)
+	}
+	generated := decodeFile(t, parse(t, Protobuf, everyProtoType))
+	for _, field := range generated.GetMessageType()[0].GetField() {
+		field.JsonName = nil
+	}
+	if got, want := parse(t, Protobuf, encodeFile(t, generated)), parse(t, Protobuf, everyProtoType); got.Serialized() != want.Serialized() {
+		t.Errorf("without JSON names it is\n%s", got.Source().Text)
 	}
 	one := parse(t, Protobuf, proto3+`import "google/type/date.proto"; import "google/type/money.proto"; message B { A a = 1; int32 n = 2; } message A {}`)
 	other := parse(t, Protobuf, proto3+`import "google/type/money.proto"; import "google/type/date.proto"; message B { int32 n = 2; .A a = 1; } message A {}`)

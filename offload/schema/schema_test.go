@@ -207,6 +207,24 @@ func TestCatalogue(t *testing.T) {
 	}
 }
 
+func BenchmarkValidate(b *testing.B) {
+	for kind, c := range map[Type][2]string{
+		Avro: {everyAvroType, everyAvroValue}, Protobuf: {everyProtoType, everyProtoValue},
+		JSON: {`{"properties":{"id":{"type":"integer"},"tags":{"items":{"type":"string"}}},"required":["id"]}`, `{"id":1234,"note":"by noon","tags":["a","b"]}`},
+	} {
+		b.Run(string(kind), func(b *testing.B) {
+			s, payload := parse(b, kind, c[0]), []byte(c[1])
+			b.ReportAllocs()
+			b.SetBytes(int64(len(payload)))
+			for b.Loop() {
+				if err := s.Validate(payload); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}
+
 // FuzzSchema holds that what parses is stable and reads itself, and that checking and decoding agree.
 func FuzzSchema(f *testing.F) {
 	f.Add(uint8(0), everyAvroType, []byte(everyAvroValue))
