@@ -1,7 +1,6 @@
 package partition
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -111,11 +110,11 @@ func (p *Partition) Decline(batch recordbatch.Batch, refusal error, done AppendO
 }
 
 func (p *Partition) decline(header batchHeader, refusal error) (Appended, error) {
-	switch {
+	switch passive := p.Settings().Refusal; {
 	case p.stopped:
 		return Appended{}, ErrNotOwner
-	case p.Settings().Refusal != nil:
-		return Appended{}, cmp.Or(p.Settings().Refusal, refusal)
+	case passive != nil: // A first copy here may be part of a tail that is set aside.
+		return Appended{}, passive
 	case header.producerID < 0:
 		return Appended{}, refusal
 	}

@@ -97,6 +97,8 @@ func (p *Partition) ReadOutgoing(ctx context.Context, mirror bool, offset int64,
 	}
 	if len(batches) > 0 {
 		from = min(from, batches[0].BaseOffset()) // A start may lie inside a batch.
+	} else if from < offsets.End {
+		return out, nil // An open transaction hides whether it does.
 	}
 	if from > offset {
 		out.Next, out.Missed, out.More = from, from, true

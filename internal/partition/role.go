@@ -90,16 +90,20 @@ func (p *Partition) admitsLocal(a *pendingAppend, settings *Settings) bool {
 	case !a.claim.marker:
 		a.err = settings.Refusal
 		p.state.producers.turnedAway(a.batch.ProducerID())
-	default:
-		// A marker that would end nothing is dropped, or it would move an end that is meant to be final.
-		known := p.state.producers.byID[a.batch.ProducerID()]
-		if open := known != nil && known.inTxn(); open && settings.Role == RoleHandingOver {
-			return true
-		} else if open || len(p.inflight) > 0 && settings.Role == RoleHandingOver {
-			a.err = errAwaitsPrimary
-		}
+	case p.hasOpenTxn(a.batch.ProducerID()) && settings.Role == RoleHandingOver:
+		return true
+	case p.hasOpenTxn(a.batch.ProducerID()):
+		a.err = errAwaitsPrimary
+	case len(p.inflight) > 0 && settings.Role == RoleHandingOver:
+		a.err = settings.Refusal // This marker's first copy may not be durable yet.
 	}
+	// Any other marker succeeds unwritten. It ends nothing, and would move an end that is to be final.
 	return false
+}
+
+func (p *Partition) hasOpenTxn(producerID int64) bool {
+	known := p.state.producers.byID[producerID]
+	return known != nil && known.inTxn()
 }
 
 // abortOrphans ends the transactions that began in another cluster, once that no longer writes

@@ -145,10 +145,8 @@ func (p *Partition) Translate(ctx context.Context, progress Progress) (offset in
 
 // locate is Translate for active-passive. The caller holds mu.
 func (p *Partition) locate(progress Progress, settings *Settings) (offset int64, final bool) {
-	offset = p.state.agreed(p.end, settings.Self, progress.Reigns, progress.Offset)
-	if len(progress.Reigns) == 0 && progress.Offset <= p.chain.Start {
-		offset = max(0, progress.Offset) // Nothing lies below it to differ.
-	}
+	// Below the start there is nothing to skip.
+	offset = max(p.state.agreed(p.end, settings.Self, progress.Reigns, progress.Offset), min(p.chain.Start, progress.Offset))
 	return offset, offset == progress.Offset || settings.Role != RoleCopy
 }
 

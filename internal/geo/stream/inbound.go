@@ -313,6 +313,9 @@ func (in *inbound) writeNews() error {
 		}
 		in.credit, in.changed = 0, in.changed[:0]
 		in.mu.Unlock()
+		if in.ctx.Err() != nil {
+			return nil // The sessions that this has ended are no news.
+		}
 		err := in.wire.write(func(f frames) {
 			for i := range news {
 				r := &news[i]
@@ -332,7 +335,6 @@ func (in *inbound) writeNews() error {
 		case <-in.news:
 		case <-ticker.C:
 		case <-in.ctx.Done():
-			return nil
 		}
 	}
 }

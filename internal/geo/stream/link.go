@@ -65,7 +65,7 @@ type lane struct {
 	closed   bool
 	stirs    int       // Counts the changes of the source.
 	caughtUp time.Time // The remote had all that was appended before this.
-	// accounted is the offset below which no record is reported as missed, or -1 until that is known.
+	// accounted is the offset below which no record is reported as missed.
 	accounted int64
 }
 
@@ -95,14 +95,13 @@ func (l *link) close() {
 	l.carry(nil)
 }
 
-// carry leaves the link with a lane for each of these partitions.
+// carry leaves the link with a lane for each of these partitions. Nothing else changes the set of
+// lanes, so it looks through them without mu, which their producers' acknowledgements need.
 func (l *link) carry(partitions []*partition.Partition) {
 	wanted := make(map[*partition.Partition]bool, len(partitions))
 	for _, p := range partitions {
 		wanted[p] = true
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
 	for p, ln := range l.lanes {
 		if !wanted[p] || ln.terms != termsOf(p.Settings()) {
 			ln.close()
@@ -110,17 +109,25 @@ func (l *link) carry(partitions []*partition.Partition) {
 	}
 	for _, p := range partitions {
 		if l.lanes[p] == nil {
-			ln := &lane{link: l, source: p, terms: termsOf(p.Settings()), accounted: -1}
-			l.lanes[p], l.stirred[ln] = ln, struct{}{}
-			l.ownSettled, l.allSettled = time.Time{}, time.Time{}
-			p.Watch(ln)
-			ln.attach(cluster.NoNode)
+			l.add(p)
 		}
 	}
 }
 
+func (l *link) add(p *partition.Partition) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	ln := &lane{link: l, source: p, terms: termsOf(p.Settings())}
+	l.lanes[p], l.stirred[ln] = ln, struct{}{}
+	l.ownSettled, l.allSettled = time.Time{}, time.Time{}
+	p.Watch(ln)
+	ln.attach(cluster.NoNode)
+}
+
 func (ln *lane) close() {
 	l := ln.link
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	ln.closed = true
 	ln.source.Unwatch(ln)
 	if ln.rest != nil {

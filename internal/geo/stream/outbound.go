@@ -200,6 +200,14 @@ func (o *outbound) reserve(credit int64) error {
 	return err
 }
 
+func (o *outbound) release(credit int64) error {
+	if credit < 0 || credit > windowBytes || o.unCredited.Add(-credit) < 0 {
+		return fmt.Errorf("%w: it gives credit for %d bytes that were not sent", errProtocol, credit)
+	}
+	o.window.Release(credit)
+	return nil
+}
+
 func (o *outbound) readReplies() error {
 	for {
 		f, err := o.wire.next()
@@ -222,11 +230,7 @@ func (o *outbound) readReply(f frame) (err error) {
 		if number, err = o.wire.readNumber(); err != nil {
 			return err
 		}
-		if number < 0 || o.unCredited.Add(-number) < 0 {
-			return fmt.Errorf("%w: it gives credit for %d bytes that were not sent", errProtocol, number)
-		}
-		o.window.Release(number)
-		return nil
+		return o.release(number)
 	case kindAck:
 		number, err = o.wire.readNumber()
 		apply = func(s *session) { s.onAck(number) }

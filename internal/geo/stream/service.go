@@ -21,7 +21,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/semaphore"
-	"golang.org/x/time/rate"
 
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/partition"
@@ -31,6 +30,8 @@ import (
 const (
 	// reconcileEvery is how soon a new partition, or a change of settings, is acted on.
 	reconcileEvery = 50 * time.Millisecond
+	// reconcileShare keeps a broker with very many partitions, which keep changing, from looking at them all the time.
+	reconcileShare = 20
 	measureEvery   = time.Second
 	// defaultMemoryBytes is twice a window, since one namespace may take half.
 	defaultMemoryBytes = 2 * windowBytes
@@ -51,10 +52,9 @@ type Options struct {
 	Cluster    *cluster.Cluster
 	Partitions *partition.Manager
 	// Dial returns a stream that a broker of the remote, or any for cluster.NoNode, hands to Serve.
-	// The context bounds only the call. Closing the stream must end its reads and writes.
+	// The context bounds only the call. Closing the stream must end its reads and writes. The
+	// stream holds its writes to geo.rate.
 	Dial func(ctx context.Context, link Link, broker cluster.NodeID) (io.ReadWriteCloser, error)
-	// Rate returns the limiter for the bytes that this broker sends, or nil. It is asked for each read.
-	Rate func(Link) *rate.Limiter
 	// Admit applies the receiving namespace's storage quotas, as usage.Guard does.
 	Admit func(namespace *tenancy.Namespace, bytes int) (throttle time.Duration, err error)
 	// BeforeCut is called, again if it fails, before a copy is cut back to an offset.
@@ -139,8 +139,8 @@ func (s *Service) run() {
 	defer ticker.Stop()
 	defer s.reconcile(nil)
 	var (
-		seen     uint64
-		measured time.Time
+		seen                uint64
+		measured, restUntil time.Time
 	)
 	for {
 		select {
@@ -148,9 +148,10 @@ func (s *Service) run() {
 		case <-s.ctx.Done():
 			return
 		}
-		if version := s.options.Partitions.Version(); version != seen {
-			seen = version
+		if version := s.options.Partitions.Version(); version != seen && !time.Now().Before(restUntil) {
+			began := time.Now()
 			s.reconcile(s.options.Partitions.Replicated())
+			seen, restUntil = version, began.Add(min(reconcileShare*time.Since(began), measureEvery))
 		}
 		if time.Since(measured) >= measureEvery {
 			measured = time.Now()

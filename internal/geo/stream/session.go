@@ -3,12 +3,9 @@ package stream
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 	"unicode"
-
-	"golang.org/x/time/rate"
 
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/partition"
@@ -18,8 +15,8 @@ const (
 	// readBytes is one partition's turn on its stream.
 	readBytes   = 1 << 20
 	readTimeout = 30 * time.Second
-	// turnsPerBurst keeps the turns short under a low rate.
-	turnsPerBurst = 8
+	// turnsPerSecond keeps the turns short under a low geo.rate.
+	turnsPerSecond = 16
 	// maxProblemBytes bounds what another cluster can put in a status or a log.
 	maxProblemBytes = 1 << 10
 )
@@ -34,8 +31,11 @@ const (
 	ended
 )
 
-// errSlow means that a step would have to wait.
-var errSlow = partition.ErrNotInTail
+var (
+	// errSlow means that a step would have to wait.
+	errSlow    = partition.ErrNotInTail
+	errChanged = errors.New("its settings have changed")
+)
 
 // A session is one attempt to send a partition. Whatever goes wrong ends it, and the next begins
 // by asking the receiver again. One worker at a time takes its steps.
@@ -53,7 +53,7 @@ type session struct {
 	// the receiver has been told, and how far it has confirmed. Invariant: acked <= sent <= told <= next.
 	next, sent, told, acked int64
 	read                    bool // It has found out whether retention has overtaken it.
-	skipDue                 bool
+	skipDue, awaitsAcks     bool
 
 	trimmed trimMessage // The last that was sent. Only steps use it.
 }
@@ -104,7 +104,10 @@ func (s *session) onAck(end int64) {
 	if s.phase == flowing {
 		s.acked, s.lane.failures = max(s.acked, min(end, s.sent)), 0
 		delete(s.lane.link.troubled, s.lane)
-		s.noteProgress()
+		if s.noteProgress(); s.awaitsAcks && s.acked == s.sent {
+			s.awaitsAcks = false
+			s.wake()
+		}
 	}
 }
 
@@ -148,7 +151,7 @@ func (s *session) step(wait bool) (slow bool) {
 	switch {
 	case now == waiting || now == ended:
 	case !s.lane.allowed():
-		err = errors.New("its settings have changed")
+		err = errChanged
 	case now == unopened:
 		err = s.open()
 	case now == resuming && !wait:
@@ -166,8 +169,9 @@ func (s *session) step(wait bool) (slow bool) {
 	defer l.mu.Unlock()
 	switch s.queued = false; {
 	case s.phase == ended || s.stream.ctx.Err() != nil:
-	case errors.Is(err, partition.ErrNotOwner): // The lane is about to be closed.
+	case errors.Is(err, partition.ErrNotOwner): // No problem: the next owner goes on.
 		s.detach(true)
+		s.lane.retry(s.stream.broker, "")
 	case err != nil:
 		s.detach(true)
 		s.lane.retry(s.stream.broker, err.Error())
@@ -242,13 +246,7 @@ func (s *session) resume() error {
 // flow sends one read's worth.
 func (s *session) flow(wait bool) (more bool, err error) {
 	ln, l, ctx := s.lane, s.lane.link, s.stream.ctx
-	var limiter *rate.Limiter
-	maxBytes := readBytes
-	if l.service.options.Rate != nil {
-		if limiter = l.service.options.Rate(l.Link); limiter != nil && limiter.Limit() != rate.Inf {
-			maxBytes = min(maxBytes, limiter.Burst()/turnsPerBurst)
-		}
-	}
+	maxBytes := int(min(readBytes, ln.source.Settings().Namespace.Policy.Geo.BytesPerSecond/turnsPerSecond))
 	holdsRead := false
 	release := func() {
 		if holdsRead {
@@ -277,7 +275,9 @@ func (s *session) flow(wait bool) (more bool, err error) {
 		release() // A low rate must not keep other namespaces waiting.
 	}
 	if out.Missed > from {
-		s.reportGap(from, out.Missed)
+		if !s.reportGap(from, out.Missed) {
+			return false, nil
+		}
 		if ln.terms.mirror {
 			return false, s.ask(kindRestart, moveMessage{out.Missed, ln.source.Reigns(out.Missed)})
 		}
@@ -285,24 +285,28 @@ func (s *session) flow(wait bool) (more bool, err error) {
 	if err := s.trim(out, from); err != nil {
 		return false, err
 	}
-	if err := s.send(out, limiter); err != nil {
+	if err := s.send(out); err != nil {
 		return false, err
 	}
 	return out.More, errors.Join(s.trim(out, out.Next), s.skip())
 }
 
-func (s *session) reportGap(from, to int64) {
+// reportGap declines while batches are on their way: if they never arrive, the gap begins earlier.
+func (s *session) reportGap(from, to int64) (reported bool) {
 	ln := s.lane
-	ln.link.mu.Lock()
-	from, ln.accounted = max(from, ln.accounted), max(to, ln.accounted)
-	ln.link.mu.Unlock()
-	if from >= to {
-		return
+	s.update(func() {
+		if s.awaitsAcks = s.acked < s.sent; !s.awaitsAcks {
+			reported, from, ln.accounted = true, max(from, ln.accounted), max(to, ln.accounted)
+		}
+	})
+	if !reported || from >= to {
+		return reported
 	}
 	settings, service := ln.source.Settings(), ln.link.service
 	service.troubles.Warn().Stringer("namespace", settings.Namespace).Str("topic", settings.Topic.Name).Int32("partition", ln.source.ID().Index).
 		Str("remote", ln.link.Remote).Int64("from", from).Int64("to", to).Msg("records were deleted before they were replicated")
 	service.report(Event{Kind: Gap, Link: ln.link.Link, Topic: settings.Topic.Name, Partition: ln.source.ID().Index, From: from, To: to, Records: to - from})
+	return true
 }
 
 // trim has a copy's start follow, as far as the copy has been sent.
@@ -315,7 +319,7 @@ func (s *session) trim(out partition.Outgoing, sent int64) error {
 	return s.write(func(f frames) { f.message(kindTrim, s.number, message) })
 }
 
-func (s *session) send(out partition.Outgoing, limiter *rate.Limiter) error {
+func (s *session) send(out partition.Outgoing) error {
 	ln, bytes, credit := s.lane, 0, int64(0)
 	for _, batch := range out.Batches {
 		bytes, credit = bytes+len(batch), credit+creditFor(len(batch))
@@ -324,16 +328,11 @@ func (s *session) send(out partition.Outgoing, limiter *rate.Limiter) error {
 		if s.opened.Held != "" {
 			return errors.New(printable(s.opened.Held))
 		}
-		if err := pace(s.stream.ctx, limiter, bytes+len(out.Batches)*(frameHeaderBytes+batchPrefixBytes)); err != nil {
-			return err
-		}
 		if err := s.stream.reserve(credit); err != nil { // Several batches are readBytes at most, so they fit.
 			return err
 		}
 		if !ln.allowed() {
-			err := fmt.Errorf("topic %s no longer goes to %s", ln.source.Settings().Topic.Name, ln.link.Remote)
-			s.stream.cancel(err) // The window has no other way back.
-			return err
+			return errors.Join(errChanged, s.stream.release(credit))
 		}
 	}
 	s.update(func() {
@@ -354,17 +353,6 @@ func (s *session) send(out partition.Outgoing, limiter *rate.Limiter) error {
 			f.batch(s.number, out.Writers[i], out.End, batch)
 		}
 	})
-}
-
-func pace(ctx context.Context, limiter *rate.Limiter, bytes int) error {
-	for limiter != nil && limiter.Limit() != rate.Inf && bytes > 0 {
-		part := min(bytes, max(limiter.Burst(), 1))
-		if err := limiter.WaitN(ctx, part); err != nil {
-			return err
-		}
-		bytes -= part
-	}
-	return nil
 }
 
 // skip tells the receiver of offsets that had nothing for it. That happens once a second at most,

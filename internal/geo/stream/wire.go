@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync"
 	"time"
 
 	"github.com/terrace/terrace/bookie"
@@ -117,15 +116,15 @@ type wire struct {
 	in      *bufio.Reader
 	greeted bool
 
-	mu  sync.Mutex
-	out *bufio.Writer // It keeps its first error, which a flush returns.
+	writing chan struct{} // A lock, which is held for as long as a write takes.
+	out     *bufio.Writer // It keeps its first error, which a flush returns.
 }
 
 // newWire calls giveUp, which must close the stream, when a read has waited too long.
 func newWire(stream io.ReadWriter, giveUp func(error)) *wire {
 	watched := &watchedReader{stream, time.AfterFunc(silenceTimeout, func() { giveUp(errSilent) })}
 	watched.timer.Stop()
-	w := &wire{in: bufio.NewReaderSize(watched, bufferBytes), out: bufio.NewWriterSize(stream, bufferBytes)}
+	w := &wire{writing: make(chan struct{}, 1), in: bufio.NewReaderSize(watched, bufferBytes), out: bufio.NewWriterSize(stream, bufferBytes)}
 	_ = w.out.WriteByte(wireVersion)
 	return w
 }
@@ -206,8 +205,8 @@ func (w *wire) readBatchPrefix() (writer partition.Writer, sourceEnd int64, err 
 
 // write has put add frames, which then go out together.
 func (w *wire) write(put func(frames)) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	w.writing <- struct{}{}
+	defer func() { <-w.writing }()
 	put(frames{w.out})
 	return w.out.Flush()
 }
