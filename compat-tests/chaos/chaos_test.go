@@ -32,6 +32,8 @@ var activities = []struct{ name, counter string }{
 	{"bytes read cold", `terrace_partition_stored_read_bytes_total{tier="cold"}`},
 	{"bytes repaired", "terrace_ledgers_repaired_bytes_total"},
 	{"bytes compacted", "terrace_partition_compacted_bytes_total"},
+	{"dead letters", "terrace_shares_dead_letters_total"},
+	{"record locks expired", "terrace_shares_expired_locks_total"},
 	{"entries found damaged", damagedEntries},
 }
 
@@ -41,6 +43,7 @@ type run struct {
 	s3      *harness.MinIO
 	clients *workload
 	txns    *txnWorkload
+	queues  *queueWorkload
 }
 
 // TestChaos goes through rounds that each have every fault once, in an order and on nodes that CHAOS_SEED decides.
@@ -68,8 +71,10 @@ func TestChaos(t *testing.T) {
 			}
 		}
 	}
+	r.queues.stopProducing() // The groups catch up meanwhile.
 	r.requireArchived()
 	r.txns.finishTransactions()
+	r.queues.finishQueues()
 	r.clients.finish()
 	r.awaitStatus(r.Nodes[0], "deleted ledgers to leave the bookies", func(s status) bool { return s.Healthy && s.Storage.Ledgers.Dead == 0 })
 	r.sample()
@@ -94,6 +99,7 @@ func startRun(t *testing.T, schedule *rand.Rand) *run {
 	r.CreateNamespace(t, slowNamespace, "ledger.max-age=3s", "offload.store=cold", "offload.after-age=20s", "offload.deletion-lag=5s")
 	r.CreateNamespace(t, ballastNamespace, "ledger.max-size=8MiB")
 	r.clients = startWorkload(t, r.Seeds(), fastNamespace, slowNamespace)
+	r.queues = startQueueWorkload(r.clients, schedule, fastNamespace)
 	r.txns = startTxnWorkload(r.clients, schedule, fastNamespace, slowNamespace)
 	return r
 }
@@ -109,6 +115,7 @@ func (r *run) suffer(f fault, random *rand.Rand) {
 	healthy := r.clients.now()
 	r.clients.awaitClients()
 	r.txns.awaitTransactions()
+	r.queues.awaitAccepts(ended)
 	r.clients.reportComplaints()
 	r.sample()
 	acks, slowest := r.clients.acksSince(began)

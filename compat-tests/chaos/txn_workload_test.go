@@ -117,7 +117,7 @@ func (w *txnWorkload) replayCommitted(ctx context.Context) {
 }
 
 // awaitNone fails the test, but lets it go on to the checker, unless the list of those that lag becomes empty.
-func (w *txnWorkload) awaitNone(awaiting string, lagging func(context.Context) []string) {
+func (w *workload) awaitNone(awaiting string, lagging func(context.Context) []string) {
 	w.t.Helper()
 	ctx, cancel := context.WithTimeout(w.t.Context(), stallLimit)
 	defer cancel()

@@ -24,7 +24,6 @@ const (
 var errNotSent = errors.New("no connection")
 
 // wire makes Kafka requests one at a time and never retries, so that each answer belongs to one attempt.
-// It uses versions whose headers have no tags.
 type wire struct {
 	seeds    []string
 	clientID string
@@ -54,9 +53,12 @@ func (w *wire) call(addr string, request kmsg.Request, response kmsg.Response) (
 		w.close()
 		return err
 	}
-	const correlationIDBytes = 4
+	headerBytes := 4 // The correlation ID.
+	if request.IsFlexible() {
+		headerBytes++ // No tags.
+	}
 	response.SetVersion(request.GetVersion())
-	return response.ReadFrom(body[correlationIDBytes:])
+	return response.ReadFrom(body[headerBytes:])
 }
 
 func (w *wire) exchange(frame []byte) ([]byte, error) {
