@@ -115,7 +115,7 @@ func drawGeoStatus(t *table, statuses []geo.NamespaceStatus) {
 	t.row("NAMESPACE", "ROLE", "PRIMARY", "REMOTE", "STATE", "DIRECTION", "RECORDS", "BYTES", "SECONDS")
 	for _, n := range statuses {
 		for _, link := range n.Remotes {
-			row := func(direction string, b *geo.Backlog) {
+			row := func(direction string, b *geo.LinkBacklog) {
 				cells := []any{n.Namespace, n.Role, n.Primary, link.Cluster, link.State, direction, "", "", ""}
 				if b != nil {
 					cells = append(cells[:6], b.Records, byteSize(b.Bytes), fmt.Sprintf("%.1f", b.Seconds))

@@ -14,7 +14,7 @@ import (
 //	POST hello      nothing; proves that each side knows the other
 //	POST catalogue  catalogueRequest and catalogueReply: a namespace's state, topics and schemas
 //	POST offsets    offsetsRequest and offsetsReply: one page of group offsets
-//	POST backlog    nothing, and by namespace the Backlog towards the caller
+//	POST backlog    nothing, and by namespace the LinkBacklog towards the caller
 //	POST handover   handoverRequest and handoverReply
 //	GET  records    upgraded to a stream of records; the query has namespace, lineage and broker
 //

@@ -38,7 +38,7 @@ func (collector) Describe(descs chan<- *prometheus.Desc) {
 
 func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	type series struct {
-		backlog       Backlog
+		backlog       LinkBacklog
 		streams, down int
 		led           bool
 	}

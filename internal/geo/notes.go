@@ -119,8 +119,8 @@ func (s *Service) sweepNotes(ctx context.Context) error {
 	return s.commitAll(ctx, ops)
 }
 
-// An Event is records of one partition, in [From, To), that replication could not treat as it does the others.
-type Event struct {
+// A LinkEvent is records of one partition, in [From, To), that replication could not treat as it does the others.
+type LinkEvent struct {
 	Kind      string    `json:"kind" enum:"gap,set-aside" doc:"gap: they were deleted before they were sent. set-aside: the primary never had them"`
 	Remote    string    `json:"remote"`
 	Topic     string    `json:"topic"`
@@ -132,7 +132,7 @@ type Event struct {
 	Time      time.Time `json:"time"`
 }
 
-// The kinds of Event.
+// The kinds of LinkEvent.
 const (
 	EventGap      = "gap"
 	EventSetAside = "set-aside"
@@ -172,7 +172,7 @@ func (s *Service) keepEvent(e stream.Event) error {
 	if err != nil {
 		return err
 	}
-	event := Event{EventGap, e.Remote, e.Topic, e.Partition, e.From, e.To, e.Records, e.AsideTopic, e.Time.UTC()}
+	event := LinkEvent{EventGap, e.Remote, e.Topic, e.Partition, e.From, e.To, e.Records, e.AsideTopic, e.Time.UTC()}
 	if e.Kind == stream.SetAside {
 		event.Kind = EventSetAside
 	}
@@ -183,7 +183,7 @@ func (s *Service) keepEvent(e stream.Event) error {
 }
 
 // allEvents reads the namespaces' events, several at a time.
-func (s *Service) allEvents(ctx context.Context, namespaces []*tenancy.Namespace) (map[tenancy.NamespaceID][]Event, error) {
+func (s *Service) allEvents(ctx context.Context, namespaces []*tenancy.Namespace) (map[tenancy.NamespaceID][]LinkEvent, error) {
 	if !s.options.Store.Available() {
 		return nil, errors.New("the metadata store is not answering")
 	}
@@ -194,7 +194,7 @@ func (s *Service) allEvents(ctx context.Context, namespaces []*tenancy.Namespace
 		mu      sync.Mutex
 	)
 	readers.SetLimit(eventReaders)
-	all := map[tenancy.NamespaceID][]Event{}
+	all := map[tenancy.NamespaceID][]LinkEvent{}
 	for _, n := range namespaces {
 		readers.Go(func() error {
 			events, _, err := s.eventsOf(ctx, n.ID)
@@ -209,7 +209,7 @@ func (s *Service) allEvents(ctx context.Context, namespaces []*tenancy.Namespace
 
 var errUnreadableEvents = errors.New("the stored events cannot be read")
 
-func (s *Service) eventsOf(ctx context.Context, id tenancy.NamespaceID) (events []Event, _ meta.Revision, _ error) {
+func (s *Service) eventsOf(ctx context.Context, id tenancy.NamespaceID) (events []LinkEvent, _ meta.Revision, _ error) {
 	kv, err := s.options.Store.Get(ctx, eventsNote(id))
 	if err != nil || kv.Revision == 0 {
 		return nil, 0, err

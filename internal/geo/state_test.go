@@ -186,8 +186,8 @@ func TestFormatsAreAsReleased(t *testing.T) {
 		},
 		offsetsRequest{about, page{1, 2, []byte("k")}},
 		offsetsReply{[]commit{{"g", "orders", uuid.Max, 1, "m", 2, &partition.Progress{Offset: 3}}}, []byte("k")},
-		handoverRequest{about, tenancy.Term{Number: 1, ID: 2}}, handoverReply{"why"}, map[string]Backlog{"acme/prod": {1, 2, 3, "why"}},
-		[]Event{{EventSetAside, "b", "orders", 1, 2, 3, 1, "orders.diverged", time.Unix(0, 0).UTC()}},
+		handoverRequest{about, tenancy.Term{Number: 1, ID: 2}}, handoverReply{"why"}, map[string]LinkBacklog{"acme/prod": {1, 2, 3, "why"}},
+		[]LinkEvent{{EventSetAside, "b", "orders", 1, 2, 3, 1, "orders.diverged", time.Unix(0, 0).UTC()}},
 	} {
 		got = append(append(got, meta.Put("", recordVersion, message).Value[1:]...), '\n')
 	}

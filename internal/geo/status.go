@@ -59,20 +59,20 @@ type NamespaceStatus struct {
 
 // LinkStatus is how a namespace stands with one other cluster.
 type LinkStatus struct {
-	Cluster     string    `json:"cluster"`
-	State       LinkState `json:"state"`
-	Error       string    `json:"error,omitempty"`
-	LastContact time.Time `json:"last_contact,omitzero"`
-	Outgoing    Backlog   `json:"outgoing" doc:"What that cluster lacks of this one's records"`
-	Incoming    *Backlog  `json:"incoming,omitempty" doc:"What this cluster lacks of that one's. Left out if it does not answer"`
-	Streams     int       `json:"streams" doc:"Open connections that carry records, either way"`
-	Gaps        []Event   `json:"gaps,omitempty"`
-	SetAside    []Event   `json:"set_aside,omitempty"`
-	Notes       []string  `json:"notes,omitempty" doc:"Topics that need a decision"`
+	Cluster     string       `json:"cluster"`
+	State       LinkState    `json:"state"`
+	Error       string       `json:"error,omitempty"`
+	LastContact time.Time    `json:"last_contact,omitzero"`
+	Outgoing    LinkBacklog  `json:"outgoing" doc:"What that cluster lacks of this one's records"`
+	Incoming    *LinkBacklog `json:"incoming,omitempty" doc:"What this cluster lacks of that one's. Left out if it does not answer"`
+	Streams     int          `json:"streams" doc:"Open connections that carry records, either way"`
+	Gaps        []LinkEvent  `json:"gaps,omitempty"`
+	SetAside    []LinkEvent  `json:"set_aside,omitempty"`
+	Notes       []string     `json:"notes,omitempty" doc:"Topics that need a decision"`
 }
 
-// Backlog is the records that one cluster has yet to confirm to another.
-type Backlog struct {
+// LinkBacklog is the records that one cluster has yet to confirm to another.
+type LinkBacklog struct {
 	Records int64   `json:"records"`
 	Bytes   int64   `json:"bytes"`
 	Seconds float64 `json:"seconds" doc:"The age of the oldest"`
@@ -82,7 +82,7 @@ type Backlog struct {
 // A report is what one broker, or all together, know of a link.
 type report struct {
 	Link    stream.Link `json:"link"`
-	Backlog Backlog     `json:"backlog,omitzero"`
+	Backlog LinkBacklog `json:"backlog,omitzero"`
 	Streams int         `json:"streams,omitempty"`
 	Missing Missing     `json:"missing,omitzero"`
 	Health  *health     `json:"health,omitempty"` // From the controller.
@@ -100,15 +100,15 @@ func (all reports) add(part report) {
 	r.Missing.add(part.Missing)
 }
 
-func (b *Backlog) add(other Backlog) {
-	*b = Backlog{b.Records + other.Records, b.Bytes + other.Bytes, max(b.Seconds, other.Seconds), cmp.Or(b.Problem, other.Problem)}
+func (b *LinkBacklog) add(other LinkBacklog) {
+	*b = LinkBacklog{b.Records + other.Records, b.Bytes + other.Bytes, max(b.Seconds, other.Seconds), cmp.Or(b.Problem, other.Problem)}
 }
 
 // ownReports returns this broker's part of every link, with no I/O.
 func (s *Service) ownReports() reports {
 	all := reports{}
 	for _, status := range s.records.Status() {
-		all.add(report{Link: status.Link, Backlog: Backlog{status.Records, status.Bytes, status.Age.Seconds(), status.Problem}})
+		all.add(report{Link: status.Link, Backlog: LinkBacklog{status.Records, status.Bytes, status.Age.Seconds(), status.Problem}})
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -159,9 +159,9 @@ func (s *Service) gather(ctx context.Context, id tenancy.NamespaceID) (reports, 
 	return all, err
 }
 
-func (s *Service) answerBacklog(ctx context.Context, remote string, _ struct{}) (map[string]Backlog, error) {
+func (s *Service) answerBacklog(ctx context.Context, remote string, _ struct{}) (map[string]LinkBacklog, error) {
 	all, err := s.gather(ctx, 0)
-	backlogs := map[string]Backlog{}
+	backlogs := map[string]LinkBacklog{}
 	for _, n := range s.namespacesWith(remote) {
 		if id := (stream.Link{Namespace: n.ID, Remote: remote}); s.consents(n, remote) && slices.Contains(n.Remotes(), remote) {
 			backlog := all[id].orNew().Backlog
@@ -174,14 +174,14 @@ func (s *Service) answerBacklog(ctx context.Context, remote string, _ struct{}) 
 	return backlogs, nil
 }
 
-func (s *Service) askBacklog(ctx context.Context, remote string) (map[string]Backlog, error) {
+func (s *Service) askBacklog(ctx context.Context, remote string) (map[string]LinkBacklog, error) {
 	c, err := s.client(remote)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*askTimeout)
 	defer cancel()
-	return call[map[string]Backlog](ctx, c, "backlog", struct{}{})
+	return call[map[string]LinkBacklog](ctx, c, "backlog", struct{}{})
 }
 
 // Status describes those of the namespaces that are replicated.
@@ -222,7 +222,7 @@ func (s *Service) Status(ctx context.Context, namespaces []*tenancy.Namespace) [
 }
 
 // askBacklogs returns, by remote and then by namespace, what this cluster lacks.
-func (s *Service) askBacklogs(ctx context.Context, namespaces []*tenancy.Namespace) map[string]map[string]Backlog {
+func (s *Service) askBacklogs(ctx context.Context, namespaces []*tenancy.Namespace) map[string]map[string]LinkBacklog {
 	remotes := map[string]bool{}
 	for _, n := range namespaces {
 		for _, remote := range n.Remotes() {
@@ -233,7 +233,7 @@ func (s *Service) askBacklogs(ctx context.Context, namespaces []*tenancy.Namespa
 		asking sync.WaitGroup
 		mu     sync.Mutex
 	)
-	all := map[string]map[string]Backlog{}
+	all := map[string]map[string]LinkBacklog{}
 	for remote := range remotes {
 		asking.Go(func() {
 			backlogs, _ := s.askBacklog(ctx, remote) // The link's state says why not.
@@ -246,7 +246,7 @@ func (s *Service) askBacklogs(ctx context.Context, namespaces []*tenancy.Namespa
 	return all
 }
 
-func (s *Service) linkStatus(n *tenancy.Namespace, remote string, r *report, events []Event) LinkStatus {
+func (s *Service) linkStatus(n *tenancy.Namespace, remote string, r *report, events []LinkEvent) LinkStatus {
 	h := cmp.Or(r.Health, &health{State: Connecting})
 	if !s.consents(n, remote) {
 		h = &health{State: NotAllowed, Error: "the namespace's " + tenancy.KeyGeoAllowed + " here does not have both clusters"}
