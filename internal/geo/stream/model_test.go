@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -175,7 +176,12 @@ func (m *model) checkMove(caughtUp bool) {
 }
 
 func TestActivePassiveAgainstAModel(t *testing.T) {
-	withSeeds(t, layout{brokers: 2, partitions: 2}, func(m *model) {
+	t.Run("plain", func(t *testing.T) { switchAtRandom(t, layout{brokers: 2, partitions: 2}) })
+	t.Run("compacted", func(t *testing.T) { switchAtRandom(t, layout{configs: compacted}) })
+}
+
+func switchAtRandom(t *testing.T, l layout) {
+	withSeeds(t, l, func(m *model) {
 		primary, unknown := m.sites["a"], map[string]bool{}
 		work := func(steps int) {
 			for range steps {
@@ -249,8 +255,9 @@ func (m *model) checkCopies(primary *site, index int32, unknown map[string]bool)
 	}
 	for _, s := range m.all() {
 		got := s.read(index)
-		if got.Offsets != want.Offsets || !slices.Equal(got.values(), kept) ||
-			!slices.EqualFunc(got.batches, want.batches, func(a, b recordbatch.Batch) bool { return bytes.Equal(a, b) }) {
+		identical := slices.EqualFunc(got.batches, want.batches, func(a, b recordbatch.Batch) bool { return bytes.Equal(a, b) })
+		// Each cluster compacts by itself, and so removes aborted records and markers in its own time.
+		if got.Offsets != want.Offsets || !reflect.DeepEqual(got.committed, want.committed) || !identical && m.configs == nil {
 			m.Errorf("partition %d in %s:\n got %+v %v\nwant %+v %v", index, s.name, got.Offsets, got.values(), want.Offsets, kept)
 		}
 		aside := s.aside(index)
