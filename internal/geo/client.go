@@ -145,6 +145,7 @@ func (c *client) open(ctx context.Context, path string, body []byte) (reply io.R
 		}
 		c.greeted[i].Store(false)
 		c.turn.CompareAndSwap(turn, turn+1)
+		c.transport.CloseIdleConnections() // After a silent cut, each would cost a timeout of its own.
 	}
 	return reply, err
 }

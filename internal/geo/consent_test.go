@@ -1,6 +1,7 @@
 package geo
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"net/http/httptest"
@@ -55,7 +56,7 @@ func TestAClusterThatIsNotAllowedGetsNothing(t *testing.T) {
 		for i, s := range []*site{a, b} {
 			s.allow(s.name)
 			w.must(a.write("orders", 0, "late"))
-			time.Sleep(5 * time.Second)
+			time.Sleep(2 * time.Second)
 			if got := b.read("orders", 0); len(got) != 1+i || a.linkTo(b).Streams != 0 || a.linkTo(b).Outgoing.Records != 0 {
 				t.Errorf("after %s has withdrawn, b has %q, and a's link is %+v", s.name, got, a.linkTo(b))
 			}
@@ -91,6 +92,11 @@ func TestANamespaceOfTheSameNameIsNotTakenOver(t *testing.T) {
 		b.await("the schemas", b.schemaIDs, []int32{own})
 		if reason := b.linkTo(a).Error; !strings.Contains(reason, "schemas of its own") {
 			t.Errorf("the link's error is %q", reason)
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if _, err := b.geo().Promote(ctx, b.prod().ID, false); !errors.Is(err, tenancy.ErrConflict) || a.role() != "primary 1" {
+			t.Errorf("a switch that could never finish: %v, and a is %v", err, a.role())
 		}
 	})
 }

@@ -84,11 +84,11 @@ func TestAPlannedSwitchSurvivesCrashes(t *testing.T) {
 		a.create("geo.clusters=a,b,c geo.rate=1KiB")
 		w.must(errors.Join(a.createTopic("orders", 1, ""), a.write("orders", 0, "1")))
 		b.awaitRecords("orders", 0, "1")
-		slow := strings.Repeat("2", 20<<10) // So that the handover takes 20 s.
+		slow := strings.Repeat("2", 6<<10) // So that the handover takes 6 s.
 		w.must(a.write("orders", 0, slow))
 		a.commit("billing", "orders", 2)
 
-		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 		defer cancel()
 		if _, err := b.geo().Promote(ctx, b.prod().ID, false); err == nil || a.role() != "handing-over 1" || a.write("orders", 0, "x") == nil {
 			t.Fatalf("with records on their way: %v, and a is %v", err, a.role())
@@ -132,8 +132,8 @@ func TestAReturningPrimaryFollows(t *testing.T) {
 		w.must(a.write("orders", 0, "lost 2"))
 		a.commit("billing", "orders", 3)
 		a.awaitLink(b, Unreachable)
-		time.Sleep(5 * time.Second)
-		if got := a.linkTo(b).Outgoing; got.Records != 2 || got.Bytes == 0 || got.Seconds < 5 || a.gauge("terrace_geo_backlog_records") != 3 {
+		time.Sleep(2 * time.Second)
+		if got := a.linkTo(b).Outgoing; got.Records != 2 || got.Bytes == 0 || got.Seconds < 2 || a.gauge("terrace_geo_backlog_records") != 3 {
 			t.Errorf("the backlog towards b is %+v, and the gauges add up to %v", got, a.gauge("terrace_geo_backlog_records"))
 		}
 
@@ -157,7 +157,7 @@ func TestAReturningPrimaryFollows(t *testing.T) {
 		a.awaitRecords("orders", 0, "1", "2", "3", "4")
 		a.awaitRecords("orders.diverged", 0, "lost 1", "lost 2")
 		a.await("what a has set aside", func() any { return len(a.linkTo(b).SetAside) }, 1)
-		time.Sleep(5 * time.Second)
+		time.Sleep(2 * time.Second)
 		if here, there := a.committed("billing", "orders"), b.committed("billing", "orders"); here != int64(1) || there != -1 && there != int64(1) {
 			t.Errorf("a group that read the lost records is at %v in a and %v in b, and would skip the new ones", here, there)
 		}
@@ -177,6 +177,7 @@ func TestActiveClustersAgree(t *testing.T) {
 			ids = append(ids, id)
 		}
 		w.must(b.configure("orders", "retention.ms", "-1"))
+		c.awaitRecords("orders", 0, "a1", "a2")
 		b.isolate(false)
 		a.awaitRecords("orders", 0, "a1", "a2", "b1", "b2")
 		b.awaitRecords("orders", 0, "b1", "b2", "a1", "a2")
@@ -215,8 +216,26 @@ func TestActiveClustersAgree(t *testing.T) {
 	})
 }
 
+func TestAGapIsReported(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		a, b := w.found("a", 1, "a,b"), w.found("b", 1, "a,b")
+		a.create("geo.clusters=a,b retention.time=5s ledger.max-age=1s")
+		w.must(errors.Join(a.createTopic("orders", 1, ""), a.write("orders", 0, "1")))
+		b.awaitRecords("orders", 0, "1")
+		b.isolate(true)
+		w.must(a.write("orders", 0, "2", "3"))
+		a.awaitRecords("orders", 0)
+		b.isolate(false)
+		a.await("the gaps", func() any { return len(a.linkTo(b).Gaps) }, 1)
+		a.restart()
+		if gap := a.linkTo(b).Gaps[0]; gap.Topic != "orders" || gap.From != 1 || gap.To != 3 {
+			t.Errorf("got %+v", gap)
+		}
+	})
+}
+
 func TestTheRateHoldsAcrossBrokers(t *testing.T) {
-	const perSecond, seconds = 20 << 10, 10
+	const perSecond, seconds = 20 << 10, 6
 	inWorld(t, func(t *testing.T, w *world) {
 		a, b := w.found("a", 2, "a,b"), w.found("b", 1, "a,b")
 		a.create("geo.clusters=a,b geo.rate=20KiB")

@@ -91,6 +91,9 @@ func (l *leader) settleAll(ctx context.Context) (failures error) {
 			next[n.ID] = known
 		}
 	}
+	for id := range l.namespaces {
+		l.swept = l.swept && next[id].Namespace != nil
+	}
 	l.namespaces = next
 	return failures
 }

@@ -20,10 +20,10 @@ const (
 	idleShare    = 10 * time.Millisecond
 	minIdlePause = 500 * time.Millisecond
 	maxIdlePause = 5 * time.Second
-	// The pause doubles after each failure. A remote that refuses calls back when it no longer does.
-	maxFailedPause  = 2 * time.Second
-	maxRefusedPause = time.Minute
-	maxNotes        = 20
+	// The pause doubles after each failure. A remote that has left calls back if it returns.
+	maxFailedPause = 2 * time.Second
+	maxLeftPause   = time.Minute
+	maxNotes       = 20
 )
 
 // A link follows one remote's side of one namespace.
@@ -73,8 +73,8 @@ func (l *link) run(ctx context.Context) {
 		switch {
 		case errors.Is(err, errHandingOver):
 			wait = promotePoll
-		case errors.Is(err, errNotShared):
-			wait, failedPause = failedPause, min(2*failedPause, maxRefusedPause)
+		case errors.Is(err, errNotShared) && l.hasLeft():
+			wait, failedPause = failedPause, min(2*failedPause, maxLeftPause)
 		case err != nil:
 			wait, failedPause = min(failedPause, maxFailedPause), min(2*failedPause, maxFailedPause)
 		case busy:
@@ -91,6 +91,11 @@ func (l *link) run(ctx context.Context) {
 			return
 		}
 	}
+}
+
+func (l *link) hasLeft() bool {
+	n, found := l.options.Tenancy.Namespace(l.id.Namespace)
+	return found && n.Geo() != nil && slices.Contains(n.Geo().Left, l.id.Remote)
 }
 
 // round reports whether anything was new.

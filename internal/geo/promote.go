@@ -1,6 +1,7 @@
 package geo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +18,9 @@ import (
 const (
 	// handoverLag is how close a copy must be before the primary is asked to stop taking writes.
 	handoverLag = 5 * time.Second
-	promotePoll = 50 * time.Millisecond
+	// obstaclePatience is how long a planned switch waits for a fault to clear before it begins.
+	obstaclePatience = 30 * time.Second
+	promotePoll      = 100 * time.Millisecond
 	// maxMissing bounds the partitions that a forced promotion lists.
 	maxMissing = 100
 )
@@ -114,27 +117,33 @@ func (s *Service) switchOver(ctx context.Context, n *tenancy.Namespace) (*tenanc
 	}
 }
 
-// catchUp returns once this cluster is close behind a primary that answers.
+// catchUp returns once this cluster is close behind a primary that answers, and nothing is in the
+// way of a switch. Until then the primary takes writes.
 func (s *Service) catchUp(ctx context.Context, n *tenancy.Namespace) error {
-	primary := n.Geo().Primary
-	for behind := "it has not answered"; ; {
-		backlogs, err := s.askBacklog(ctx, primary)
+	id := stream.Link{Namespace: n.ID, Remote: n.Geo().Primary}
+	for behind, clearAt := "it has not answered", time.Now(); ; pause(ctx, busyPause) {
+		backlogs, err := s.askBacklog(ctx, id.Remote)
 		backlog, shared := backlogs[n.String()]
 		switch {
 		case ctx.Err() != nil:
-			return conflictf("nothing was changed, since this cluster has not caught up with %s: %s", primary, behind)
+			return conflictf("nothing was changed, since this cluster has not caught up with %s: %s", id.Remote, behind)
 		case err != nil:
-			return conflictf("the primary, %s, cannot hand over (%v): if it is gone, --force fails over, and may lose its latest records", primary, err)
+			return conflictf("the primary, %s, cannot hand over (%v): if it is gone, --force fails over, and may lose its latest records", id.Remote, err)
 		case !shared:
-			return conflictf("the primary, %s, does not share %s with this cluster: --force makes this copy a primary as it is", primary, n)
-		case backlog.Problem != "":
-			behind = backlog.Problem
-		case backlog.Records > 0 && backlog.Seconds > handoverLag.Seconds():
-			behind = fmt.Sprintf("%d records remain, of up to %.0f s ago", backlog.Records, backlog.Seconds)
-		default:
+			return conflictf("the primary, %s, does not share %s with this cluster: --force makes this copy a primary as it is", id.Remote, n)
+		}
+		reports, _ := s.gather(ctx, n.ID) // Only the controller's part matters.
+		link := cmp.Or(reports[id].orNew().Health, &health{Error: "the controller does not answer"})
+		if behind = cmp.Or(backlog.Problem, link.Error); behind != "" {
+			if time.Since(clearAt) > obstaclePatience {
+				return conflictf("nothing was changed, since the switch could not finish: %s", behind)
+			}
+			continue
+		}
+		if backlog.Records == 0 || backlog.Seconds <= handoverLag.Seconds() {
 			return nil
 		}
-		pause(ctx, busyPause)
+		behind, clearAt = fmt.Sprintf("%d records remain, of up to %.0f s ago", backlog.Records, backlog.Seconds), time.Now()
 	}
 }
 
@@ -267,6 +276,6 @@ func (m *Missing) add(other Missing) {
 		m.LastContact = other.LastContact
 	}
 	m.Partitions = append(m.Partitions, other.Partitions...)
-	slices.SortStableFunc(m.Partitions, func(a, b MissingPartition) int { return int((b.To - b.From) - (a.To - a.From)) })
+	slices.SortStableFunc(m.Partitions, func(a, b MissingPartition) int { return cmp.Compare(b.To-b.From, a.To-a.From) })
 	m.Partitions = m.Partitions[:min(len(m.Partitions), maxMissing)]
 }

@@ -187,8 +187,8 @@ func (s *Service) RemoveRemote(ctx context.Context, name string, force bool) err
 		return tenancy.Errorf(tenancy.ErrNotFound, "there is no remote %s: see `terrace geo remote list`", name)
 	}
 	if users := s.namespacesWith(name); len(users) > 0 && !force {
-		return tenancy.Errorf(tenancy.ErrConflict, "the %s of %s names %s (%d namespaces in all): take it out of that first, or pass --force",
-			tenancy.KeyGeoClusters, users[0], name, len(users))
+		return tenancy.Errorf(tenancy.ErrConflict, "the %s of %s names %s: take it out of every namespace that `terrace geo status` lists it for, or pass --force",
+			tenancy.KeyGeoClusters, users[0], name)
 	}
 	return s.commitRemotes(ctx, meta.Txn{Then: []meta.Op{meta.Delete(remotesPrefix + name)}})
 }

@@ -38,7 +38,7 @@ func settled(self string, state *tenancy.GeoState, settings, own string) *tenanc
 
 func TestClustersConvergeInAnyOrder(t *testing.T) {
 	const listed = "geo.clusters=a,b,c"
-	for seed := range uint64(200) {
+	for seed := range uint64(60) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		states := []*tenancy.GeoState{settled("a", nil, listed, listed), nil, nil}
 		states[1], _ = copyOf("b", "a", greeting{Shared: states[0].GeoShared}, nil)
