@@ -43,6 +43,7 @@ type options struct {
 	coldPartitions int
 	namespaces     int
 	chart          string
+	profiles       string
 }
 
 func main() {
@@ -89,6 +90,7 @@ func parseOptions(args []string) (options, error) {
 	flags.IntVar(&o.coldPartitions, "cold-partitions", usualPartitions, "the partitions that hold them")
 	flags.IntVar(&o.namespaces, "namespaces", 1000, "the namespaces of scale, each with 100 partitions")
 	flags.StringVar(&o.chart, "chart", "", "an SVG `file` to draw the comparison with Kafka in")
+	flags.StringVar(&o.profiles, "profiles", "", "a `directory` to save Terrace's CPU and heap profiles in, which slows it a little")
 	err := flags.Parse(args)
 	if err == nil && *quick {
 		// The flags that were given win over these.

@@ -203,7 +203,14 @@ func (b *bench) settle(t harness.T, w workload) {
 func (b *bench) steady(t harness.T, w workload, system string, length time.Duration) figures {
 	target, admin := b.newTopic(t, w, system)
 	var marks []usage
-	mark := func() { marks = append(marks, usageOf(t, b.clusters[system].Processes())) }
+	var stopProfile func()
+	mark := func() {
+		if marks = append(marks, usageOf(t, b.clusters[system].Processes())); len(marks) == 1 {
+			stopProfile = b.profile(t, b.clusters[system], w.name)
+		} else {
+			stopProfile()
+		}
+	}
 	measured, err := w.steady(t.Context(), target, load.Timing{Ramp: min(rampTime, length), Measure: length, Mark: mark})
 	harness.Check(t, w.name, err)
 

@@ -31,6 +31,7 @@ func (b *bench) scale(t harness.T, w workload) figures {
 	targets := createNamespaces(t, cluster, b.namespaces)
 	measured := figures{}
 	timed := func(figure string, do func() error) {
+		defer b.profile(t, cluster, w.name+" "+figure)()
 		began := time.Now()
 		harness.Check(t, figure, do())
 		measured[figure] = time.Since(began).Seconds()
