@@ -1,9 +1,10 @@
-// Package admin serves a node's HTTP address: the API under /v1, the schema registry, metrics,
-// health and profiles.
+// Package admin serves a node's HTTP address: the API under /v1, the console, the schema registry,
+// metrics, health and profiles.
 //
 // A change is durable when its reply is sent, and every broker that answered in time already
 // applies it; the reply names those that did not. A read shows every change made before it, unless
-// the metadata store is away. The package holds no state of its own, and is safe for concurrent use.
+// the metadata store is away. The package's only state is the sessions begun on this node, which are
+// in memory. It is safe for concurrent use.
 package admin
 
 import (
@@ -18,14 +19,17 @@ import (
 	"github.com/terrace/terrace/internal/archiving"
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/geo"
+	"github.com/terrace/terrace/internal/inspect"
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/peer"
 	"github.com/terrace/terrace/internal/schemas"
+	"github.com/terrace/terrace/internal/signals"
 	"github.com/terrace/terrace/ledgers"
 	"github.com/terrace/terrace/offload"
 	"github.com/terrace/terrace/tenancy"
 	"github.com/terrace/terrace/tenancy/access"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 // Options is what a Handler needs from the start of the process.
@@ -46,6 +50,7 @@ type Backend struct {
 	Store      meta.Store
 	Tenancy    *tenancy.Registry
 	Access     *access.Registry
+	ACLs       *acl.Registry
 	Audit      *access.Audit
 	Cluster    Cluster
 	Partitions Partitions
@@ -56,6 +61,8 @@ type Backend struct {
 	Archiving  *archiving.Service
 	Schemas    *schemas.Service // Nil serves no /registry.
 	Geo        *geo.Service
+	Inspect    *inspect.Service
+	Signals    *signals.Recorder
 	PeerServer *peer.Server
 	Peers      cluster.Caller
 	// HoldsLocalStore reports whether the store called local is on that node's disk. Nil means on none.
@@ -86,13 +93,14 @@ type Handler struct {
 	options  Options
 	mux      *http.ServeMux
 	registry registryMuxes
+	sessions sessions
 	api      atomic.Pointer[http.ServeMux]
 	backend  atomic.Pointer[Backend]
 }
 
 // New returns a handler that has no API yet.
 func New(options Options) *Handler {
-	h := &Handler{options: options, mux: http.NewServeMux()}
+	h := &Handler{options: options, mux: http.NewServeMux(), sessions: sessions{byHash: map[sessionHash]*access.Identity{}}}
 	h.addPages()
 	return h
 }
@@ -100,7 +108,7 @@ func New(options Options) *Handler {
 // Attach starts serving the API, and the calls that other nodes' APIs make. It is called once.
 func (h *Handler) Attach(backend Backend) {
 	h.backend.Store(&backend)
-	h.api.Store(newAPI(backend, h.options.Log))
+	h.api.Store(newAPI(backend, &h.sessions, h.options.Log))
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {

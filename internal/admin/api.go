@@ -38,7 +38,7 @@ type api struct {
 	log  zerolog.Logger
 }
 
-func newAPI(backend Backend, log zerolog.Logger) *http.ServeMux {
+func newAPI(backend Backend, open *sessions, log zerolog.Logger) *http.ServeMux {
 	config := huma.DefaultConfig("Terrace", "1")
 	config.OpenAPIPath = "/v1/openapi"
 	config.DocsPath = "" // That page would load scripts from another site.
@@ -64,6 +64,10 @@ func newAPI(backend Backend, log zerolog.Logger) *http.ServeMux {
 	a.addApply()
 	a.addDeletions()
 	a.addUsage()
+	a.addSessions(open)
+	a.addSignals()
+	a.addGroups()
+	a.addRecords()
 	a.addGeo()
 	return mux
 }

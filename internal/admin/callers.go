@@ -22,6 +22,7 @@ const (
 	operators       callers = "operators" // Holds for an operation that names none.
 	tenantAdmins    callers = "tenant admins"
 	namespaceAdmins callers = "namespace admins" // Those with the role admin in the path's namespace.
+	consumers       callers = "consumers"        // Those with a role in it. The handler asks the roles and the ACLs.
 	anyUser         callers = "any user"
 )
 
@@ -97,6 +98,11 @@ func (a *api) mayCall(ctx context.Context, allowed callers, tenant, namespace st
 		return unknownTenant(ctx)
 	case who.TenantAdmin, allowed == anyUser:
 		return nil
+	case allowed == consumers:
+		if n, err := a.Tenancy.Lookup(tenant + "/" + namespace); err == nil && who.Roles(n) != 0 {
+			return nil
+		}
+		return forbidden(ctx, "this needs the role consume in the namespace, which %s lacks: ask an admin of tenant %s", who, who.Tenant)
 	case allowed == namespaceAdmins && namespace != "":
 		if n, err := a.Tenancy.Lookup(tenant + "/" + namespace); err == nil && who.Roles(n).Has(access.RoleAdmin) {
 			return nil

@@ -52,12 +52,14 @@ func routeCases() map[string]routeCase {
 	}
 	for allowed, routes := range map[callers][]string{
 		otherClusters: {"/geo/"},
-		everyone:      {"GET /healthz", "GET /readyz"},
+		everyone:      {"GET /healthz", "GET /readyz", "GET /{$}", "GET /console/"},
 		anyUser: {
-			"GET /{$}", "/v1/", "/registry", "/registry/", "GET /v1/policies", "GET /v1/whoami",
+			"/v1/", "/registry", "/registry/", "GET /v1/policies", "GET /v1/whoami", "POST /v1/session", "DELETE /v1/session",
 			"GET /v1/openapi.json", "GET /v1/openapi.yaml", "GET /v1/openapi-3.0.json", "GET /v1/openapi-3.0.yaml",
 		},
+		consumers: {"GET " + namespacePath + "/topics/{topic}/records"},
 		namespaceAdmins: {
+			"GET " + namespacePath + "/groups",
 			"GET " + namespacePath, "GET " + namespacePath + "/topics", "GET " + namespacePath + "/topics/{topic}", "POST " + namespacePath + "/offload",
 			"GET " + namespacePath + "/geo",
 		},
@@ -69,7 +71,7 @@ func routeCases() map[string]routeCase {
 		operators: {
 			"GET /metrics", "GET /debug/pprof/", "GET /debug/pprof/profile", "GET /debug/pprof/trace",
 			"POST /v1/tenants", "DELETE " + tenant, "POST " + namespacePath + "/pause", "POST " + namespacePath + "/resume",
-			"GET /v1/cluster", "GET /v1/cluster/policies", "PATCH /v1/cluster/policies", "DELETE /v1/cluster/nodes/{node}",
+			"GET /v1/cluster", "GET /v1/cluster/signals", "GET /v1/cluster/policies", "PATCH /v1/cluster/policies", "DELETE /v1/cluster/nodes/{node}",
 			"GET /v1/routes", "POST /v1/routes", "DELETE /v1/routes", "PUT /v1/routes/default", "GET /v1/routes/test", "GET /v1/routes/seen",
 			"GET /v1/stores", "POST /v1/stores", "GET /v1/stores/{store}", "PUT /v1/stores/{store}", "DELETE /v1/stores/{store}", "POST /v1/stores/{store}/sweep",
 			"GET /v1/bookies", "POST /v1/bookies/{bookie}/drain", "POST /v1/bookies/{bookie}/forget", "POST /v1/bookies/{bookie}/reinstate",
@@ -215,11 +217,14 @@ func TestNoRouteReachesAnotherTenant(t *testing.T) {
 		s, cases := newSecuredAPI(t), routeCases()
 		s.wantEveryRoute(cases)
 		s.must(`POST /v1/tenants/acme/users/bob {"roles":{"prod":"admin"}}`, `POST /v1/tenants/acme/users/dave {"roles":{"prod":"produce,consume"}}`)
+		s.must(`POST /v1/tenants/acme/users/erin {"roles":{"prod":"produce"}}`)
 		s.must("POST /v1/tenants/acme/users/carol {}", `POST /v1/namespaces {"name":"acme/old"}`, "DELETE /v1/namespaces/acme/old?confirm=true")
 		s.createTopics("acme/prod", "orders")
 		token := s.furnishGlobex()
-		intruders := map[callers]http.Handler{tenantAdmins: s.alice, namespaceAdmins: s.as("acme/bob"), anyUser: s.as("acme/dave"), everyone: s.handler}
-		ranks := []callers{operators, tenantAdmins, namespaceAdmins, anyUser, everyone}
+		intruders := map[callers]http.Handler{
+			tenantAdmins: s.alice, namespaceAdmins: s.as("acme/bob"), consumers: s.as("acme/dave"), anyUser: s.as("acme/erin"), everyone: s.handler,
+		}
+		ranks := []callers{operators, tenantAdmins, namespaceAdmins, consumers, anyUser, everyone}
 		before := s.records()
 
 		for _, route := range slices.Sorted(maps.Keys(cases)) {

@@ -10,21 +10,21 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/terrace/terrace/internal/admin/console"
 	"github.com/terrace/terrace/internal/certs"
 	"github.com/terrace/terrace/tenancy/access"
 )
 
-// addPages registers every path. Only health is open to all.
+// addPages registers every path. Only health and the console's files are open to all.
 func (h *Handler) addPages() {
 	h.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	h.mux.HandleFunc("GET /readyz", h.serveReady)
+	h.mux.HandleFunc("GET /{$}", h.guarded(console.Serve))
+	h.mux.HandleFunc("GET "+console.Path, h.guarded(console.Serve))
 
 	h.addGeoPage()
 	h.addPage("/v1/", anyUser, h.serveAPI) // Each operation has a check of its own.
 	h.addRegistry()                        // So has each of its routes.
-	h.addPage("GET /{$}", anyUser, func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprintln(w, "Terrace. The API is described at /v1/openapi.json. See also /registry, /metrics, /healthz, /readyz and /debug/pprof/.")
-	})
 	h.addPage("GET /debug/pprof/", operators, pprof.Index)
 	h.addPage("GET /debug/pprof/profile", operators, pprof.Profile)
 	h.addPage("GET /debug/pprof/trace", operators, pprof.Trace)
@@ -87,7 +87,7 @@ func (h *Handler) identify(r *http.Request) (*http.Request, error) {
 	if backend.Access == nil {
 		return r, fmt.Errorf("%w until this node has reached its cluster: see /readyz", access.ErrUnavailable)
 	}
-	who, err := logIn(r, backend.Access)
+	who, err := h.logIn(r, backend.Access)
 	r = withCall(r, who, backend.Audit)
 	if errors.Is(err, errNoLogin) { // The registry records the logins that fail.
 		if isRegistry(r) {
@@ -99,21 +99,24 @@ func (h *Handler) identify(r *http.Request) (*http.Request, error) {
 }
 
 // logIn lets a token count before a certificate, which a client may present without meaning to.
-func logIn(r *http.Request, logins *access.Registry) (*access.Identity, error) {
+func (h *Handler) logIn(r *http.Request, logins *access.Registry) (*access.Identity, error) {
 	header := r.Header.Get("Authorization")
 	scheme, token, _ := strings.Cut(header, " ")
 	subject, certified := certs.SubjectOf(r.TLS)
 	user, password, basic := r.BasicAuth()
-	basic = basic && isRegistry(r)
+	basic = basic && (isRegistry(r) || beginsSession(r))
 	if header == "" && !certified || header != "" && !basic && !strings.EqualFold(scheme, "Bearer") {
 		return nil, errNoLogin
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), peerTimeout)
 	defer cancel()
 	_ = logins.CatchUp(ctx) // Without the metadata store, logins are decided from the cache.
-	if basic {
+	switch {
+	case basic:
 		return logInByPassword(r, logins, user, password)
-	} else if header != "" {
+	case strings.HasPrefix(token, sessionScheme):
+		return h.sessions.resume(token, logins)
+	case header != "":
 		return logins.Token(r.Context(), strings.TrimSpace(token), r.RemoteAddr)
 	}
 	return logins.Certificate(subject, r.RemoteAddr)

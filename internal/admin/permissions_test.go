@@ -23,6 +23,7 @@ import (
 	"github.com/terrace/terrace/internal/partition/partitiontest"
 	"github.com/terrace/terrace/internal/usage"
 	"github.com/terrace/terrace/tenancy/access"
+	"github.com/terrace/terrace/tenancy/acl"
 )
 
 // A securedAPI requires logins. It has the tenant acme, whose admin is alice, with the namespace prod.
@@ -31,6 +32,7 @@ type securedAPI struct {
 	handler *Handler
 	broker  *partitiontest.Broker
 	logins  *access.Registry
+	acls    *acl.Registry
 	audit   bytes.Buffer
 
 	operator, alice http.Handler
@@ -56,6 +58,7 @@ func newSecuredAPI(t *testing.T) *securedAPI {
 	t.Cleanup(storage.Close)
 	backend.Access, backend.Usage = s.logins, storage
 	backend.Geo = openGeo(t, b)
+	s.addConsole(&backend, coordinator)
 	s.handler.Attach(backend)
 	s.operator = s.as("root")
 	s.must(`POST /v1/tenants {"name":"acme"}`, `POST /v1/namespaces {"name":"acme/prod"}`, `POST /v1/tenants/acme/users/alice {"tenant_admin":true}`)

@@ -53,6 +53,12 @@ type TopicOffloaded struct {
 	FreedBytes int64  `json:"freed_bytes"`
 }
 
+type topicsInput struct {
+	Tenant    string `path:"tenant"`
+	Namespace string `path:"namespace"`
+	Sizes     bool   `query:"sizes" default:"true" doc:"With false the totals are zero, and no partition is asked"`
+}
+
 type topicInput struct {
 	Tenant    string `path:"tenant"`
 	Namespace string `path:"namespace"`
@@ -127,14 +133,18 @@ func summariseTopic(topic *cluster.Topic, d description) Topic {
 	return summary
 }
 
-func (a *api) listTopics(ctx context.Context, in *namespaceInput) ([]Topic, error) {
+func (a *api) listTopics(ctx context.Context, in *topicsInput) ([]Topic, error) {
 	n, err := a.namespace(in.Tenant, in.Namespace)
 	if err != nil {
 		return nil, err
 	}
 	topics := a.userTopics(n)
 	summaries := make([]Topic, len(topics))
-	for i, d := range a.describeAll(ctx, topics) {
+	described := make([]description, len(topics))
+	if in.Sizes {
+		described = a.describeAll(ctx, topics)
+	}
+	for i, d := range described {
 		summaries[i] = summariseTopic(topics[i], d)
 		summaries[i].Error = forCaller(ctx, summaries[i].Error)
 	}

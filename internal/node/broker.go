@@ -14,19 +14,20 @@ import (
 
 // startBroker starts the node's part in the cluster and, if it has that role, all that serves Kafka clients.
 func (n *Node) startBroker(ctx context.Context, backend *admin.Backend, archive func() *usage.Archive) (err error) {
-	if !n.config.Roles.Broker {
-		backend.Partitions = partition.NewRemote(backend.Store, n.cluster, n.caller)
-		backend.Usage = usage.Remote{Cluster: n.cluster, Caller: n.caller}
-		n.startSchemas(backend, nil)
-		backend.Archiving = n.startArchiving(backend, nil, nil)
-		n.cluster.Start(cluster.Hooks{})
-		return n.startGeo(ctx, backend, nil)
-	}
 	services := kafkaproto.Options{
 		Tenancy: backend.Tenancy, Cluster: n.cluster, MemoryBytes: n.memory.requests, Log: n.log, Metrics: n.metrics,
 	}
 	if services.ACLs, err = n.openACLs(ctx, backend); err != nil {
 		return err
+	}
+	if !n.config.Roles.Broker {
+		backend.Partitions = partition.NewRemote(backend.Store, n.cluster, n.caller)
+		backend.Usage = usage.Remote{Cluster: n.cluster, Caller: n.caller}
+		n.startSchemas(backend, nil)
+		backend.Archiving = n.startArchiving(backend, nil, nil)
+		n.startInspecting(backend, services)
+		n.cluster.Start(cluster.Hooks{})
+		return n.startGeo(ctx, backend, nil)
 	}
 	groupConfigs, err := n.openGroupConfigs(ctx, backend)
 	if err != nil {
@@ -52,6 +53,7 @@ func (n *Node) startBroker(ctx context.Context, backend *admin.Backend, archive 
 	services.Storage = n.guardStorage(backend, services, archive)
 	services.Schemas.SetStorage(services.Storage)
 	backend.Archiving = n.startArchiving(backend, services.Partitions, services.Groups)
+	n.startInspecting(backend, services)
 	if err := n.startGeo(ctx, backend, &services); err != nil {
 		return err
 	}

@@ -19,7 +19,7 @@ var layers = [][]string{
 	{"cmd/terrace"},
 	{"internal/node", "internal/load"},
 	{"internal/admin"},
-	{"kafkaproto"},
+	{"kafkaproto", "internal/inspect", "internal/signals"},
 	{"internal/geo"},
 	{"internal/geo/stream"},
 	{"internal/archiving", "internal/usage"},

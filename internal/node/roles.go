@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
 	"github.com/terrace/terrace/bookie"
@@ -16,6 +17,7 @@ import (
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/internal/peer"
+	"github.com/terrace/terrace/internal/signals"
 	"github.com/terrace/terrace/ledgers"
 	"github.com/terrace/terrace/offload"
 	"github.com/terrace/terrace/offload/drivers"
@@ -46,7 +48,8 @@ func (n *Node) start(ctx context.Context) error {
 	if err := n.joinCluster(ctx); err != nil {
 		return err
 	}
-	local, err := n.openBookie()
+	journal := signals.NewJournal(n.metrics)
+	local, err := n.openBookie(journal)
 	if err != nil {
 		return err
 	}
@@ -68,6 +71,7 @@ func (n *Node) start(ctx context.Context) error {
 	if err := n.startBroker(ctx, &backend, archive); err != nil {
 		return err
 	}
+	n.startSignals(&backend, local, journal)
 	api.Attach(backend)
 	n.onStop(stopHTTP)
 	return nil
@@ -107,13 +111,13 @@ func (n *Node) joinCluster(ctx context.Context) (err error) {
 }
 
 // openBookie returns nil on a node without that role.
-func (n *Node) openBookie() (*bookie.Bookie, error) {
+func (n *Node) openBookie(metrics prometheus.Registerer) (*bookie.Bookie, error) {
 	if !n.config.Roles.Bookie {
 		return nil, nil
 	}
 	b, err := bookie.Open(bookie.Options{
 		JournalDir: n.config.JournalDir, LedgerDirs: n.config.LedgerDirs, Cluster: n.identity.ClusterID,
-		MemoryBytes: n.memory.bookie, DiskLimitBytes: n.config.DiskLimitBytes, Log: n.log, Metrics: n.metrics,
+		MemoryBytes: n.memory.bookie, DiskLimitBytes: n.config.DiskLimitBytes, Log: n.log, Metrics: metrics,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("starting the bookie: %w", err)
