@@ -135,6 +135,9 @@ func serveAlterShareOffsets(ctx context.Context, s *scope, req *kmsg.AlterShareG
 		}
 		resp.Topics = append(resp.Topics, answer)
 	}
+	if len(topics) == 0 && req.GroupID != "" { // A misspelt topic makes no group.
+		return resp
+	}
 	err := s.server.opts.Groups.AlterShareOffsets(ctx, s.namespace.ID, req.GroupID, topics, starts, func(ctx context.Context, stamp int64) error {
 		return s.server.opts.Shares.Alter(ctx, s.namespace.ID, req.GroupID, stamp, starts)
 	})
