@@ -30,13 +30,16 @@ func scripted(name string, patterns ...string) allowance {
 	return a
 }
 
+// atTheWrongBroker is the one allowance that only TestAtTheWrongBroker needs.
+const atTheWrongBroker = "share-leader"
+
 var allowances = []allowance{
-	anywhere("messages", `.*\.(ErrorMessage|Documentation): .*`),
+	anywhere("messages", `.*\.((Acknowledge)?ErrorMessage|Documentation): .*`),
 	anywhere("apis", `ApiVersions\.ApiKeys\[\d+\]: present => absent`),
 	anywhere("old-versions", `ApiVersions\.ApiKeys\[\d+\]\.MinVersion: (1 => 0|2 => [01])`),
 	anywhere("features",
-		`ApiVersions\.\w+Features\[(kraft|share|streams|eligible\.leader\.replicas)\.version\]: present => absent`,
-		`ApiVersions\.SupportedFeatures\[.*\](\.MinVersion: .*|: absent => present)`, `ApiVersions\.FinalizedFeaturesEpoch: \d+ => 1`),
+		`ApiVersions\.\w+Features\[(kraft|streams|eligible\.leader\.replicas)\.version\]: present => absent`,
+		`ApiVersions\.SupportedFeatures\[.*\](\.MinVersion: .*|: absent => present)`, `ApiVersions\.FinalizedFeaturesEpoch: \d+ => 2`),
 	anywhere("transaction-topic", `.*\[(TOPIC )?__transaction_state\]: present => absent`),
 	scripted("internal-topics", `.*ErrorCode: \w+ => TOPIC_AUTHORIZATION_FAILED`),
 
@@ -64,7 +67,24 @@ var allowances = []allowance{
 	anywhere("group-partition", `DescribeTransactions\..*\.Topics\[__consumer_offsets\]\.Partitions: \[\d\] => \[\d\]`),
 	scripted("deleted-greatest", `ListOffsets\..*\.(Timestamp|Offset|LeaderEpoch): \d+ => -?\d+`),
 	scripted("last-offset", `DeleteGroups\..*\.ErrorCode: 0 => GROUP_ID_NOT_FOUND`),
-	scripted("repeated-group", `DescribeGroups\.Groups\[[^]]*\]: present => absent`),
+	scripted("repeated-group", `(DescribeGroups|ShareGroupDescribe)\.Groups\[[^]]*\]: present => absent`),
+	anywhere("assignment-pace", `DescribeConfigs\..*\.Configs\[(consumer|share)\.(assignment\.interval\.ms|assignor\.offload\.enable)\].*`),
+	anywhere("own-group-configs", `DescribeConfigs\..*\.Configs\[(consumer\.exclusive|share\.order\.by\.key|share\.redelivery\.delay\.ms)\]: absent => present`),
+	scripted("dead-letter-name", `IncrementalAlterConfigs\..*\.ErrorCode: 0 => INVALID_CONFIG`),
+
+	scripted("previous-epoch", `ShareGroupHeartbeat\.Assignment: null => .*`),
+	scripted("share-assignment", `ShareGroupHeartbeat\.Assignment\.TopicPartitions\[.*\]: absent => present`, `ShareGroupHeartbeat\.MemberEpoch: 2 => 3`),
+	scripted("share-start", `DescribeShareGroupOffsets\..*\.StartOffset: \d+ => \d+`),
+	scripted("share-deleted", `ShareFetch\..*\.Acquired: "\[\[4 7 1\]\]" => "\[\[5 7 1\]\]"`),
+	anywhere("letter-headers", `DeadLetters\[.*\]\.Headers\[trace\]: absent => present`),
+	scripted("share-failures", `DescribeShareGroupOffsets\.Groups\[[^]]*\]\.(ErrorCode: UNKNOWN_SERVER_ERROR => .*|Topics\[.*\]: absent => present)`,
+		`ShareAcknowledge\.(ErrorCode: UNKNOWN_SERVER_ERROR => 0|AcquisitionLockTimeoutMillis: 0 => \d+|Topics\[.*\]: absent => present)`),
+	scripted("share-stateless", `DeleteGroups\..*\.ErrorCode: UNKNOWN_SERVER_ERROR => 0`,
+		`DeleteShareGroupOffsets\..*\.(ErrorCode: UNKNOWN_TOPIC_OR_PARTITION => 0|TopicID: .*)`),
+	scripted("share-overshoot", `ShareFetch\..*\.(Acquired: "\[\[0 3 2\]\]" => "\[\[0 1 2\]\]"|Batches\[2\]: present => absent)`),
+	scripted(atTheWrongBroker, `ShareAcknowledge\..*\.(ErrorCode: UNKNOWN_TOPIC_OR_PARTITION => NOT_LEADER_FOR_PARTITION|LeaderID: 0 => 1)`,
+		`ShareAcknowledge\.NodeEndpoints\[\]: absent => present`),
+	anywhere("share-packing", `ShareFetch\..*\.Packing: .*`),
 }
 
 func allow(difference string, expected []string) (name string, allowed bool) {

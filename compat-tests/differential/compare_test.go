@@ -44,6 +44,8 @@ func (c *comparison) values(path, name string, kafka, terrace reflect.Value) {
 		}
 	case kind == reflect.Pointer && !kafka.IsNil() && !terrace.IsNil():
 		c.values(path, name, kafka.Elem(), terrace.Elem())
+	case kafka.Type() == reflect.TypeFor[sharedPartition]() && name == "":
+		c.values(path, "Partition", reflect.ValueOf(delivered(kafka)), reflect.ValueOf(delivered(terrace)))
 	case kind == reflect.Struct && name != "UnknownTags":
 		for i := range kafka.NumField() {
 			name := kafka.Type().Field(i).Name
@@ -95,7 +97,7 @@ func (c *comparison) elements(path string, kafka, terrace reflect.Value) {
 
 // nameFields are the fields that tell an element from its neighbours, best first.
 var nameFields = []string{
-	"Topic", "Group", "TransactionalID", "Key", "ResourceName", "Name", "User", "Mechanism", "MemberID", "TopicID", "ApiKey", "Partition",
+	"Topic", "Group", "GroupID", "TransactionalID", "Key", "ResourceName", "Name", "User", "Mechanism", "MemberID", "TopicID", "ApiKey", "Partition",
 	"FirstOffset", "RelativeOffset", "ProducerID",
 }
 

@@ -2,6 +2,7 @@ package differential
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -19,10 +20,24 @@ var kafkaSettings = []string{
 	"group.coordinator.append.linger.ms=0",
 	"group.consumer.assignment.interval.ms=0",
 	"group.consumer.assignor.offload.enable=false",
+	"group.share.assignment.interval.ms=0",
+	"group.share.assignor.offload.enable=false",
+	"share.coordinator.append.linger.ms=0",
+	"share.coordinator.state.topic.num.partitions=1",
 	"offsets.topic.num.partitions=4",
 	"transaction.state.log.num.partitions=4",
 	"log.initial.task.delay.ms=3600000", // Retention and compaction do not begin.
 	"log.cleaner.backoff.ms=3600000",
+}
+
+// groupBounds are Terrace's bounds on group configs. In Kafka they are the operator's choice.
+var groupBounds = []string{
+	"group.consumer.min.heartbeat.interval.ms=100", "group.consumer.max.heartbeat.interval.ms=60000",
+	"group.consumer.min.session.timeout.ms=1000", "group.consumer.max.session.timeout.ms=1800000",
+	"group.share.min.heartbeat.interval.ms=100", "group.share.max.heartbeat.interval.ms=60000",
+	"group.share.min.session.timeout.ms=1000", "group.share.max.session.timeout.ms=1800000",
+	"group.share.min.record.lock.duration.ms=1000", "group.share.max.record.lock.duration.ms=3600000",
+	"group.share.max.delivery.count.limit=25", "group.share.max.partition.max.record.locks=10000",
 }
 
 // A scenario runs first with every API at its highest version, then one lower, and so on until those that it is about
@@ -57,6 +72,19 @@ var scenarios = []scenario{
 	{"client-quotas", clientQuotas, about(kmsg.AlterClientQuotas)},
 	{"held-groups", heldGroups, nil},
 	{"markers", markers, about(kmsg.WriteTxnMarkers, kmsg.AddPartitionsToTxn)},
+	{"group-configs", groupConfigs, about(kmsg.DescribeConfigs, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs)},
+	{"group-config-values", groupConfigValues, nil},
+	{"share-members", shareMembers, about(kmsg.ShareGroupHeartbeat, kmsg.ShareGroupDescribe)},
+	{"share-among-groups", mixedGroups, nil},
+	{"share-offsets", shareOffsets, about(kmsg.DescribeShareGroupOffsets, kmsg.AlterShareGroupOffsets, kmsg.DeleteShareGroupOffsets)},
+	{"share-sessions", shareSessions, about(kmsg.ShareFetch, kmsg.ShareAcknowledge)},
+	{"share-acknowledgements", shareAcknowledgements, about(kmsg.ShareFetch, kmsg.ShareAcknowledge)},
+	{"share-renewals", shareRenewals, nil},
+	{"share-limits", shareLimits, about(kmsg.ShareFetch)},
+	{"share-deliveries", shareDeliveries, nil},
+	{"share-starts", shareStarts, nil},
+	{"share-transactions", shareTransactions, nil},
+	{"share-dead-letters", deadLetters, nil},
 }
 
 func TestDifferential(t *testing.T) {
@@ -112,7 +140,7 @@ func (p *pair) checkCoverage(t *testing.T, sender string) {
 func (p *pair) checkAllowances(t *testing.T) {
 	t.Helper()
 	for _, a := range allowances {
-		if !p.needed[a.name] {
+		if !p.needed[a.name] && a.name != atTheWrongBroker {
 			t.Errorf("the difference %q never showed: remove it, here and in %s", a.name, compatibilityPage)
 		}
 	}
@@ -129,7 +157,9 @@ func newPair(t *testing.T, kafka, terrace, clientID string) *pair {
 
 func startPair(t *testing.T) *pair {
 	t.Helper()
-	kafka := harness.StartKafka(t, harness.KafkaOptions{Nodes: 1, Settings: kafkaSettings, Unset: []string{"log.segment.delete.delay.ms", "min.insync.replicas"}})
+	kafka := harness.StartKafka(t, harness.KafkaOptions{
+		Nodes: 1, Settings: slices.Concat(kafkaSettings, groupBounds), Unset: []string{"log.segment.delete.delay.ms", "min.insync.replicas"},
+	})
 	// Three nodes hold the records and the metadata. One is the broker, so that requests need not be split among leaders.
 	terrace := harness.StartTerrace(t, harness.Layout{Roles: []string{"", "bookie,meta", "bookie,meta"}})
 	p := newPair(t, kafka.Seeds()[0], terrace.Seeds()[0], terrace.CreateNamespace(t, "acme/prod"))

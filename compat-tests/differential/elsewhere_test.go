@@ -58,6 +58,12 @@ func TestAtTheWrongBroker(t *testing.T) {
 		kmsg.ConsumerGroupHeartbeat: member.with(consumerJoinOf(topic)),
 		kmsg.ConsumerGroupDescribe:  {"Groups": group},
 
+		kmsg.ShareGroupHeartbeat:       shareJoinOf(topic).with(fields{"GroupID": group, "MemberID": "a"}),
+		kmsg.ShareGroupDescribe:        {"GroupIDs": group},
+		kmsg.DescribeShareGroupOffsets: {"GroupID": group, "Topics": nil},
+		kmsg.AlterShareGroupOffsets:    startsOf(group, topic, 0, 1),
+		kmsg.DeleteShareGroupOffsets:   {"GroupID": group, "Topic": topic},
+
 		kmsg.InitProducerID:       {"TransactionalID": id, "TransactionTimeoutMillis": 60_000},
 		kmsg.AddPartitionsToTxn:   producer.with(partitions),
 		kmsg.AddOffsetsToTxn:      producer.with(fields{"Group": group}),
@@ -68,6 +74,16 @@ func TestAtTheWrongBroker(t *testing.T) {
 		for version := p.terrace.versions[key].min; version <= p.terrace.versions[key].max; version++ {
 			s.at(key, version).send(key, request)
 		}
+	}
+	for version := p.terrace.versions[kmsg.ShareFetch].min; version <= p.terrace.versions[kmsg.ShareFetch].max; version++ {
+		c := s.at(kmsg.ShareFetch, version).at(kmsg.ShareAcknowledge, version).sharer(group, fmt.Sprint(version), topic)
+		c.fetch()
+		c.script = c.allowing(atTheWrongBroker)
+		c.acknowledge(acking(0, 0, accept))
+		c.close()
+	}
+	if !p.needed[atTheWrongBroker] {
+		t.Errorf("the difference %q never showed: remove it, here and in %s", atTheWrongBroker, compatibilityPage)
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 
 const (
 	defaultSeeds = 3
-	randomSteps  = 900
+	randomSteps  = 1100
 )
 
 // seeds returns TERRACE_SEED alone, or as many as TERRACE_SEEDS says.
@@ -50,6 +50,7 @@ type walk struct {
 	inTxn             bool
 	scratch           []any // Topics that come and go.
 	classic, consumer lone
+	queues            queueWalk
 }
 
 func random(s *script, seed uint64) {
@@ -74,10 +75,11 @@ func random(s *script, seed uint64) {
 
 	s.newest().must(kmsg.OffsetCommit, commitOf(w.txnGroup, barrierTopic, 0)) // The two differ on a group with no offsets.
 	w.scratch, w.classic.group, w.consumer.group = []any{s.name("d"), s.name("e")}, s.name("j"), s.name("k")
+	w.startQueues()
 
 	steps := []func(){
 		w.write, w.write, w.read, w.read, w.administer, w.commit, w.transact, w.mistake,
-		w.classicMember, w.consumerMember, w.discover, w.reshape, w.operate, w.secure,
+		w.classicMember, w.consumerMember, w.discover, w.reshape, w.operate, w.secure, w.shareMember, w.administerShares, w.work, w.work,
 	}
 	for i := 0; i < randomSteps && !s.t.Failed(); i++ { // After one difference the two may have parted for good.
 		clear(drawn)

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -22,7 +23,7 @@ type pair struct {
 	ids            idMap
 	startMs        int64
 	topicIDs       map[string][16]byte // Kafka's.
-	barriers       int
+	sharing        bool                // Kafka has its share coordinator.
 
 	compared map[kmsg.Key]map[int16]int // How often each version was sent.
 	needed   map[string]bool            // Allowances.
@@ -112,15 +113,20 @@ func (s *script) start(key kmsg.Key, parts ...fields) func() reply {
 	fromKafka, fromTerrace := s.kafka.start(s.t, toKafka), s.terrace.start(s.t, toTerrace)
 	return func() reply {
 		s.t.Helper()
-		kafka, terrace := fromKafka(), fromTerrace()
-		if kafka != nil && kafka.GetVersion() != toTerrace.GetVersion() {
-			kafka = s.convert(kafka, toTerrace.ResponseKind())
-		}
-		c := comparison{ids: s.ids, startMs: s.startMs}
-		c.replies(key.Name(), kafka, terrace)
-		s.judge(toTerrace, f, c.differences)
-		return reply{kafka}
+		return s.compare(toTerrace, f, fromKafka(), fromTerrace())
 	}
+}
+
+// compare judges the replies to a request, and returns Kafka's.
+func (s *script) compare(req kmsg.Request, f fields, kafka, terrace kmsg.Response) reply {
+	s.t.Helper()
+	if kafka != nil && kafka.GetVersion() != req.GetVersion() {
+		kafka = s.convert(kafka, req.ResponseKind())
+	}
+	c := comparison{ids: s.ids, startMs: s.startMs}
+	c.replies(kmsg.NameForKey(req.Key()), kafka, terrace)
+	s.judge(req, f, c.differences)
+	return reply{kafka}
 }
 
 // convert writes a reply of Kafka's in a version that it has dropped.
@@ -220,13 +226,15 @@ func (s *script) poll(server *server, req kmsg.Request, wanted func(reply) bool)
 	}
 }
 
+// barriers numbers the changes that awaitMetadata makes.
+var barriers atomic.Int64
+
 // awaitMetadata returns once Kafka's broker has applied all that its controller has done. The broker shows a change a
 // moment before it has acted on it, but finishes with one before it shows the next.
 func (s *script) awaitMetadata() {
 	s.t.Helper()
 	for range 2 {
-		s.barriers++
-		value := fmt.Sprint(s.barriers)
+		value := fmt.Sprint(barriers.Add(1))
 		resource := fields{"ResourceType": kmsg.ConfigResourceTypeTopic, "ResourceName": barrierTopic}
 		change, _ := s.newest().requests(kmsg.IncrementalAlterConfigs, resource.with(fields{"Name": "flush.ms", "Value": value}))
 		describe, _ := s.newest().requests(kmsg.DescribeConfigs, resource.with(fields{"ConfigNames": "flush.ms"}))

@@ -30,15 +30,25 @@ type server struct {
 func connect(t *testing.T, addr, clientID string) *server {
 	t.Helper()
 	s := &server{addr: addr, clientID: clientID, versions: map[kmsg.Key]versionRange{}}
-	t.Cleanup(func() {
-		for _, conn := range s.idle {
-			conn.Close()
-		}
-	})
+	t.Cleanup(s.hangUp)
 	for _, api := range s.call(t, kmsg.NewPtrApiVersionsRequest()).(*kmsg.ApiVersionsResponse).ApiKeys {
 		s.versions[kmsg.Key(api.ApiKey)] = versionRange{api.MinVersion, api.MaxVersion}
 	}
 	return s
+}
+
+// another returns the same server with no connections yet.
+func (s *server) another(t *testing.T) *server {
+	other := &server{addr: s.addr, clientID: s.clientID, versions: s.versions}
+	t.Cleanup(other.hangUp)
+	return other
+}
+
+func (s *server) hangUp() {
+	for _, conn := range s.idle {
+		conn.Close()
+	}
+	s.idle = nil
 }
 
 func (s *server) call(t *testing.T, req kmsg.Request) kmsg.Response {
