@@ -1,11 +1,15 @@
 package clients
 
 import (
+	"context"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/compat-tests/harness"
 )
@@ -54,6 +58,38 @@ var franzScramTests = []string{"TestSCRAMAuth", "TestSCRAMAuthBadCredentials"}
 
 const franzTimeout = 6 * time.Minute
 
+// raiseDeliveryLimits gives each group that has configs the highest delivery limit, until stop is called.
+// TestShareGroupETL has some ten consumers that release what they have fetched, and waits for ever for a record that
+// meets five of them, the default limit. It makes up its groups' names, and configures them before it produces.
+func (s server) raiseDeliveryLimits(t *testing.T) (stop func()) {
+	t.Helper()
+	client := s.client(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		raised := map[string]bool{}
+		for ticks := time.Tick(20 * time.Millisecond); ctx.Err() == nil; <-ticks {
+			listed, err := (&kmsg.ListConfigResourcesRequest{ResourceTypes: []int8{int8(kmsg.ConfigResourceTypeGroupConfig)}}).RequestWith(ctx, client)
+			for i := 0; err == nil && i < len(listed.ConfigResources); i++ {
+				if group := listed.ConfigResources[i].Name; !raised[group] {
+					resp, err := (&kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+						ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: group,
+						Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: "share.delivery.count.limit", Value: new("25")}},
+					}}}).RequestWith(ctx, client)
+					raised[group] = err == nil && resp.Resources[0].ErrorCode == 0
+				}
+			}
+		}
+		if len(raised) == 0 {
+			t.Error("no group's delivery limit was raised")
+		}
+	})
+	return func() {
+		cancel()
+		watcher.Wait()
+	}
+}
+
 func TestFranzGo(t *testing.T) {
 	binary := filepath.Join(t.TempDir(), "kgo.test")
 	harness.Command{
@@ -72,6 +108,7 @@ func TestFranzGo(t *testing.T) {
 		tests = slices.Concat(tests, franzScramTests)
 		env = append(env, "KGO_TEST_SCRAM_SEEDS="+gated, "KGO_TEST_SCRAM=alice:"+rightPassword)
 	}
+	defer s.raiseDeliveryLimits(t)()
 	output, err := harness.Command{
 		Path: binary,
 		Args: []string{

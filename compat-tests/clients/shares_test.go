@@ -16,6 +16,7 @@ import (
 // shareSettings give Kafka the bounds that Terrace has for the group configs that the tests set.
 var shareSettings = []string{
 	"group.share.min.heartbeat.interval.ms=100", "group.share.min.record.lock.duration.ms=1000", "group.share.max.record.lock.duration.ms=3600000",
+	"group.share.max.delivery.count.limit=25",
 }
 
 func (s server) queues(t *testing.T) {

@@ -1,4 +1,5 @@
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
@@ -26,32 +27,38 @@ final class ExtraScenarios {
         q.awaitDone(1);
     }
 
-    /** Later records pass one that waits. */
+    /** A later record passes one that waits. */
     static void longDelay(Queue q) throws Exception {
         q.create(1, Map.of("share.redelivery.delay.ms", "3600000"));
-        q.send("a", "b", "c");
+        q.send("a");
         try (var consumer = q.consumer(Queue.ONE_BY_ONE)) {
             Queue.settle(consumer, Queue.expectNext(consumer, "a#1"), AcknowledgeType.RELEASE);
+            q.send("b");
             Queue.settle(consumer, Queue.expectNext(consumer, "b#1"), AcknowledgeType.ACCEPT);
-            Queue.settle(consumer, Queue.expectNext(consumer, "c#1"), AcknowledgeType.ACCEPT);
         }
     }
 
     /** While one consumer holds a key, another gets the other keys. A release does not let a later record pass. */
     static void keyOrder(Queue q) throws Exception {
         q.create(1, Map.of("share.order.by.key", "true"));
-        q.send("a1", "a2", "b1", "a3", "b2", "c1");
+        q.send("a1", "a2", "b1", "c1", "d1", "e1", "a3", "b2", "c2", "d2", "e2");
+        List<String> got = new ArrayList<>();
         try (var first = q.consumer(Queue.ONE_BY_ONE); var second = q.consumer(Queue.ONE_BY_ONE)) {
             var held = Queue.expectNext(first, "a1#1");
-            for (String label : List.of("b1#1", "b2#1", "c1#1")) {
-                Queue.settle(second, Queue.expectNext(second, label), AcknowledgeType.ACCEPT);
-            }
+            Queue.drain(List.of(second), got, 4);
+            Session.expect("deliveries of the key that is held", ofKey(got, "a"), List.of());
             Queue.settle(first, held, AcknowledgeType.RELEASE);
-            for (String label : List.of("a1#2", "a2#1", "a3#1")) {
-                Queue.settle(second, Queue.expectNext(second, label), AcknowledgeType.ACCEPT);
-            }
+            Queue.drain(List.of(first, second), got, 11);
+        }
+        Session.expect("deliveries of a", ofKey(got, "a"), List.of("a1#2", "a2#1", "a3#1"));
+        for (String key : List.of("b", "c", "d", "e")) {
+            Session.expect("deliveries of " + key, ofKey(got, key), List.of(key + "1#1", key + "2#1"));
         }
         q.awaitDone(1);
+    }
+
+    private static List<String> ofKey(List<String> labels, String key) {
+        return labels.stream().filter(label -> label.startsWith(key)).toList();
     }
 
     /** A second member is refused, which does not disturb the first. Once that has left, another may join. */

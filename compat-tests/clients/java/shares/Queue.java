@@ -17,7 +17,7 @@ import org.apache.kafka.common.serialization.StringDeserializer;
 
 /** One scenario's topic and share group. */
 final class Queue {
-    /** Makes a consumer that acknowledges by hand, and takes one record at a time, only when it is polled. */
+    /** Makes a consumer that acknowledges by hand, and asks for one record at a time. It may fetch one ahead. */
     static final Map<String, Object> ONE_BY_ONE =
             Map.of("share.acknowledgement.mode", "explicit", "share.acquire.mode", "record_limit", "max.poll.records", 1);
 
@@ -76,6 +76,19 @@ final class Queue {
     /** Gives a record's value and delivery count, as in "a1#2". */
     static String label(ConsumerRecord<String, String> record) {
         return record.value() + "#" + record.deliveryCount().orElseThrow();
+    }
+
+    /** Has the consumers accept whatever they get, and adds its labels to a list, until that is long enough. */
+    static void drain(List<ShareConsumer<String, String>> consumers, List<String> labels, int count) throws Exception {
+        Session.waitUntil(count + " deliveries", () -> {
+            for (var consumer : consumers) {
+                for (var record : consumer.poll(Session.POLL)) {
+                    labels.add(label(record));
+                    settle(consumer, record, AcknowledgeType.ACCEPT);
+                }
+            }
+            return labels.size() >= count;
+        });
     }
 
     static void settle(ShareConsumer<String, String> consumer, ConsumerRecord<String, String> record, AcknowledgeType type) {

@@ -44,16 +44,15 @@ final class ShareScenarios {
         q.s.produce(q.s.numbered(0, records, 1), Map.of());
         var consumers = Stream.generate(() -> q.consumer(Queue.ONE_BY_ONE)).limit(4).toList();
         List<String> got = new ArrayList<>();
-        while (got.size() < records) {
-            List<Runnable> acceptances = new ArrayList<>();
-            for (var consumer : consumers) {
-                for (var record : Queue.next(consumer)) {
-                    got.add(Queue.label(record));
-                    acceptances.add(() -> Queue.settle(consumer, record, AcknowledgeType.ACCEPT));
-                }
+        List<Runnable> acceptances = new ArrayList<>();
+        for (var consumer : consumers) {
+            for (var record : Queue.next(consumer)) {
+                got.add(Queue.label(record));
+                acceptances.add(() -> Queue.settle(consumer, record, AcknowledgeType.ACCEPT));
             }
-            acceptances.forEach(Runnable::run);
         }
+        acceptances.forEach(Runnable::run);
+        Queue.drain(consumers, got, records);
         consumers.forEach(ShareConsumer::close);
         expectEachOnce(got, records);
         q.awaitDone(1);
@@ -71,14 +70,17 @@ final class ShareScenarios {
                 "errors.deadletterqueue.topic.name", letters,
                 "errors.deadletterqueue.copy.record.enable", "true",
                 "share.delivery.count.limit", "2"));
-        q.send("good", "bad", "slow", "poison");
         try (var consumer = q.consumer(Queue.ONE_BY_ONE); var reader = q.s.consumer(Map.of("group.id", letters))) {
             reader.assign(List.of(new TopicPartition(letters, 0)));
+            q.send("good");
             Queue.settle(consumer, Queue.expectNext(consumer, "good#1"), AcknowledgeType.ACCEPT);
+            q.send("bad");
             Queue.settle(consumer, Queue.expectNext(consumer, "bad#1"), AcknowledgeType.REJECT);
             expectLetter(q, Session.take(reader, 1), "bad", 1, 1, "Offset rejected by client.");
+            q.send("slow");
             Queue.settle(consumer, Queue.expectNext(consumer, "slow#1"), AcknowledgeType.RELEASE);
             Queue.settle(consumer, Queue.expectNext(consumer, "slow#2"), AcknowledgeType.ACCEPT);
+            q.send("poison");
             Queue.settle(consumer, Queue.expectNext(consumer, "poison#1"), AcknowledgeType.RELEASE);
             Queue.settle(consumer, Queue.expectNext(consumer, "poison#2"), AcknowledgeType.RELEASE);
             expectLetter(q, Session.take(reader, 1), "poison", 3, 2, "Offset delivery count exceeded the threshold.");
