@@ -4,7 +4,7 @@ TOOLS := $(CURDIR)/.tools
 # Extra arguments: `make run ARGS='--data-dir /srv/terrace'`, `make compat ARGS='-run Kcat'`, `make bench ARGS=-quick`.
 ARGS ?=
 
-.PHONY: build run test fuzz lint lint-go lint-python lint-shell lint-java compat chaos bench clean
+.PHONY: build run test fuzz lint lint-go lint-python lint-shell lint-java lint-web compat chaos bench clean
 
 # One static binary.
 build:
@@ -24,7 +24,7 @@ fuzz:
 		$(GO) test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "./$$(dirname "$$file")" || exit; \
 	done
 
-lint: lint-shell lint-python lint-java lint-go
+lint: lint-shell lint-web lint-python lint-java lint-go
 
 # Without cgo, as in `make build`, so that the two share compiled packages.
 lint-go: export CGO_ENABLED = 0
@@ -47,6 +47,12 @@ lint-python:
 	cd compat-tests/archive/python && $(TOOLS)/python/bin/mypy --cache-dir $(TOOLS)/mypy-cache .
 	cd compat-tests/schemas/python && $(TOOLS)/python/bin/mypy --cache-dir $(TOOLS)/mypy-cache .
 
+# Checks only: the console's files are served as they are written.
+lint-web:
+	.ci/install web-lint
+	cd internal/admin/console && $(TOOLS)/web-lint/node_modules/.bin/tsc
+	cd internal/admin/console && $(TOOLS)/web-lint/node_modules/.bin/biome ci --error-on-warnings .
+
 lint-shell:
 	.ci/install lint
 	$(TOOLS)/lint/bin/shellcheck .ci/run .ci/install
@@ -54,17 +60,17 @@ lint-shell:
 lint-java:
 	.ci/install java-clients kafka streams
 	javac -Xlint:all -Werror -cp '$(TOOLS)/kafka-clients-4.4.0/lib/*' -d $(TOOLS)/lint-classes compat-tests/clients/java/*.java compat-tests/clients/java/shares/*.java
-	javac -Xlint:all -Werror -cp '$(TOOLS)/kafka-clients-4.4.0/lib/*' -d $(TOOLS)/lint-classes compat-tests/clients/java/logins/*.java
+	javac -Xlint:all -Werror -cp '$(TOOLS)/kafka-clients-4.4.0/lib/*' -d $(TOOLS)/lint-classes compat-tests/clients/java/logins/*.java compat-tests/geo/java/*.java
 	javac -Xlint:all -Werror -cp '$(TOOLS)/kafka-streams/lib/*' -d $(TOOLS)/lint-classes compat-tests/clients/java/streams/*.java
 	javac -Xlint:all,-path -Werror -proc:none -cp '$(TOOLS)/kafka/lib/*' -d $(TOOLS)/lint-classes compat-tests/clients/java/tools/*.java
 
 # Real clients and servers against the built binary. Packages run one at a time, since each starts clusters.
 compat: build
-	.ci/install python java-clients kafka streams mirror minio etcd docker-compose kcat
+	.ci/install python java-clients kafka streams mirror minio etcd docker-compose kcat chromium
 	cd compat-tests && $(GO) test -count=1 -p 1 -timeout 20m $(ARGS) ./harness ./bench ./cluster ./clients ./differential \
-		./security ./quotas ./archive ./schemas
+		./security ./console ./quotas ./archive ./schemas ./geo
 
-# The runbook, and then a seeded schedule of faults under a checker: `make chaos CHAOS_DURATION=30m CHAOS_SEED=7`.
+# The runbook, and seeded faults under a checker, between clusters and within one: `make chaos CHAOS_DURATION=30m CHAOS_SEED=7`.
 # Each wait has a limit of its own, so the whole has none.
 chaos: build
 	.ci/install minio
