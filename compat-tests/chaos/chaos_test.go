@@ -1,10 +1,8 @@
 package chaos
 
 import (
-	"cmp"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"strconv"
 	"strings"
 	"testing"
@@ -50,11 +48,7 @@ type run struct {
 // It finishes the first round, and then goes on until CHAOS_DURATION has passed.
 func TestChaos(t *testing.T) {
 	t.Parallel() // As the only such test, it runs alone and last.
-	duration, err := time.ParseDuration(cmp.Or(os.Getenv("CHAOS_DURATION"), "0"))
-	harness.Check(t, "CHAOS_DURATION", err)
-	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("CHAOS_SEED"), fmt.Sprint(rand.Uint32())), 10, 64)
-	harness.Check(t, "CHAOS_SEED", err)
-	t.Logf("CHAOS_SEED=%d", seed)
+	seed, duration := chaosSettings(t)
 	schedule := rand.New(rand.NewPCG(seed, 0))
 
 	r := startRun(t, schedule)
