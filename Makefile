@@ -4,11 +4,18 @@ TOOLS := $(CURDIR)/.tools
 # Extra arguments: `make run ARGS='--data-dir /srv/terrace'`, `make compat ARGS='-run Kcat'`, `make bench ARGS=-quick`.
 ARGS ?=
 
-.PHONY: build run test fuzz lint lint-go lint-python lint-shell lint-java lint-web compat chaos bench clean
+.PHONY: build dist run test fuzz lint lint-go lint-python lint-shell lint-java lint-web compat chaos bench clean
 
 # One static binary.
 build:
 	CGO_ENABLED=0 $(GO) build -o bin/terrace ./cmd/terrace
+
+# Archives with checksums, in dist/: `make dist VERSION=v1.0.0 PLATFORMS=linux/amd64`.
+DIST ?= dist
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+dist:
+	GO='$(GO)' .ci/dist '$(DIST)' '$(VERSION)' $(PLATFORMS)
 
 # A single node on 127.0.0.1:9092, with its data in ./data.
 run: build
@@ -55,7 +62,7 @@ lint-web:
 
 lint-shell:
 	.ci/install lint
-	$(TOOLS)/lint/bin/shellcheck .ci/run .ci/install
+	$(TOOLS)/lint/bin/shellcheck .ci/run .ci/install .ci/dist
 
 lint-java:
 	.ci/install java-clients kafka streams
@@ -66,7 +73,7 @@ lint-java:
 
 # Real clients and servers against the built binary. Packages run one at a time, since each starts clusters.
 compat: build
-	.ci/install python java-clients kafka streams mirror minio etcd docker-compose kcat chromium
+	.ci/install python java-clients kafka streams mirror minio etcd docker-compose prometheus kcat chromium
 	cd compat-tests && $(GO) test -count=1 -p 1 -timeout 20m $(ARGS) ./harness ./bench ./cluster ./clients ./differential \
 		./security ./console ./quotas ./archive ./schemas ./geo
 

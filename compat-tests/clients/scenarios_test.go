@@ -1,8 +1,6 @@
 package clients
 
 import (
-	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 
@@ -35,16 +33,7 @@ func java(jars string) func(*testing.T) harness.Command {
 // compileJava compiles a directory's sources against a set of jars, and returns the class path of both.
 func compileJava(t *testing.T, dir, jars string, moreDirs ...string) string {
 	t.Helper()
-	var sources []string
-	for _, dir := range append(moreDirs, dir) {
-		found, err := filepath.Glob(filepath.Join(dir, "*.java"))
-		harness.Check(t, "finding the Java sources", err)
-		sources = append(sources, found...)
-	}
-	classes, libraries := t.TempDir(), harness.ClassPath(t, jars)
-	options := []string{"-J-XX:TieredStopAtLevel=1", "-proc:none", "-cp", libraries, "-d", classes}
-	harness.Command{Path: harness.Program(t, "javac"), Args: append(options, sources...)}.Run(t)
-	return classes + string(os.PathListSeparator) + libraries
+	return harness.CompileJava(t, jars, append(moreDirs, dir)...)
 }
 
 func (s server) runScenario(t *testing.T, command harness.Command, scenario string) {
