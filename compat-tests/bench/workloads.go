@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"time"
 
 	"github.com/terrace/terrace/compat-tests/harness"
 	"github.com/terrace/terrace/internal/load"
@@ -87,6 +86,9 @@ var workloads = []workload{
 	{name: "neighbour", partitions: usualPartitions, own: (*bench).neighbour, rows: []row{
 		{tailAlone, nil}, {tail, nil}, {tailRatio, &target{atMost: true, ceiling: 2}}, {floodMegabytes, nil},
 	}},
+	{name: "geo-bulk", partitions: usualPartitions, own: (*bench).geoBulk, rows: geoBulkRows},
+	{name: "geo-lag-500", partitions: usualPartitions, own: geoLag(500), rows: geoLagRows},
+	{name: "geo-lag-10000", partitions: usualPartitions, own: geoLag(10_000), rows: geoLagRows},
 	{name: "cold", prepare: (*bench).loadColdData, own: (*bench).cold, rows: []row{
 		{megabytes, nil}, {hotMegabytes, nil}, {downloadMegabytes, nil}, {ofHot, &target{floor: 0.8}}, {ofDownload, &target{floor: 0.4}},
 		{firstRecord, nil}, {cpuPerGB, nil}, {resident, nil},
@@ -135,7 +137,6 @@ func latency(perSecond int) func(context.Context, load.Target, load.Timing) (fig
 		if err != nil {
 			return nil, err
 		}
-		milliseconds := func(q float64) float64 { return float64(samples.Quantile(q)) / float64(time.Millisecond) }
-		return figures{median: milliseconds(0.5), tail: milliseconds(0.99)}, nil
+		return figures{median: inMilliseconds(samples.Quantile(0.5)), tail: inMilliseconds(samples.Quantile(0.99))}, nil
 	}
 }
