@@ -172,7 +172,8 @@ func newPromoteCommand() *cobra.Command {
 		Long: `Make the cluster that is called the primary of an active-passive namespace.
 
 It catches up, the present primary stops taking writes, and the last records, schemas and group offsets
-are copied. Nothing is lost. With --force the present primary is not asked, and what it has not sent is missing.`,
+are copied. Nothing is lost. With --force the present primary is not asked, and what it has not sent is missing.
+The last transactions may then be committed in some partitions and not in others.`,
 		Example: `  terrace geo promote acme/prod --server https://eu-west.example:9680
   terrace geo promote acme/prod --force`,
 		RunE: func(cmd *cobra.Command, args []string) error {

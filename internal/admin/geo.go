@@ -158,7 +158,7 @@ func describePromotion(n *tenancy.Namespace, p geo.Promotion) Outcome {
 	case p.Missing == nil:
 		return done("%s has taken %s over from %s, in term %d; nothing was lost", p.Primary, n, p.Former, p.Term)
 	}
-	missing := fmt.Sprintf("all that %s took after it was last heard, which was before this cluster's brokers started", p.Former)
+	missing := fmt.Sprintf("any amount, since no partition has heard from %s since this cluster's brokers started", p.Former)
 	if heard := p.Missing.LastContact; !heard.IsZero() {
 		missing = fmt.Sprintf("%s that %s was known to have, and all that it took after %s (%s ago)", count(int(p.Missing.Records), "record"),
 			p.Former, heard.UTC().Format(time.RFC3339), time.Since(heard).Round(time.Second))
@@ -166,6 +166,8 @@ func describePromotion(n *tenancy.Namespace, p geo.Promotion) Outcome {
 	outcome := done("%s has taken %s over from %s by force, in term %d; may be missing: %s", p.Primary, n, p.Former, p.Term, missing)
 	outcome.Warnings = []string{fmt.Sprintf("%s takes writes until it hears of this; it then moves what is missing here to its topics *.diverged, "+
 		"and follows. Its last schemas and group offsets may be missing too", p.Former)}
+	outcome.Warnings = append(outcome.Warnings, "partitions were copied independently, so each of the last transactions may be committed in some of its "+
+		"partitions and aborted or missing in others, and its group offsets may not match: reconcile them from the *.diverged topics")
 	if p.Missing.Incomplete != "" {
 		outcome.Warnings = append(outcome.Warnings, "more may be missing: "+p.Missing.Incomplete)
 	}
