@@ -39,8 +39,4 @@ const (
 	// trustedAfterWrite is how long an acknowledged write stands in for confirming ownership.
 	trustedAfterWrite = 100 * time.Millisecond
 	targetBatchBytes  = 512 << 10
-
-	// probeTimeout is how long a call may take before other routes are tried, and how long those get.
-	probeTimeout    = 500 * time.Millisecond
-	maxRelaysProbed = 3
 )

@@ -140,7 +140,7 @@ func (s *shard) deliver(broker cluster.NodeID, owed *ending, d *delivery) (left 
 	case broker == call.Sender:
 		reply, err = service.serveMarkers(s.ctx, call)
 	default:
-		err = service.call(s.ctx, broker, methodMarkers, call, &reply)
+		err = service.router.Call(s.ctx, broker, methodMarkers, call, &reply)
 	}
 	if err != nil {
 		service.generation.Add(1)

@@ -56,7 +56,7 @@ func (s *Service) EnlistAnywhere(ctx context.Context, namespace tenancy.Namespac
 		return s.Enlist(ctx, namespace, e)
 	}
 	var reply enlistReply
-	err = s.call(ctx, broker, methodEnlist, enlistCall{
+	err = s.router.Call(ctx, broker, methodEnlist, enlistCall{
 		Namespace: namespace, TransactionalID: []byte(e.TransactionalID), Producer: e.Producer,
 		Participants: appendParticipants(nil, e.Participants), VerifyOnly: e.VerifyOnly,
 	}, &reply)

@@ -13,6 +13,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/cluster/detour"
 	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/peer"
@@ -36,11 +37,10 @@ type Service struct {
 	cluster       *cluster.Cluster
 	partitions    *partition.Manager
 	groups        *groups.Service
-	caller        cluster.Caller
 	topic         statelog.Topic
 	log, troubles zerolog.Logger
 	metrics       *metrics
-	routes        routes
+	router        *detour.Router
 	storage       statelog.Quotas
 	running       sync.WaitGroup
 
@@ -56,20 +56,21 @@ type Service struct {
 // transactions must end whether or not their producers return.
 func New(options Options) *Service {
 	s := &Service{
-		cluster: options.Cluster, partitions: options.Partitions, groups: options.Groups, caller: options.Caller,
+		cluster: options.Cluster, partitions: options.Partitions, groups: options.Groups,
 		topic:    statelog.Topic{Catalogue: options.Cluster, Name: cluster.TransactionsTopic, Partitions: logPartitions},
 		log:      options.Log,
 		troubles: options.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}),
 		metrics:  newMetrics(options.Metrics),
-		routes:   routes{to: map[cluster.NodeID]*route{}},
 		senders:  senders{latest: map[cluster.NodeID]int64{}},
 		shards:   map[cluster.PartitionID]*shard{},
 	}
 	s.generation.Store(time.Now().UnixNano())
+	s.router = detour.New(detour.Options{
+		Service: "txn", Methods: []string{methodEnlist, methodMarkers}, Timeout: callTimeout,
+		Cluster: options.Cluster, Peers: options.Peers, Caller: options.Caller, Log: s.troubles,
+	})
 	peer.Handle(options.Peers, methodEnlist, s.serveEnlist)
 	peer.Handle(options.Peers, methodMarkers, s.serveMarkers)
-	peer.Handle(options.Peers, methodRelay, s.serveRelay)
-	peer.Handle(options.Peers, methodProbe, serveProbe)
 	options.Partitions.Adopt(cluster.TransactionsTopic, s.open)
 	return s
 }
@@ -84,6 +85,7 @@ func (s *Service) Close() {
 		sh.stop()
 	}
 	s.running.Wait()
+	s.router.Close()
 	for _, sh := range shards {
 		sh.partition.Unwatch(sh)
 	}

@@ -217,7 +217,7 @@ func TestTransactionsGoRoundACutBetweenTwoBrokers(t *testing.T) {
 			c.end(false)
 			time.Sleep(time.Second)
 		}
-		via, _ := w.brokers[owner.Broker].txn.routeTo(owner.Broker%3 + 1)
+		via, _ := w.brokers[owner.Broker].txn.router.Route(owner.Broker%3 + 1)
 		equal(w.T, "the route once the cut has healed", via, owner.Broker%3+1)
 	})
 }
