@@ -61,7 +61,7 @@ func (s *Service) AdmitMetadata(id tenancy.NamespaceID, addedBytes int64) error 
 			return nil
 		}
 		return s.refuse(Caller{Namespace: namespace}, metadataQuota,
-			"%s %s has %d bytes of metadata, and %d more would pass its %s of %s: delete topics, ACLs or client quotas",
+			"%s %s has %d bytes of metadata, and %d more would pass its %s of %s: delete topics, ACLs, client quotas or group configs",
 			kind, name, used, addedBytes, metadataQuota, humanize.IBytes(uint64(limit)))
 	}
 	if err := check("namespace", namespace, s.metadataBytes(others, id), namespace.Policy.Quotas.MetadataBytes); err != nil {
