@@ -17,7 +17,7 @@ const letterCheckTimeout = 10 * time.Second
 // startShares starts the broker's part in the records of share groups, once it has groups and schemas.
 func (n *Node) startShares(services kafkaproto.Options) *shares.Service {
 	service := shares.New(shares.Options{
-		Cluster: n.cluster, Partitions: services.Partitions, Configs: services.Groups.Configs(), Quotas: services.Quotas,
+		Cluster: n.cluster, Partitions: services.Partitions, Groups: services.Groups, Configs: services.Groups.Configs(), Quotas: services.Quotas,
 		Peers: n.peers, Caller: n.caller, MemoryBytes: n.memory.shares, Log: n.log, Metrics: n.metrics,
 		CheckSchemas: func(ctx context.Context, topic *partition.Settings, batch recordbatch.Batch) error {
 			checker := services.Schemas.Checker(topic.Namespace, time.Now().Add(letterCheckTimeout))

@@ -86,7 +86,10 @@ func (q *queue) acquire(a *acquisition) error {
 	}
 	w, before := &q.window, q.window.changes
 	a.nowMs, a.mostRecords, a.committed = q.service.nowMs(), q.mostRecords(), q.config().ReadCommitted
-	if w.raiseFloor(offsets.Start) {
+	if offsets.End < q.sourceEnd { // A copy was cut back, and a save finds out what that has done to the state.
+		w.changes++
+	}
+	if q.sourceEnd = offsets.End; w.raiseFloor(offsets.Start) {
 		w.tidy(a.nowMs)
 	}
 	limit := partition.Limit{Committed: a.committed}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/cluster/detour"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/peer"
 	"github.com/terrace/terrace/internal/statelog"
@@ -33,14 +34,24 @@ type answer[Reply any] struct {
 var refusals = []error{ErrNotAvailable, ErrStale, ErrNoState, ErrFull, partition.ErrNotOwner}
 
 func (s *Service) offerMethods() {
-	openMethod().offer(s)
-	saveMethod().offer(s)
-	editMethod().offer(s)
-	lookMethod().offer(s)
-	endsMethod().offer(s)
-	remindMethod().offer(s)
-	postMethod().offer(s)
+	methods := []interface {
+		offer(*Service)
+		String() string
+	}{openMethod(), saveMethod(), editMethod(), lookMethod(), endsMethod(), remindMethod(), postMethod(), pieceMethod()}
+	var names []string
+	for _, m := range methods {
+		names = append(names, m.String())
+	}
+	s.router = detour.New(detour.Options{
+		Service: "shares", Methods: names, Timeout: postTimeout,
+		Cluster: s.options.Cluster, Peers: s.options.Peers, Caller: s.options.Caller, Log: s.troubles,
+	})
+	for _, m := range methods { // Once they have the router.
+		m.offer(s)
+	}
 }
+
+func (m method[Request, Reply]) String() string { return m.name }
 
 func (m method[Request, Reply]) offer(s *Service) {
 	peer.Handle(s.options.Peers, m.name, func(ctx context.Context, request Request) (answer[Reply], error) {
@@ -61,8 +72,7 @@ func (m method[Request, Reply]) call(ctx context.Context, s *Service, broker clu
 		return m.serve(s, ctx, request)
 	}
 	var a answer[Reply]
-	node, known := s.options.Cluster.Node(broker)
-	if !known || s.options.Caller.Call(ctx, node.PeerAddr, m.name, request, &a) != nil {
+	if _, known := s.options.Cluster.Node(broker); !known || s.router.Call(ctx, broker, m.name, request, &a) != nil {
 		return a.Reply, tenancy.Errorf(ErrNotAvailable, "broker %d does not answer", broker)
 	}
 	if a.Refusal == 0 {

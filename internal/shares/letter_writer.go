@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/terrace/terrace/bookie"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/recordbatch"
 	"github.com/terrace/terrace/tenancy"
@@ -38,6 +39,7 @@ const (
 type mailing struct {
 	batch   recordbatch.Batch // Nil if there is none.
 	offsets []int64           // Of the records that it stands for.
+	empty   int               // How many of those were to be copied, and were gone.
 	next    int64             // The offset after the last debt that was looked at.
 	unfit   error             // Why the first of those that were passed over was.
 	wasted  time.Duration     // On those.
@@ -59,7 +61,7 @@ type letterWriter struct {
 // write checks each letter by itself, so that it knows which to pass over.
 func (lw *letterWriter) write(ctx context.Context, debts []debt) (m mailing, err error) {
 	var letters []recordbatch.Record
-	mostBytes, bytes := min(lw.target.MaxMessageBytes, maxLetterBytes), 0
+	mostBytes, bytes := min(lw.target.MaxMessageBytes, bookie.MaxPayloadBytes), 0
 	for _, d := range debts {
 		began := time.Now()
 		original, err := lw.original(ctx, d.offset)
@@ -78,10 +80,13 @@ func (lw *letterWriter) write(ctx context.Context, debts []debt) (m mailing, err
 			if m.wasted += time.Since(began); m.unfit == nil {
 				m.unfit = fmt.Errorf("topic %s does not take that of offset %d: %w", lw.target.Topic.Name, d.offset, err)
 			}
-		case len(letters) > 0 && bytes+size > mostBytes:
+		case len(letters) > 0 && bytes+size > min(mostBytes, maxPostBytes):
 			return lw.finish(ctx, m, mostBytes, letters)
 		default:
 			m.batch, m.offsets, letters, bytes = alone, append(m.offsets, d.offset), append(letters, letter), bytes+size
+			if lw.copies && original == nil {
+				m.empty++
+			}
 		}
 		m.next = d.offset + 1
 	}

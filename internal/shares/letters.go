@@ -24,7 +24,8 @@ func postMethod() method[postCall, none] {
 // A postCall has a batch of dead letters that is valid for its topic.
 type postCall struct {
 	Partition cluster.PartitionID `json:"partition"`
-	Batch     []byte              `json:"batch"`
+	Batch     []byte              `json:"batch,omitempty"`
+	Parcel    *parcel             `json:"parcel,omitempty"` // In place of a large batch, which has one letter.
 }
 
 // postLetters goes round the dead letters that are owed until there are none. One that its topic will
@@ -102,11 +103,10 @@ func (q *queue) nextDebts(from int64, most int, trouble error) (debts []debt, t 
 // post writes one batch, for as many of the debts as fit.
 func (q *queue) post(debts []debt) (m mailing, err error) {
 	config := q.config()
-	if config.DeadLetterTopic == "" { // The group has given up its dead letters.
-		for _, d := range debts {
-			m.offsets, m.next = append(m.offsets, d.offset), d.offset+1
+	if config.DeadLetterTopic == "" { // What was owed by then is owed still.
+		if config = q.addressing.Load(); config == nil {
+			return m, fmt.Errorf("the group has lost its %s: name a topic, or reset its offsets to drop them", keyLetterTopic)
 		}
-		return m, nil
 	}
 	for _, postmen := range []chan struct{}{q.home.postmen, q.service.postmen} {
 		select {
@@ -135,10 +135,21 @@ func (q *queue) post(debts []debt) (m mailing, err error) {
 	owner, _ := q.service.options.Cluster.Owner(id)
 	ctx, cancel := q.service.whileOwner(q.ctx, id, owner)
 	defer cancel()
-	if _, err := postMethod().call(ctx, q.service, owner.Broker, letterPatience+writeTimeout, postCall{id, m.batch}); err != nil {
+	call := postCall{Partition: id, Batch: m.batch}
+	if len(m.batch) > maxPostBytes {
+		wrapped, withdraw := q.service.wrap(m.batch)
+		defer withdraw()
+		call.Batch, call.Parcel = nil, wrapped
+	}
+	if _, err := postMethod().call(ctx, q.service, owner.Broker, postTimeout, call); err != nil {
 		return m, fmt.Errorf("topic %s does not take them: %w", topic.Name, err)
 	}
 	q.service.metrics.letters.Add(float64(len(m.offsets)))
+	if m.empty > 0 {
+		q.service.metrics.emptyLetters.Add(float64(m.empty))
+		q.service.troubles.Warn().Stringer("namespace", source.Namespace).Str("group", q.group).Str("topic", source.Topic.Name).
+			Int32("partition", q.partition.Index).Int("records", m.empty).Msg("records had left their topic before their dead letters could copy them")
+	}
 	return m, nil
 }
 
@@ -161,8 +172,11 @@ func (s *Service) whileOwner(ctx context.Context, id cluster.PartitionID, owner 
 	}
 }
 
-// keyTakesLetters is the topic config by which a topic's admin lets the broker write to it.
-const keyTakesLetters = "errors.deadletterqueue.group.enable"
+const (
+	keyLetterTopic = "errors.deadletterqueue.topic.name"
+	// keyTakesLetters is the topic config by which a topic's admin lets the broker write to it.
+	keyTakesLetters = "errors.deadletterqueue.group.enable"
+)
 
 func takesLetters(topic *partition.Settings) bool {
 	return !topic.Topic.Internal && slices.ContainsFunc(topic.Namespace.DescribeTopicConfigs(topic.Topic.Configs), func(c tenancy.TopicConfig) bool {
@@ -187,15 +201,28 @@ func (s *Service) servePost(ctx context.Context, call postCall) (none, error) {
 		return none{}, err
 	}
 	settings := target.Settings()
-	batch, _, err := recordbatch.Parse(call.Batch)
+	var batch recordbatch.Batch
+	var bytes, records int
+	if call.Parcel != nil {
+		bytes, records = call.Parcel.Bytes, 1
+	} else if batch, _, err = recordbatch.Parse(call.Batch); err == nil {
+		bytes, records = len(batch), int(batch.RecordCount())
+	}
 	if err == nil {
 		err = checkFit(settings)
 	}
 	if err == nil {
-		err = s.payRates(ctx, settings.Namespace, batch)
+		err = s.payRates(ctx, settings.Namespace, bytes, records)
 	}
 	if storage := s.storage.Load(); err == nil && storage != nil {
-		err = (*storage).AdmitDeadLetters(settings.Namespace, len(batch))
+		err = (*storage).AdmitDeadLetters(settings.Namespace, bytes)
+	}
+	if err == nil && call.Parcel != nil { // Last, so that a namespace that waits for its quota holds up no other's.
+		var done func()
+		if call.Batch, done, err = s.collect(ctx, call.Parcel); err == nil {
+			defer done()
+			batch, _, err = recordbatch.Parse(call.Batch)
+		}
 	}
 	if err == nil {
 		_, err = target.AppendWait(ctx, batch, bookie.ClassNormal)
@@ -203,16 +230,16 @@ func (s *Service) servePost(ctx context.Context, call postCall) (none, error) {
 	return none{}, err
 }
 
-func (s *Service) payRates(ctx context.Context, namespace *tenancy.Namespace, batch recordbatch.Batch) error {
+func (s *Service) payRates(ctx context.Context, namespace *tenancy.Namespace, bytes, records int) error {
 	client := s.options.Quotas.Enter(quota.Caller{Namespace: namespace, ClientID: "dead-letters"})
 	defer client.Close()
 	if err := client.AdmitWrite(); err != nil {
 		return err
 	}
-	deadline, records := time.Now().Add(letterPatience), int(batch.RecordCount())
-	paid, err := client.Await(ctx, quota.Produce, len(batch), deadline)
+	deadline := time.Now().Add(letterPatience)
+	paid, err := client.Await(ctx, quota.Produce, bytes, deadline)
 	if paid && client.Limited(quota.Produce) {
-		paid, err = client.AwaitCost(ctx, quota.Produce, len(batch), records, deadline)
+		paid, err = client.AwaitCost(ctx, quota.Produce, bytes, records, deadline)
 	}
 	switch {
 	case err != nil:

@@ -1,14 +1,18 @@
 package shares
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/partition"
@@ -27,8 +31,14 @@ func (r *rig) letters(id cluster.PartitionID) (letters []string) {
 	r.t.Helper()
 	synctest.Wait()
 	_, p := r.owner(id)
-	batches, _, err := p.Read(r.t.Context(), 0, partition.Limit{Bytes: 4 << 20})
-	r.check(err)
+	var batches []recordbatch.Batch
+	for offset := int64(0); ; offset = batches[len(batches)-1].LastOffset() + 1 { // A read ends with its ledger.
+		more, _, err := p.Read(r.t.Context(), offset, partition.Limit{Bytes: 4 << 20})
+		if r.check(err); len(more) == 0 {
+			break
+		}
+		batches = append(batches, more...)
+	}
 	for _, record := range r.recordsOf(batches) {
 		parts := []string{string(record.Key), fmt.Sprintf("%.12s", record.Value)}
 		for _, h := range record.Headers {
@@ -147,8 +157,79 @@ func TestALetterThatIsRefusedHoldsUpNoOther(t *testing.T) {
 		r.check(p.Trim(r.t.Context(), 1))
 		r.wantLetters(dead, squeezed, "||jobs|0|0|workers|1|Offset rejected by client.|"+headerMissing+"=true")
 		r.wantHeld(1, "no such schema")
+		if empty := testutil.ToFloat64(r.brokers[2].shares.metrics.emptyLetters); empty != 1 {
+			r.t.Errorf("%v letters without their record were counted", empty)
+		}
+	})
+}
+
+func TestLettersThatAreOwedOutlastTheSetting(t *testing.T) {
+	withRig(t, 1, withCopies, func(r *rig) {
+		a := r.consumer("a")
+		r.produce("abc")
+		a.want("0-2/1")
+		a.ack(0, 0, Reject)
+		r.wantHeld(0, "does not exist")
 		r.configure("")
-		r.eventually("the group to give the letter up", func() bool { return r.position().Lag == 0 })
+		a.ack(1, 1, Reject) // This one is discarded.
+		dead := r.topic("dead", fit)
+		first := "a|value of a|jobs|0|0|workers|1|Offset rejected by client."
+		r.wantLetters(dead, first)
+
+		// The next owner never knew the topic.
+		r.setTopic(dead, "cleanup.policy=compact")
+		r.configure(withCopies)
+		a.ack(2, 2, Reject)
+		r.wantHeld(2, "compacted")
+		r.configure("")
+		r.failOver()
+		r.wantHeld(2, "has lost its "+keyLetterTopic)
+		r.setTopic(dead, "cleanup.policy=delete")
+		r.configure(withCopies)
+		r.wantLetters(dead, first, "c|value of c|jobs|0|2|workers|1|Offset rejected by client.")
+	})
+}
+
+func TestALetterMayBeLargerThanACall(t *testing.T) {
+	withRig(t, 1, withCopies, func(r *rig) {
+		dead := r.topic("dead", fit+"max.message.bytes=8000000")
+		r.move(dead, 1)
+		value := make([]byte, maxPostBytes+1000)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(value) // It never fails.
+		r.append(r.jobs, recordbatch.Build([]recordbatch.Record{{}, {Value: value}, {}}, recordbatch.BuildOptions{}))
+		a := r.consumer("a")
+		a.want("0-2/1")
+		a.ack(0, 2, Reject)
+		r.eventually("the letters", func() bool { return r.position().Lag == 0 })
+		_, p := r.owner(dead)
+		batches, _, err := p.Read(r.t.Context(), 0, partition.Limit{Bytes: 4 << 20})
+		r.check(err)
+		if letters := r.recordsOf(batches); len(letters) != 3 || !bytes.Equal(letters[1].Value, value) {
+			r.t.Errorf("the second of %d letters is not the record", len(letters))
+		}
+		for range r.brokers[2].shares.parcels.Range {
+			r.t.Error("the sender still has the letter")
+		}
+	})
+}
+
+func TestQueuesGoRoundACutBetweenTwoBrokers(t *testing.T) {
+	withRig(t, 1, withLetters, func(r *rig) {
+		r.start(3)
+		dead := r.topic("dead", fit)
+		for id, owner := range map[cluster.PartitionID]cluster.NodeID{dead: 1, r.stateLog(): 1, r.jobs: 2} {
+			r.move(id, owner)
+		}
+		r.estranged.Store(true)
+		a := r.consumer("a")
+		r.produce("ab")
+		a.want("0-1/1")
+		r.check(a.tryAck(Ack{0, 0, Accept}, Ack{1, 1, Reject}))
+		r.wantLetters(dead, "||jobs|0|1|workers|1|Offset rejected by client.")
+		r.eventually("no lag", func() bool { return r.position().Lag == 0 }) // The call that finds the cut fails.
+		if via, _ := r.brokers[2].shares.router.Route(1); via != 3 {
+			r.t.Errorf("the calls went to broker %d", via)
+		}
 	})
 }
 

@@ -21,8 +21,6 @@ const (
 	// writeTimeout is how long a request waits for its change to be durable.
 	writeTimeout = 10 * time.Second
 
-	// maxLetterBytes keeps a batch of dead letters within one call to another broker.
-	maxLetterBytes = 2 << 20
 	// maxHops is how many dead-letter topics a record may pass through.
 	maxHops = 16
 )
@@ -44,6 +42,9 @@ const (
 	// callTimeout is short, so that a call soon turns from a broker that hangs to its successor.
 	callTimeout    = 2 * time.Second
 	maxCallEntries = 8192
+	maxLookEntries = maxCallEntries / 2 // Each summary may have a reason.
+	// maxPostBytes is how much of a batch of dead letters fits one call. Only a single letter passes it.
+	maxPostBytes = 2 << 20
 	// A call is made again after a delay that doubles between these.
 	minRetryDelay = 5 * time.Millisecond
 	maxRetryDelay = 500 * time.Millisecond
@@ -62,6 +63,7 @@ const (
 	maxLetterRest   = 5 * time.Minute
 	// letterPatience is how long dead letters wait for their turn at a rate quota.
 	letterPatience = 20 * time.Second
+	postTimeout    = letterPatience + writeTimeout
 	// So many queues of a broker, and of a namespace on it, may have a batch of dead letters in hand.
 	brokerPostmen    = 16
 	namespacePostmen = 2

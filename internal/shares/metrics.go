@@ -8,6 +8,7 @@ import (
 type metrics struct {
 	queues, owedLetters                         prometheus.Gauge
 	delivered, expired, letters, letterFailures prometheus.Counter
+	emptyLetters                                prometheus.Counter
 	verdicts                                    [Renew + 1]prometheus.Counter
 }
 
@@ -28,6 +29,7 @@ func newMetrics(registerer prometheus.Registerer, s *Service) *metrics {
 		delivered:      counter("terrace_shares_acquired_records_total", "Records that members of share groups have acquired."),
 		expired:        counter("terrace_shares_expired_locks_total", "Records whose locks ended with no acknowledgement."),
 		letters:        counter("terrace_shares_dead_letters_total", "Dead letters that were written."),
+		emptyLetters:   counter("terrace_shares_dead_letters_without_record_total", "Dead letters whose record had left its topic before it could be copied."),
 		letterFailures: counter("terrace_shares_dead_letter_failures_total", "Attempts at dead letters that left records waiting."),
 	}
 	verdicts := factory.NewCounterVec(prometheus.CounterOpts{

@@ -3,6 +3,7 @@ package shares
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -31,6 +32,7 @@ const (
 	editInitialize editKind = "initialize"
 	editAlter      editKind = "alter"
 	editDelete     editKind = "delete"
+	editFollow     editKind = "follow" // Alters those whose start has moved later in another cluster.
 )
 
 // An editCall is from a group's coordinator. Its stamps rise, so one that comes late changes nothing.
@@ -39,42 +41,47 @@ type editCall struct {
 	Kind       editKind              `json:"kind"`
 	Stamp      int64                 `json:"stamp"`
 	Partitions []cluster.PartitionID `json:"partitions"`
-	Starts     []int64               `json:"starts"` // One for each.
+	Starts     []int64               `json:"starts"`   // One for each.
+	MovedMs    []int64               `json:"moved_ms"` // Likewise. It counts for editFollow.
+}
+
+func offsetsOf(starts map[cluster.PartitionID]int64) groups.Offsets {
+	offsets := make(groups.Offsets, len(starts))
+	for id, start := range starts {
+		offsets[id] = groups.Offset{Offset: start}
+	}
+	return offsets
 }
 
 // Initialize implements groups.ShareStates.
 func (s *Service) Initialize(ctx context.Context, namespace tenancy.NamespaceID, group string, stamp int64, starts map[cluster.PartitionID]int64) error {
-	return s.edit(ctx, editInitialize, groupRef{namespace, []byte(group)}, stamp, starts)
+	return s.edit(ctx, editInitialize, groupRef{namespace, []byte(group)}, stamp, offsetsOf(starts))
 }
 
 // Alter durably replaces a group's state of some partitions by start offsets. With a negative one the
 // group starts by share.auto.offset.reset. The stamp is that of groups.Service.AlterShareOffsets.
 func (s *Service) Alter(ctx context.Context, namespace tenancy.NamespaceID, group string, stamp int64, starts map[cluster.PartitionID]int64) error {
-	return s.edit(ctx, editAlter, groupRef{namespace, []byte(group)}, stamp, starts)
+	return s.edit(ctx, editAlter, groupRef{namespace, []byte(group)}, stamp, offsetsOf(starts))
 }
 
 // Delete implements groups.ShareStates.
 func (s *Service) Delete(ctx context.Context, namespace tenancy.NamespaceID, group string, stamp int64, topics []groups.ShareTopic) error {
-	doomed := map[cluster.PartitionID]int64{}
+	doomed := groups.Offsets{}
 	for _, topic := range topics {
 		for index := range topic.Partitions {
-			doomed[cluster.PartitionID{Topic: topic.ID, Index: index}] = unset
+			doomed[cluster.PartitionID{Topic: topic.ID, Index: index}] = groups.Offset{Offset: unset}
 		}
 	}
 	return s.edit(ctx, editDelete, groupRef{namespace, []byte(group)}, stamp, doomed)
 }
 
-func (s *Service) edit(ctx context.Context, kind editKind, of groupRef, stamp int64, starts map[cluster.PartitionID]int64) error {
+func (s *Service) edit(ctx context.Context, kind editKind, of groupRef, stamp int64, starts groups.Offsets) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	ids := make([]cluster.PartitionID, 0, len(starts))
-	for id := range starts {
-		ids = append(ids, id)
-	}
-	for part := range slices.Chunk(ids, maxCallEntries) {
+	for part := range slices.Chunk(slices.Collect(maps.Keys(starts)), maxCallEntries) {
 		call := editCall{groupRef: of, Kind: kind, Stamp: stamp, Partitions: part}
 		for _, id := range part {
-			call.Starts = append(call.Starts, max(starts[id], unset))
+			call.Starts, call.MovedMs = append(call.Starts, max(starts[id].Offset, unset)), append(call.MovedMs, starts[id].TimeMs)
 		}
 		if _, err := editMethod().ask(ctx, s, of, call); err != nil {
 			return err
@@ -87,7 +94,7 @@ func (s *Service) edit(ctx context.Context, kind editKind, of groupRef, stamp in
 }
 
 func (s *Service) serveEdit(ctx context.Context, call editCall) (none, error) {
-	if len(call.Starts) != len(call.Partitions) {
+	if len(call.Starts) != len(call.Partitions) || len(call.MovedMs) != len(call.Partitions) {
 		return none{}, errMalformedRecord
 	}
 	sh, err := s.shardOf(call.groupRef)
@@ -111,7 +118,15 @@ func (sh *shard) edit(call editCall) error {
 		key := queueKey{group, id}
 		current := sh.states[key]
 		next := &state{stamp: call.Stamp, first: call.Starts[i], encoded: progress{end: call.Starts[i]}.encode()}
+		switch call.Kind {
+		case editAlter:
+			next.movedMs = time.Now().UnixMilli()
+		case editFollow:
+			next.movedMs, next.followed = call.MovedMs[i], true
+		default: // Where a group begins by itself is no news to any other cluster.
+		}
 		switch {
+		case call.Kind == editFollow && !current.outline().yieldsTo(next.first, next.movedMs):
 		case current == nil && call.Kind == editDelete:
 		case current == nil:
 			changes[key], addedBytes = next, addedBytes+next.bytes(group)
@@ -147,6 +162,8 @@ type summary struct {
 	Unfinished int    `json:"unfinished,omitempty"`
 	Epoch      int32  `json:"epoch,omitempty"`
 	Held       string `json:"held,omitempty"`
+	MovedMs    int64  `json:"moved_ms,omitempty"`
+	Followed   bool   `json:"followed,omitempty"`
 }
 
 // Describe returns a group's durable position in each of some partitions.
@@ -157,13 +174,10 @@ func (s *Service) Describe(ctx context.Context, namespace tenancy.NamespaceID, g
 		return slices.Repeat([]Position{{Start: unset, Lag: unset}}, len(ids)), nil
 	}
 	of, positions := groupRef{namespace, []byte(group)}, make([]Position, 0, len(ids))
-	for part := range slices.Chunk(ids, maxCallEntries/2) { // Each summary may have a reason.
-		summaries, err := lookMethod().ask(ctx, s, of, lookCall{of, part})
+	for part := range slices.Chunk(ids, maxLookEntries) {
+		summaries, err := s.look(ctx, of, part)
 		if err != nil {
 			return nil, err
-		}
-		if len(summaries) != len(part) {
-			return nil, fmt.Errorf("%w: its keeper's answer is malformed", ErrNotAvailable)
 		}
 		ends := s.ends(ctx, part)
 		for i, known := range summaries {
@@ -179,6 +193,14 @@ func (s *Service) Describe(ctx context.Context, namespace tenancy.NamespaceID, g
 		}
 	}
 	return positions, nil
+}
+
+func (s *Service) look(ctx context.Context, of groupRef, ids []cluster.PartitionID) ([]summary, error) {
+	summaries, err := lookMethod().ask(ctx, s, of, lookCall{of, ids})
+	if err == nil && len(summaries) != len(ids) {
+		err = fmt.Errorf("%w: its keeper's answer is malformed", ErrNotAvailable)
+	}
+	return summaries, err
 }
 
 func (s *Service) serveLook(ctx context.Context, call lookCall) ([]summary, error) {
@@ -201,15 +223,25 @@ func (s *Service) serveLook(ctx context.Context, call lookCall) ([]summary, erro
 	return summaries, nil
 }
 
-func (s *state) summary() (summary, error) {
+// outline is the part of a summary that takes no decoding.
+func (s *state) outline() summary {
 	if s == nil || s.first == unset {
-		return summary{Known: s != nil, Start: unset}, nil
+		return summary{Known: s != nil, Start: unset}
+	}
+	return summary{Known: true, Start: s.start(), Epoch: s.epoch, MovedMs: s.movedMs, Followed: s.followed}
+}
+
+func (s *state) summary() (summary, error) {
+	known := s.outline()
+	if known.Start == unset {
+		return known, nil
 	}
 	p, err := decodeProgress(s.encoded)
 	w := window{spans: p.spans, end: p.end}
 	w.raiseFloor(s.floor)
 	w.tidy(0)
-	return summary{Known: true, Start: s.start(), End: w.end, Unfinished: w.records, Epoch: s.epoch, Held: p.held}, err
+	known.End, known.Unfinished, known.Held = w.end, w.records, p.held
+	return known, err
 }
 
 // ends asks the owners for the partitions' end offsets. One that is not known is unset.

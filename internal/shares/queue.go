@@ -35,11 +35,12 @@ type queue struct {
 	loaded bool
 	window window
 	// saved is the last of the window's changes that is durable.
-	saved    uint64
-	progress chan struct{} // If anyone waits. It is closed when saved changes.
-	tight    bool
-	alarmMs  int64 // When run wakes by itself.
-	starved  bool  // A handle has found the window full.
+	saved     uint64
+	progress  chan struct{} // If anyone waits. It is closed when saved changes.
+	tight     bool
+	alarmMs   int64 // When run wakes by itself.
+	sourceEnd int64 // As of the last acquisition.
+	starved   bool  // A handle has found the window full.
 	// What the service's counts have of the window.
 	countedRecords, countedDoomed int
 
@@ -47,12 +48,18 @@ type queue struct {
 	scratch []recordbatch.Batch
 	posting bool
 	held    string
+	// addressing is the group's latest settings that named a dead-letter topic, if any has in this term.
+	addressing atomic.Pointer[groupconfig.Config]
 }
 
 func (q *queue) ref() groupRef { return groupRef{q.namespace, []byte(q.group)} }
 
 func (q *queue) config() *groupconfig.Config {
-	return q.service.options.Configs.Of(q.namespace, q.group)
+	config := q.service.options.Configs.Of(q.namespace, q.group)
+	if config.DeadLetterTopic != "" && config != q.addressing.Load() {
+		q.addressing.Store(config)
+	}
+	return config
 }
 
 func rulesOf(c *groupconfig.Config) rules {
@@ -250,6 +257,10 @@ func (q *queue) takeStock(nowMs int64) {
 	w := &q.window
 	w.tidy(nowMs)
 	q.count()
+	if w.doomed == 0 && q.held != "" { // In the same save as the last letter, after which the queue may end.
+		q.held = ""
+		w.changes++
+	}
 	if w.dueMs < q.alarmMs {
 		prod(q.prodded)
 	}

@@ -14,7 +14,8 @@ import (
 // whole window. Numbers are big-endian, or zigzag varints (v). Strings and lists are Kafka's compact ones.
 //
 //	key       version (1), group ID, topic ID (16), partition (4)
-//	value     version (1), stamp (8), leader epoch (4), term (8), change (v), floor (v), progress
+//	value     version (1), stamp (8), leader epoch (4), term (8), change (v), floor (v),
+//	          when the start offset moved, in ms (v), followed (1), progress
 //	progress  version (1), end or -1 (v), why dead letters wait, list of spans
 //	span      offsets since the span before, or since 0 (v), records (v), deliveries (v), phase (1),
 //	          and for a phase with timed set, the end of the delay in ms (v), or with owned, the owner (8)
@@ -49,6 +50,9 @@ type state struct {
 	term, change uint64
 	floor        int64
 	encoded      []byte // The progress.
+	// movedMs is when the start offset last moved, and followed says that it did so in another cluster.
+	movedMs  int64
+	followed bool
 
 	// These follow from the progress.
 	first  int64
@@ -167,10 +171,11 @@ func encodeRecord(group string, id cluster.PartitionID, s *state) (key, value []
 	if s == nil {
 		return key, nil
 	}
-	const headerBytes = 41
+	const headerBytes = 52
 	value = append(make([]byte, 0, headerBytes+len(s.encoded)), recordVersion)
 	value = kbin.AppendInt64(kbin.AppendInt32(kbin.AppendInt64(value, s.stamp), s.epoch), int64(s.term))
 	value = kbin.AppendVarlong(kbin.AppendVarlong(value, int64(s.change)), s.floor)
+	value = kbin.AppendBool(kbin.AppendVarlong(value, s.movedMs), s.followed)
 	return key, append(value, s.encoded...)
 }
 
@@ -192,6 +197,7 @@ func decodeRecord(key, value []byte) (group string, id cluster.PartitionID, s *s
 		return "", id, nil, err
 	}
 	header := state{stamp: r.Int64(), epoch: r.Int32(), term: uint64(r.Int64()), change: uint64(r.Varlong()), floor: r.Varlong()}
+	header.movedMs, header.followed = r.Varlong(), r.Bool()
 	if !r.Ok() {
 		return "", id, nil, errMalformedRecord
 	}

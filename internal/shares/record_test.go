@@ -26,7 +26,7 @@ func sampleProgress() progress {
 func sampleStates(t testing.TB) []*state {
 	states := []*state{nil}
 	for _, p := range []progress{{end: unset}, sampleProgress()} {
-		s, err := state{stamp: 4, epoch: 2, term: 0xfedcba9876543211, change: 77, floor: 50}.withProgress(p.encode())
+		s, err := state{stamp: 4, epoch: 2, term: 0xfedcba9876543211, change: 77, floor: 50, movedMs: 1_700_000_000_000, followed: true}.withProgress(p.encode())
 		if err != nil {
 			t.Fatal(err)
 		}

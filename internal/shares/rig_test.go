@@ -33,14 +33,25 @@ type rig struct {
 	jobs      cluster.PartitionID
 	stamp     int64
 	reserved  atomic.Int64 // By all sessions.
+	estranged atomic.Bool  // The calls between brokers 1 and 2 vanish.
 	// checkSchemas is every broker's.
 	checkSchemas func(recordbatch.Batch) error
 }
 
 type testBroker struct {
 	*partitiontest.Broker
+	rig     *rig
 	configs *groupconfig.Registry
 	shares  *Service
+}
+
+// Call implements cluster.Caller.
+func (b *testBroker) Call(ctx context.Context, addr, method string, request, response any) error {
+	if self := b.Cluster.Self().ID; b.rig.estranged.Load() && self < 3 && addr == clustertest.Broker(3-self).PeerAddr {
+		<-ctx.Done()
+		return ctx.Err()
+	}
+	return b.Node.Caller.Call(ctx, addr, method, request, response)
 }
 
 // withRig takes the group's configs as "name=value name=value".
@@ -82,12 +93,12 @@ func (r *rig) check(err error) {
 func (r *rig) nextStamp() int64 { r.stamp++; return r.stamp }
 
 func (r *rig) start(id cluster.NodeID) {
-	b := &testBroker{Broker: r.AddBroker(clustertest.Broker(id))}
+	b := &testBroker{Broker: r.AddBroker(clustertest.Broker(id)), rig: r}
 	var err error
 	b.configs, err = groupconfig.Open(r.t.Context(), groupconfig.Options{Store: b.Store, Tenancy: b.Tenancy})
 	r.check(err)
 	b.shares = New(Options{
-		Cluster: b.Cluster, Partitions: b.Partitions, Configs: b.configs, Peers: b.Node.Server, Caller: b.Node.Caller,
+		Cluster: b.Cluster, Partitions: b.Partitions, Configs: b.configs, Peers: b.Node.Server, Caller: b,
 		CheckSchemas: func(_ context.Context, _ *partition.Settings, batch recordbatch.Batch) error {
 			return r.checkSchemas(batch)
 		},

@@ -13,6 +13,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/cluster/detour"
+	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/peer"
 	"github.com/terrace/terrace/internal/recordbatch"
@@ -26,6 +28,7 @@ import (
 type Options struct {
 	Cluster    *cluster.Cluster
 	Partitions *partition.Manager
+	Groups     *groups.Service       // Needed to restore and to follow start offsets.
 	Configs    *groupconfig.Registry // Nil gives every group the defaults.
 	Quotas     *quota.Service        // Nil holds dead letters to no rate.
 	Peers      *peer.Server
@@ -54,6 +57,10 @@ type Service struct {
 	seed     maphash.Seed // For keys.
 	began    time.Time
 	postmen  chan struct{}
+	router   *detour.Router
+
+	parcels    sync.Map // The batches, by their parcels' IDs.
+	collecting chan struct{}
 
 	logQuotas statelog.Quotas
 	storage   atomic.Pointer[Storage]
@@ -89,7 +96,7 @@ func New(options Options) *Service {
 		options:  options,
 		topic:    statelog.Topic{Catalogue: options.Cluster, Name: cluster.ShareStateTopic, Partitions: logPartitions},
 		troubles: options.Log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}),
-		seed:     maphash.MakeSeed(), began: time.Now(), postmen: make(chan struct{}, brokerPostmen),
+		seed:     maphash.MakeSeed(), began: time.Now(), postmen: make(chan struct{}, brokerPostmen), collecting: make(chan struct{}, 1),
 		mostRecords: cmp.Or(options.MemoryBytes, defaultMemoryBytes) / recordBytes,
 		shards:      map[cluster.PartitionID]*shard{}, homes: map[tenancy.NamespaceID]*home{},
 	}
@@ -107,6 +114,7 @@ func (s *Service) Close() {
 	s.cancel(partition.ErrNotOwner)
 	s.mu.Unlock()
 	s.running.Wait()
+	s.router.Close()
 }
 
 // SetStorage applies storage quotas from here on.

@@ -3,6 +3,7 @@ package shares
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/partition"
@@ -88,6 +89,9 @@ func (s *Service) serveSave(ctx context.Context, call saveCall) (reply saveReply
 			*next = *current
 		}
 		next.stamp, next.epoch, next.floor = current.stamp, current.epoch, max(current.floor, call.Floor)
+		if next.movedMs, next.followed = current.movedMs, current.followed; next.first != current.first {
+			next.movedMs, next.followed = time.Now().UnixMilli(), false
+		}
 		sh.propose(key, next)
 		reply.Floor = next.floor
 		return nil
