@@ -103,7 +103,7 @@ func (s *Service) answerDigests(context.Context, struct{}) (digests, error) {
 	sums, hash, scratch := digests{}, fnv.New64a(), make([]byte, 0, 64)
 	for outline := range s.options.Partitions.Outlines(writable) {
 		first, second := outline.Start, outline.KeptFrom
-		if outline.Topic.Name == cluster.OffsetsTopic || outline.Topic.Name == cluster.SchemasTopic {
+		if name := outline.Topic.Name; name == cluster.OffsetsTopic || name == cluster.ShareStateTopic || name == cluster.SchemasTopic {
 			first, second = outline.End, 0
 		} else if outline.Topic.Internal {
 			continue
@@ -152,10 +152,15 @@ func (s *Service) answerStarts(_ context.Context, namespace tenancy.NamespaceID)
 type groupsRequest struct {
 	Namespace tenancy.NamespaceID `json:"namespace"`
 	Partition cluster.PartitionID `json:"partition"`
+	Share     bool                `json:"share,omitempty"`
 }
 
 func (s *Service) answerGroups(ctx context.Context, request groupsRequest) ([]state.Group, error) {
-	committed, err := s.options.Groups.Committed(ctx, request.Namespace, request.Partition)
+	read := s.options.Groups.Committed
+	if request.Share {
+		read = s.options.Shares.Committed
+	}
+	committed, err := read(ctx, request.Namespace, request.Partition)
 	var found []state.Group
 	for id, offsets := range committed {
 		group := state.Group{ID: state.Text(id)}
@@ -175,6 +180,7 @@ func (s *Service) answerGroups(ctx context.Context, request groupsRequest) ([]st
 type commitRequest struct {
 	Namespace tenancy.NamespaceID `json:"namespace"`
 	Group     state.Group         `json:"group"`
+	Share     bool                `json:"share,omitempty"`
 }
 
 type commitReply struct {
@@ -200,6 +206,10 @@ func (s *Service) answerCommit(ctx context.Context, request commitRequest) (comm
 		offsets[cluster.PartitionID{Topic: o.TopicID, Index: o.Partition}] = groups.Offset{
 			Offset: o.Offset, LeaderEpoch: o.LeaderEpoch, Metadata: string(o.Metadata),
 		}
+	}
+	if request.Share {
+		busy, err := s.options.Shares.Restore(ctx, request.Namespace, group, offsets)
+		return commitReply{HasMembers: busy}, err
 	}
 	err = s.options.Groups.Commit(ctx, request.Namespace, group, groups.CommitRequest{Generation: groups.NoGeneration, Offsets: offsets})
 	if errors.Is(err, groups.ErrUnknownMember) || errors.Is(err, groups.ErrShareGroup) {

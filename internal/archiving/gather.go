@@ -20,7 +20,7 @@ type gathering struct {
 	// incomplete says what is missing. The previous version stands in for that.
 	incomplete error
 	// missed reports whether a group's coordinator did not answer.
-	missed func(group string) bool
+	missed, missedShare func(group string) bool
 	// schemas is what the state names, unless the registry did not answer.
 	schemas       state.SealedSchemas
 	missedSchemas bool
@@ -46,8 +46,11 @@ func (s *Service) gather(ctx context.Context, seen sighting) gathering {
 			g.LeaderEpoch = max(g.LeaderEpoch, owner.Epoch)
 		}
 	}
-	g.incomplete = errors.Join(err, s.gatherGroupConfigs(ctx, n.ID, &g), s.gatherStarts(ctx, n.ID, byID), s.gatherGroups(ctx, n.ID, byID, &g))
-	g.incomplete = errors.Join(g.incomplete, s.gatherSchemas(ctx, n.ID, &g))
+	g.incomplete = errors.Join(err, s.gatherGroupConfigs(ctx, n.ID, &g), s.gatherStarts(ctx, n.ID, byID))
+	var sharesErr error
+	g.Groups, g.missed, err = s.gatherGroups(ctx, n.ID, byID, cluster.OffsetsTopic)
+	g.ShareGroups, g.missedShare, sharesErr = s.gatherGroups(ctx, n.ID, byID, cluster.ShareStateTopic)
+	g.incomplete = errors.Join(g.incomplete, err, sharesErr, s.gatherSchemas(ctx, n.ID, &g))
 	return g
 }
 
@@ -88,12 +91,15 @@ func raise(offsets []int64, index int, to int64) {
 	}
 }
 
-func (s *Service) gatherGroups(ctx context.Context, namespace tenancy.NamespaceID, topics map[cluster.TopicID]state.Topic, g *gathering) (failures error) {
-	log, found := s.options.Cluster.Topic(namespace, cluster.OffsetsTopic)
+// gatherGroups reads one of the two logs that have groups' offsets.
+func (s *Service) gatherGroups(
+	ctx context.Context, namespace tenancy.NamespaceID, topics map[cluster.TopicID]state.Topic, logName string,
+) (all []state.Group, wasMissed func(group string) bool, failures error) {
+	log, found := s.options.Cluster.Topic(namespace, logName)
 	missed := map[cluster.PartitionID]bool{}
-	g.missed = func(group string) bool { return found && missed[statelog.PartitionOf(log, group)] }
+	wasMissed = func(group string) bool { return found && missed[statelog.PartitionOf(log, group)] }
 	if !found || len(topics) == 0 {
-		return nil
+		return nil, wasMissed, nil
 	}
 	for index := range log.Partitions {
 		id := cluster.PartitionID{Topic: log.ID, Index: index}
@@ -101,7 +107,7 @@ func (s *Service) gatherGroups(ctx context.Context, namespace tenancy.NamespaceI
 			ownership, _ := s.options.Cluster.Owner(id)
 			return ownership.Broker, nil
 		}
-		groups, err := askWho(ctx, s, owner, methodGroups, s.answerGroups, groupsRequest{namespace, id})
+		groups, err := askWho(ctx, s, owner, methodGroups, s.answerGroups, groupsRequest{namespace, id, logName == cluster.ShareStateTopic})
 		if missed[id] = err != nil; err != nil {
 			failures = errors.Join(failures, fmt.Errorf("the group offsets in partition %d of %s: %w", index, log.Name, err))
 			continue
@@ -109,12 +115,12 @@ func (s *Service) gatherGroups(ctx context.Context, namespace tenancy.NamespaceI
 		for _, group := range groups {
 			group.Offsets = slices.DeleteFunc(group.Offsets, func(o state.Offset) bool { return topics[o.TopicID].Name == "" })
 			if len(group.Offsets) > 0 {
-				g.Groups = append(g.Groups, group)
+				all = append(all, group)
 			}
 		}
 	}
-	sortGroups(g.Groups)
-	return failures
+	sortGroups(all)
+	return all, wasMissed, failures
 }
 
 func sortGroups(groups []state.Group) {
@@ -165,12 +171,18 @@ func (g gathering) after(previous state.State) state.State {
 	if g.missedSchemas {
 		next.Schemas = previous.Schemas
 	}
-	next.Groups = slices.Clone(next.Groups)
-	for _, group := range previous.Groups {
-		if g.missed(string(group.ID)) {
-			next.Groups = append(next.Groups, group)
+	next.Groups = withMissed(next.Groups, previous.Groups, g.missed)
+	next.ShareGroups = withMissed(next.ShareGroups, previous.ShareGroups, g.missedShare)
+	return next
+}
+
+func withMissed(groups, previous []state.Group, missed func(group string) bool) []state.Group {
+	groups = slices.Clone(groups)
+	for _, group := range previous {
+		if missed(string(group.ID)) {
+			groups = append(groups, group)
 		}
 	}
-	sortGroups(next.Groups)
-	return next
+	sortGroups(groups)
+	return groups
 }

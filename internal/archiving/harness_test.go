@@ -27,6 +27,7 @@ import (
 	"github.com/terrace/terrace/internal/partition/partitiontest"
 	"github.com/terrace/terrace/internal/recordbatch"
 	"github.com/terrace/terrace/internal/schemas"
+	"github.com/terrace/terrace/internal/shares"
 	"github.com/terrace/terrace/offload"
 	"github.com/terrace/terrace/offload/archive"
 	"github.com/terrace/terrace/offload/drivers/file"
@@ -57,6 +58,7 @@ type site struct {
 type broker struct {
 	*partitiontest.Broker
 	groups  *groups.Service
+	shares  *shares.Service
 	service *Service
 	kill    func()
 }
@@ -81,17 +83,20 @@ func (s *site) start(id cluster.NodeID) {
 	groupConfigs, err := groupconfig.Open(s.Context(), groupconfig.Options{Store: b.Store, Tenancy: b.Tenancy})
 	s.must(err)
 	b.groups = groups.New(groups.Options{Cluster: b.Cluster, Partitions: b.Partitions, Tenancy: b.Tenancy, Configs: groupConfigs})
+	b.shares = shares.New(shares.Options{Cluster: b.Cluster, Partitions: b.Partitions, Groups: b.groups, Peers: b.Node.Server, Caller: b.Node.Caller})
+	b.groups.SetShareStates(b.shares)
 	registry := schemas.New(schemas.Options{
 		Tenancy: b.Tenancy, Cluster: b.Cluster, Partitions: b.Partitions, Peers: b.Node.Server, Caller: b.Node.Caller,
 	})
 	b.service = New(Options{
 		Store: b.Store, Identity: s.Identity, Tenancy: b.Tenancy, Cluster: b.Cluster, Stores: b.Offload,
-		Partitions: b.Partitions, Groups: b.groups, Peers: b.Node.Server, Caller: b.Node.Caller, Schemas: registry,
+		Partitions: b.Partitions, Groups: b.groups, Shares: b.shares, Peers: b.Node.Server, Caller: b.Node.Caller, Schemas: registry,
 		LocalRoom: func(tenancy.NamespaceID) int64 { return s.room.Load() },
 	})
 	b.kill = sync.OnceFunc(func() {
 		b.service.Close()
 		registry.Close()
+		b.shares.Close()
 		b.groups.Close()
 		groupConfigs.Close()
 		b.Kill()

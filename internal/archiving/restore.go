@@ -170,7 +170,10 @@ func (s *Service) attach(ctx context.Context, request Request, src *source) (*te
 	if err := s.restoreTopics(ctx, n, src); err != nil {
 		return nil, err
 	}
-	return n, s.restoreGroups(ctx, n, src)
+	if err := s.restoreGroups(ctx, n, src, src.Groups, false); err != nil {
+		return nil, err
+	}
+	return n, s.restoreGroups(ctx, n, src, src.ShareGroups, true)
 }
 
 // target makes the namespace if need be, and makes it read-only before it has any topic.
@@ -267,13 +270,13 @@ func (s *Service) restoreTopics(ctx context.Context, n *tenancy.Namespace, src *
 }
 
 // restoreGroups commits the saved offsets, none beyond the end of its partition.
-func (s *Service) restoreGroups(ctx context.Context, n *tenancy.Namespace, src *source) error {
+func (s *Service) restoreGroups(ctx context.Context, n *tenancy.Namespace, src *source, saved []state.Group, share bool) error {
 	partitions := make(map[cluster.TopicID][]partition.Archived, len(src.topics))
 	for _, t := range src.topics {
 		partitions[t.ID] = t.partitions
 	}
-	busy, ahead := make(chan state.Text, len(src.Groups)), make(chan state.Text, len(src.Groups))
-	err := inParallel(ctx, maxAttaches, src.Groups, func(ctx context.Context, group state.Group) error {
+	busy, ahead := make(chan state.Text, len(saved)), make(chan state.Text, len(saved))
+	err := inParallel(ctx, maxAttaches, saved, func(ctx context.Context, group state.Group) error {
 		var offsets []state.Offset
 		isAhead := false
 		for _, o := range group.Offsets {
@@ -291,7 +294,7 @@ func (s *Service) restoreGroups(ctx context.Context, n *tenancy.Namespace, src *
 			ahead <- group.ID
 		}
 		for group.Offsets = range slices.Chunk(offsets, maxCommitOffsets) {
-			reply, err := askWho(ctx, s, s.controller, methodCommit, s.answerCommit, commitRequest{n.ID, group})
+			reply, err := askWho(ctx, s, s.controller, methodCommit, s.answerCommit, commitRequest{n.ID, group, share})
 			if err != nil {
 				return fmt.Errorf("restoring the offsets of group %q: %w", group.ID, err)
 			}
@@ -308,13 +311,13 @@ func (s *Service) restoreGroups(ctx context.Context, n *tenancy.Namespace, src *
 		src.warn("group %q had read records that the archive lacks, so it goes on from the restored end", id)
 	}
 	for id := range busy {
-		src.warn("group %q has members here, so it keeps its own offsets", id)
+		src.warn("group %q has members here, or is of another type, so it keeps its own offsets", id)
 	}
 	return err
 }
 
 func (s *source) report(request Request) Restored {
-	restored := Restored{Namespace: request.To.String(), ReadOnly: !request.TakeOver, Saved: s.Saved, Groups: len(s.Groups), Warnings: s.warnings}
+	restored := Restored{Namespace: request.To.String(), ReadOnly: !request.TakeOver, Saved: s.Saved, Groups: len(s.Groups) + len(s.ShareGroups), Warnings: s.warnings}
 	if more := len(s.warnings) - maxWarnings; more > 0 {
 		restored.Warnings = slices.Concat(s.warnings[:maxWarnings], []string{fmt.Sprintf("and %d more", more)})
 	}

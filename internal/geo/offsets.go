@@ -19,8 +19,29 @@ const (
 	commitSlack      = 30 * time.Second
 	fullPassInterval = 5 * time.Minute
 	// maxShards bounds what a remote can make a link remember.
-	maxShards = 1024
+	maxShards       = 1024
+	firstShareShard = maxShards / 2
 )
+
+// An offsetLog is one of the two that have groups' offsets. A share group's are its start offsets.
+type offsetLog struct {
+	topic      string
+	firstShard int32
+	share      bool
+}
+
+var (
+	consumerLog = offsetLog{topic: cluster.OffsetsTopic}
+	shareLog    = offsetLog{cluster.ShareStateTopic, firstShareShard, true}
+	offsetLogs  = []offsetLog{consumerLog, shareLog}
+)
+
+func logOf(shard int32) offsetLog {
+	if shard >= firstShareShard {
+		return shareLog
+	}
+	return consumerLog
+}
 
 // A shardCursor is how far a link has followed one partition of the remote's log of group offsets.
 type shardCursor struct {
@@ -81,7 +102,7 @@ func (l *link) followShard(ctx context.Context, n *tenancy.Namespace, p page) (u
 		if reply, err = call[offsetsReply](ctx, c, "offsets", offsetsRequest{subjectOf(n), p}); err != nil {
 			break
 		}
-		oldestMs, err := l.takeCommits(ctx, n, reply.Commits)
+		oldestMs, err := l.takeCommits(ctx, n, logOf(p.Shard), reply.Commits)
 		if unfinishedMs = min(unfinishedMs, oldestMs); err != nil {
 			failure = err
 		}
@@ -94,7 +115,7 @@ func (l *link) followShard(ctx context.Context, n *tenancy.Namespace, p page) (u
 }
 
 // takeCommits turns the remote's commits into offsets here, and gives those to their groups.
-func (l *link) takeCommits(ctx context.Context, n *tenancy.Namespace, commits []commit) (unfinishedMs int64, err error) {
+func (l *link) takeCommits(ctx context.Context, n *tenancy.Namespace, log offsetLog, commits []commit) (unfinishedMs int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, serveTimeout)
 	defer cancel()
 	unfinishedMs = math.MaxInt64
@@ -124,12 +145,12 @@ func (l *link) takeCommits(ctx context.Context, n *tenancy.Namespace, commits []
 		}
 		byGroup[c.Group] = append(byGroup[c.Group], groupOffset{c.Group, positions[i].Partition, t.Offset, c.Metadata, c.TimeMs})
 	}
-	busyMs, failure := l.giveToGroups(ctx, n, byGroup)
+	busyMs, failure := l.giveToGroups(ctx, n, log, byGroup)
 	return min(unfinishedMs, busyMs), errors.Join(err, failure)
 }
 
 // giveToGroups returns the time of the oldest commit that a group has not taken.
-func (l *link) giveToGroups(ctx context.Context, n *tenancy.Namespace, byGroup map[state.Text][]groupOffset) (unfinishedMs int64, failure error) {
+func (l *link) giveToGroups(ctx context.Context, n *tenancy.Namespace, log offsetLog, byGroup map[state.Text][]groupOffset) (unfinishedMs int64, failure error) {
 	unfinishedMs = math.MaxInt64
 	untaken := func(offsets []groupOffset) {
 		for _, o := range offsets {
@@ -146,7 +167,7 @@ func (l *link) giveToGroups(ctx context.Context, n *tenancy.Namespace, byGroup m
 		}
 	}
 	for broker, all := range byBroker {
-		reply, err := l.methods.follow.Ask(ctx, broker, followRequest{n.ID, all})
+		reply, err := l.methods.follow.Ask(ctx, broker, followRequest{n.ID, all, log.share})
 		if err == nil && reply.Failure != "" {
 			err = errors.New(reply.Failure)
 		}
@@ -164,16 +185,15 @@ func (l *link) giveToGroups(ctx context.Context, n *tenancy.Namespace, byGroup m
 
 // shardDigests leaves out the shards that do not answer.
 func (s *Service) shardDigests(ctx context.Context, n *tenancy.Namespace) (digests []shardDigest, failure error) {
-	topic, found := s.options.Cluster.Topic(n.ID, cluster.OffsetsTopic)
-	if !found {
-		return nil, nil
-	}
-	for index := range topic.Partitions {
-		shard := cluster.PartitionID{Topic: topic.ID, Index: index}
-		if digest, err := s.methods.digest.AskOwner(ctx, shard, shardRequest{Namespace: n.ID, Log: shard}); err != nil {
-			failure = fmt.Errorf("group offsets: %w", err)
-		} else {
-			digests = append(digests, shardDigest{index, digest.Sum, digest.OpenMs})
+	for _, log := range offsetLogs {
+		topic, found := s.options.Cluster.Topic(n.ID, log.topic)
+		for index := int32(0); found && index < topic.Partitions; index++ {
+			shard := cluster.PartitionID{Topic: topic.ID, Index: index}
+			if digest, err := s.methods.digest.AskOwner(ctx, shard, shardRequest{Namespace: n.ID, Log: shard, Share: log.share}); err != nil {
+				failure = fmt.Errorf("group offsets: %w", err)
+			} else {
+				digests = append(digests, shardDigest{log.firstShard + index, digest.Sum, digest.OpenMs})
+			}
 		}
 	}
 	return digests, failure
@@ -184,13 +204,14 @@ func (s *Service) answerOffsets(ctx context.Context, remote string, request offs
 	if err != nil {
 		return reply, err
 	}
-	log, found := s.options.Cluster.Topic(n.ID, cluster.OffsetsTopic)
-	if !found || request.Shard < 0 || request.Shard >= log.Partitions {
+	kind := logOf(request.Shard)
+	log, found := s.options.Cluster.Topic(n.ID, kind.topic)
+	if !found || request.Shard < 0 || request.Shard-kind.firstShard >= log.Partitions {
 		return reply, nil
 	}
-	shard := cluster.PartitionID{Topic: log.ID, Index: request.Shard}
+	shard := cluster.PartitionID{Topic: log.ID, Index: request.Shard - kind.firstShard}
 	// Only a primary passes on what it was given. Anywhere else that would bring back a group that was deleted.
-	committed, err := s.methods.committed.AskOwner(ctx, shard, shardRequest{n.ID, shard, request.page, n.Geo().Primary == s.self})
+	committed, err := s.methods.committed.AskOwner(ctx, shard, shardRequest{n.ID, shard, request.page, n.Geo().Primary == s.self, kind.share})
 	if err != nil {
 		return reply, err
 	}
@@ -245,11 +266,13 @@ func (s *Service) rewindGroups(ctx context.Context, id cluster.PartitionID, end 
 	if !found {
 		return cluster.ErrUnknownTopic
 	}
-	log, found := s.options.Cluster.Topic(topic.Namespace, cluster.OffsetsTopic)
-	for index := int32(0); found && index < log.Partitions; index++ {
-		shard := cluster.PartitionID{Topic: log.ID, Index: index}
-		if _, err := s.methods.rewind.AskOwner(ctx, shard, rewindRequest{topic.Namespace, shard, id, end}); err != nil {
-			return err
+	for _, kind := range offsetLogs {
+		log, found := s.options.Cluster.Topic(topic.Namespace, kind.topic)
+		for index := int32(0); found && index < log.Partitions; index++ {
+			shard := cluster.PartitionID{Topic: log.ID, Index: index}
+			if _, err := s.methods.rewind.AskOwner(ctx, shard, rewindRequest{topic.Namespace, shard, id, end, kind.share}); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

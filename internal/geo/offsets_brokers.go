@@ -57,6 +57,7 @@ type shardRequest struct {
 	Page      page                `json:"page"`
 	// Followed includes the offsets that came from other clusters.
 	Followed bool `json:"followed,omitempty"`
+	Share    bool `json:"share,omitempty"`
 }
 
 type committedPage struct {
@@ -67,6 +68,7 @@ type committedPage struct {
 type followRequest struct {
 	Namespace tenancy.NamespaceID `json:"namespace"`
 	Groups    [][]groupOffset     `json:"groups"`
+	Share     bool                `json:"share,omitempty"`
 }
 
 type followReply struct {
@@ -79,14 +81,30 @@ type rewindRequest struct {
 	Log       cluster.PartitionID `json:"log"`
 	Partition cluster.PartitionID `json:"partition"`
 	End       int64               `json:"end"`
+	Share     bool                `json:"share,omitempty"`
+}
+
+// An offsetKeeper has the offsets of consumer groups, or of share groups.
+type offsetKeeper interface {
+	Digest(context.Context, tenancy.NamespaceID, cluster.PartitionID) (groups.Digest, error)
+	Committed(context.Context, tenancy.NamespaceID, cluster.PartitionID) (map[string]groups.Offsets, error)
+	Follow(ctx context.Context, namespace tenancy.NamespaceID, group string, offsets groups.Offsets) (busy bool, err error)
+	Rewind(ctx context.Context, namespace tenancy.NamespaceID, log, partition cluster.PartitionID, end int64) error
+}
+
+func (s *Service) keeperOf(share bool) offsetKeeper {
+	if share {
+		return s.options.Shares
+	}
+	return s.options.Groups
 }
 
 func (s *Service) answerDigest(ctx context.Context, request shardRequest) (groups.Digest, error) {
-	return s.options.Groups.Digest(ctx, request.Namespace, request.Log)
+	return s.keeperOf(request.Share).Digest(ctx, request.Namespace, request.Log)
 }
 
 func (s *Service) answerCommitted(ctx context.Context, request shardRequest) (committedPage, error) {
-	committed, err := s.options.Groups.Committed(ctx, request.Namespace, request.Log)
+	committed, err := s.keeperOf(request.Share).Committed(ctx, request.Namespace, request.Log)
 	return pageOf(committed, request.Page, request.Followed), err
 }
 
@@ -167,7 +185,7 @@ func (s *Service) answerFollow(ctx context.Context, request followRequest) (foll
 	workers.SetLimit(offsetWorkers)
 	for i, offsets := range request.Groups {
 		workers.Go(func() error {
-			busy, err := s.options.Groups.Follow(ctx, request.Namespace, string(offsets[0].Group), offsetsOf(offsets))
+			busy, err := s.keeperOf(request.Share).Follow(ctx, request.Namespace, string(offsets[0].Group), offsetsOf(offsets))
 			reply.Taken[i] = !busy && err == nil
 			return err
 		})
@@ -179,5 +197,5 @@ func (s *Service) answerFollow(ctx context.Context, request followRequest) (foll
 }
 
 func (s *Service) answerRewind(ctx context.Context, r rewindRequest) (struct{}, error) {
-	return struct{}{}, s.options.Groups.Rewind(ctx, r.Namespace, r.Log, r.Partition, r.End)
+	return struct{}{}, s.keeperOf(r.Share).Rewind(ctx, r.Namespace, r.Log, r.Partition, r.End)
 }

@@ -25,6 +25,7 @@ import (
 	"github.com/terrace/terrace/internal/partition/partitiontest"
 	"github.com/terrace/terrace/internal/peer/peertest"
 	"github.com/terrace/terrace/internal/schemas"
+	"github.com/terrace/terrace/internal/shares"
 	"github.com/terrace/terrace/internal/txn"
 	"github.com/terrace/terrace/tenancy"
 	"github.com/terrace/terrace/tenancy/groupconfig"
@@ -57,6 +58,7 @@ type broker struct {
 	*partitiontest.Broker
 	geo     *Service
 	groups  *groups.Service
+	shares  *shares.Service
 	schemas *schemas.Service
 	metrics *prometheus.Registry
 	kill    func()
@@ -116,6 +118,8 @@ func (s *site) start(i int) {
 	configs, err := groupconfig.Open(ctx, groupconfig.Options{Store: b.Store, Tenancy: b.Tenancy})
 	s.must(err)
 	b.groups = groups.New(groups.Options{Cluster: b.Cluster, Partitions: b.Partitions, Tenancy: b.Tenancy, Configs: configs})
+	b.shares = shares.New(shares.Options{Cluster: b.Cluster, Partitions: b.Partitions, Groups: b.groups, Peers: b.Node.Server, Caller: b.Node.Caller})
+	b.groups.SetShareStates(b.shares)
 	transactions := txn.New(txn.Options{Cluster: b.Cluster, Partitions: b.Partitions, Groups: b.groups, Peers: b.Node.Server, Caller: b.Node.Caller})
 	b.schemas = schemas.New(schemas.Options{Tenancy: b.Tenancy, Cluster: b.Cluster, Partitions: b.Partitions, Peers: b.Node.Server, Caller: b.Node.Caller})
 	var keyring *certs.Keyring
@@ -125,7 +129,7 @@ func (s *site) start(i int) {
 	b.geo, err = Open(ctx, Options{
 		Store: b.Store, Identity: s.cluster.Identity, Tenancy: b.Tenancy, Cluster: b.Cluster, Schemas: b.schemas, Peers: b.Node.Server,
 		DialPeer: s.cluster.Network.Dial, DialRemote: s.dial, Keyring: keyring,
-		Partitions: b.Partitions, Groups: b.groups, GroupConfigs: configs, Transactions: transactions, Metrics: b.metrics,
+		Partitions: b.Partitions, Groups: b.groups, Shares: b.shares, GroupConfigs: configs, Transactions: transactions, Metrics: b.metrics,
 	})
 	s.must(err)
 	server := &http.Server{Handler: b.geo, ErrorLog: log.New(io.Discard, "", 0)}
@@ -140,7 +144,7 @@ func (s *site) start(i int) {
 	b.kill = sync.OnceFunc(func() {
 		_ = server.Close()
 		serving.Wait()
-		for _, stop := range []func(){b.geo.Close, b.schemas.Close, transactions.Close, b.groups.Close, configs.Close, b.Kill} {
+		for _, stop := range []func(){b.geo.Close, b.schemas.Close, transactions.Close, b.shares.Close, b.groups.Close, configs.Close, b.Kill} {
 			stop()
 		}
 	})

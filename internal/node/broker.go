@@ -24,7 +24,7 @@ func (n *Node) startBroker(ctx context.Context, backend *admin.Backend, archive 
 		backend.Partitions = partition.NewRemote(backend.Store, n.cluster, n.caller)
 		backend.Usage = usage.Remote{Cluster: n.cluster, Caller: n.caller}
 		n.startSchemas(backend, nil)
-		backend.Archiving = n.startArchiving(backend, nil, nil)
+		backend.Archiving = n.startArchiving(backend, nil, nil, nil)
 		n.startInspecting(backend, services)
 		n.cluster.Start(cluster.Hooks{})
 		return n.startGeo(ctx, backend, nil)
@@ -52,7 +52,7 @@ func (n *Node) startBroker(ctx context.Context, backend *admin.Backend, archive 
 	services.Shares = n.startShares(services)
 	services.Storage = n.guardStorage(backend, services, archive)
 	services.Schemas.SetStorage(services.Storage)
-	backend.Archiving = n.startArchiving(backend, services.Partitions, services.Groups)
+	backend.Archiving = n.startArchiving(backend, services.Partitions, services.Groups, services.Shares)
 	n.startInspecting(backend, services)
 	if err := n.startGeo(ctx, backend, &services); err != nil {
 		return err

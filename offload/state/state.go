@@ -53,6 +53,8 @@ type Contents struct {
 	Policies map[string]string `json:"policies,omitempty"`
 	Topics   []Topic           `json:"topics,omitempty"`
 	Groups   []Group           `json:"groups,omitempty"`
+	// ShareGroups has start offsets in place of commits.
+	ShareGroups []Group `json:"share_groups,omitempty"`
 	// GroupConfigs has the groups on which any config is set, whether or not they exist.
 	GroupConfigs []GroupConfigs `json:"group_configs,omitempty"`
 	// Schemas is the digest of the object that has its schema registry, if it has one.
@@ -77,7 +79,7 @@ type DeletedTopic struct {
 	Time time.Time `json:"time"`
 }
 
-// Group is a consumer group's committed offsets.
+// Group is a consumer group's committed offsets, or a share group's start offsets.
 type Group struct {
 	ID      Text     `json:"id"`
 	Offsets []Offset `json:"offsets"`

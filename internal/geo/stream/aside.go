@@ -70,7 +70,10 @@ func (in *inbound) cut(ctx context.Context, r *receiving, offset int64) error {
 			Msg("set aside records that the primary does not have")
 		s.report(event)
 	}
-	return cut.Commit(ctx)
+	if err := cut.Commit(ctx); err != nil || s.options.BeforeCut == nil {
+		return err
+	}
+	return s.options.BeforeCut(ctx, id, cut.At) // A group may have read the tail once more meanwhile.
 }
 
 // setAside copies a tail as another cluster's records are copied, and so exactly once. A tail

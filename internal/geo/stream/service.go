@@ -57,7 +57,7 @@ type Options struct {
 	Dial func(ctx context.Context, link Link, broker cluster.NodeID) (io.ReadWriteCloser, error)
 	// Admit applies the receiving namespace's storage quotas, as usage.Guard does.
 	Admit func(namespace *tenancy.Namespace, bytes int) (throttle time.Duration, err error)
-	// BeforeCut is called, again if it fails, before a copy is cut back to an offset.
+	// BeforeCut is called, again if it fails, before a copy is cut back to an offset, and once more after.
 	BeforeCut func(ctx context.Context, id cluster.PartitionID, offset int64) error
 	// Report must not block. After a failure it may hear of an event again.
 	Report func(Event)
