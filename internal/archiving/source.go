@@ -10,6 +10,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -274,13 +275,15 @@ func readChain(
 ) func() []error {
 	into.Segments = make([]partition.ArchivedSegment, len(chain))
 	epochs, damage := make([][]offload.EpochRun, len(chain)), make([]error, len(chain))
+	var read atomic.Int64
 	for i, segment := range chain {
-		group.Go(func() (err error) {
-			var aborted []offload.AbortedTxn
+		group.Go(func() error {
 			object := offload.Object{Store: store, Stem: segment.Stem}
-			epochs[i], aborted, err = stores.History(ctx, object)
+			history, err := stores.History(ctx, object)
+			aborted := history.Aborted
+			epochs[i] = history.Epochs
 			s := partition.ArchivedSegment{
-				Object: object, Base: segment.BaseOffset, End: segment.EndOffset,
+				Object: object, Base: segment.BaseOffset, End: segment.EndOffset, Spans: history.Spans,
 				Bytes: segment.Bytes, MaxTimeMs: -1, CreatedMs: segment.Created.UnixMilli(), Aborts: len(aborted), OpenFrom: segment.BaseOffset,
 			}
 			if !segment.MaxTime.IsZero() {
@@ -292,7 +295,9 @@ func readChain(
 			if errors.Is(err, archive.ErrDamaged) {
 				s.Aborts, damage[i], err = 1, err, nil // If it is ever mended, its aborts are looked up.
 			}
-			into.Segments[i] = s
+			if into.Segments[i] = s; err == nil && read.Add(1) == int64(len(chain)) {
+				return readLastCopied(ctx, stores, into, damage)
+			}
 			return err
 		})
 	}
@@ -307,6 +312,27 @@ func readChain(
 		}
 		return slices.DeleteFunc(damage, func(err error) bool { return err == nil })
 	}
+}
+
+// readLastCopied finds where each other cluster is to go on, once a partition's indexes are read.
+func readLastCopied(ctx context.Context, stores *offload.Service, into *partition.Archived, damage []error) error {
+	into.LastCopied = map[uint32]offload.Entry{}
+	for i, s := range slices.Backward(into.Segments) {
+		for _, span := range s.Spans {
+			if _, found := into.LastCopied[span.Cluster]; found || span.Cluster == 0 {
+				continue
+			}
+			switch last, err := stores.LastCopied(ctx, s.Object, span.Cluster); {
+			case errors.Is(err, archive.ErrDamaged):
+				damage[i] = err
+			case err != nil:
+				return err
+			case last.Batch != nil:
+				into.LastCopied[span.Cluster] = last
+			}
+		}
+	}
+	return nil
 }
 
 func (s *Service) checkSource(src *source) error {

@@ -35,7 +35,7 @@ type budget struct {
 	keyMaps     int64 // Of compaction, while it runs.
 	schemas     int64 // Copies of registries, and parsed schemas.
 	shares      int64 // What share groups know of their records in flight.
-	replication int64 // Batches from other clusters that await the bookies. They count as pending too.
+	replication int64 // Batches from other clusters that await the bookies. They take nothing from pending.
 	bookie      int64
 	inbound     int64 // Entries from other brokers. Small, so that the wire pushes back before the bookie refuses.
 }

@@ -135,7 +135,7 @@ func (p *Partition) decline(header batchHeader, refusal error) (Appended, error)
 // namespace has room in proportion to what is still free, so one that is stuck leaves some to others.
 func (p *Partition) charge(bytes int64) (hadRoom bool) {
 	free := p.manager.maxPendingBytes - (p.manager.pendingBytes.Add(bytes) - bytes)
-	own, namespace := p.pendingBytes.Add(bytes)-bytes, p.topic.namespacePendingBytes.Add(bytes)-bytes
+	own, namespace := p.pendingBytes.Add(bytes)-bytes, p.topic.namespacePending.local.Add(bytes)-bytes
 	return own <= free && namespace <= namespacePendingShare*free
 }
 
@@ -258,7 +258,7 @@ func (p *Partition) writeWaiting() []pendingAppend {
 func (p *Partition) answer(a *pendingAppend) {
 	if a.copied == nil {
 		p.charge(-a.memoryBytes())
-	} else if p.topic.namespacePendingBytes.Add(-a.memoryBytes()); a.err != nil {
+	} else if p.topic.namespacePending.copied.Add(-a.memoryBytes()); a.err != nil {
 		a.copied.intake.cancel(a.err)
 	}
 	a.done.Appended(a.result, a.err)

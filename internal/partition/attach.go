@@ -35,6 +35,8 @@ type Archived struct {
 	ListedAt meta.Revision
 	// MayEndEarlier lets the partition's end fall, so that a take-over gives those offsets out again.
 	MayEndEarlier bool
+	// LastCopied has the last batch from each other cluster.
+	LastCopied map[uint32]offload.Entry
 }
 
 // ArchivedSegment is the offsets in [Base, End).
@@ -44,6 +46,7 @@ type ArchivedSegment struct {
 	// Aborts counts the aborted transactions that overlap it, which begin at OpenFrom or later.
 	Aborts   int
 	OpenFrom int64
+	Spans    []offload.Span
 }
 
 // ArchivedEpoch is a leader epoch, and an offset that it wrote.
@@ -151,10 +154,11 @@ func (a Archived) segments(old *chain, nowMs int64) []segment {
 		dropped[s.Object] = s.DroppedMs
 	}
 	segments := make([]segment, len(a.Segments))
+	waypoints, _ := a.origins()
 	for i, s := range a.Segments {
 		segments[i] = segment{
 			Base: s.Base, End: s.End, Bytes: s.Bytes, MaxTimeMs: s.MaxTimeMs, Object: s.Object, Aborts: s.Aborts, OpenFrom: s.OpenFrom,
-			OpenedMs: s.CreatedMs, SealedMs: s.CreatedMs, OffloadedMs: s.CreatedMs,
+			OpenedMs: s.CreatedMs, SealedMs: s.CreatedMs, OffloadedMs: s.CreatedMs, Origins: waypoints[i],
 		}
 		if s.End <= a.Start {
 			segments[i].DroppedMs = cmp.Or(dropped[s.Object], nowMs)
@@ -188,13 +192,18 @@ func spliced(front, back []segment, cut int64) []segment {
 
 func (a Archived) changeTo(current, next []segment, end int64) change {
 	state := newLogState()
-	state.next, state.ownEnd = end, end
+	if state.next, state.ownEnd = end, end; end == a.End() {
+		_, state.replicaState = a.origins()
+	}
 	for _, e := range a.Epochs {
 		if n := len(state.epochs); e.Offset < end && (n == 0 || state.epochs[n-1].epoch < e.Epoch) {
 			state.epochs = append(state.epochs, epochStart{epoch: e.Epoch, offset: e.Offset})
 		}
 	}
-	ch := change{head: head{Start: a.Start, SealedEnd: end, OpenFrom: end, Purged: a.KeptFrom}, checkpoint: &checkpoint{Snapshot: state.encode()}}
+	ch := change{
+		head:       head{Start: a.Start, SealedEnd: end, OpenFrom: end, Purged: a.KeptFrom, Origins: state.waypoint().text()},
+		checkpoint: &checkpoint{Snapshot: state.encode()},
+	}
 	type place struct {
 		base int64
 		kept bool

@@ -52,6 +52,7 @@ func sampleState() logState {
 	}
 	state.apply(copied, 1_800_000_000_000)
 	state.sentTo(78, 0)
+	state.origins[0].rewound = 3
 	return state
 }
 

@@ -197,7 +197,7 @@ func (in *Intake) Append(batch recordbatch.Batch, writer Writer, done AppendObse
 		batch.ClearProducer()
 	}
 	p.traffic.count(batch)
-	p.topic.namespacePendingBytes.Add(a.memoryBytes())
+	p.topic.namespacePending.copied.Add(a.memoryBytes())
 
 	p.mu.Lock()
 	a.copied.number = in.queued
@@ -235,6 +235,7 @@ func (p *Partition) placeCopied(batch recordbatch.Batch, c *copied) (header batc
 	case len(batch) > bookie.MaxPayloadBytes:
 		err = errTooLarge
 	case in.source.Mirror:
+		p.orphanless = false
 		if err = checkMirrored(batch, in.source.Epoch); err == nil {
 			changed, err = p.state.meetMirrored(c.writer, headerOf(batch), p.Settings().Self)
 		}

@@ -79,8 +79,8 @@ type Manager struct {
 	mu       sync.Mutex // Orders changes to partitions. It is taken before any partition's lock.
 	topics   map[cluster.TopicID]*topicSettings
 	adopters map[string]func(cluster.PartitionID, *Partition) // By topic name.
-	// pendingByNamespace is what the topics' namespacePendingBytes point to.
-	pendingByNamespace map[tenancy.NamespaceID]*atomic.Int64
+	// pendingByNamespace is what the topics' namespacePending point to.
+	pendingByNamespace map[tenancy.NamespaceID]*pendingBytes
 }
 
 // NewManager returns a manager with no partitions. The cluster hands them over through Hooks.
@@ -100,7 +100,7 @@ func NewManager(options Options) *Manager {
 		paces:           newPaces(),
 		topics:          make(map[cluster.TopicID]*topicSettings),
 
-		pendingByNamespace: make(map[tenancy.NamespaceID]*atomic.Int64),
+		pendingByNamespace: make(map[tenancy.NamespaceID]*pendingBytes),
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.maxObjectBytes.Store(offload.MaxSegmentBytes)
@@ -168,9 +168,9 @@ func (m *Manager) owned(id cluster.PartitionID, ownership cluster.Ownership) {
 	settings := m.topics[id.Topic]
 	if settings == nil {
 		if m.pendingByNamespace[topic.Namespace] == nil {
-			m.pendingByNamespace[topic.Namespace] = new(atomic.Int64)
+			m.pendingByNamespace[topic.Namespace] = new(pendingBytes)
 		}
-		settings = &topicSettings{tenancy: m.tenancy, namespacePendingBytes: m.pendingByNamespace[topic.Namespace]}
+		settings = &topicSettings{tenancy: m.tenancy, namespacePending: m.pendingByNamespace[topic.Namespace]}
 		settings.topic.Store(topic)
 		m.topics[id.Topic] = settings
 	}

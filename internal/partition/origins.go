@@ -45,11 +45,14 @@ type Reign struct {
 // originMark is how far a partition has another cluster's records, in that cluster's offsets.
 type originMark struct {
 	writer Writer
-	epoch  int32 // The origin's leader epoch just before next.
+	epoch  int32 // The origin's leader epoch just before next, or restoredEpoch.
 	next   int64 // Every record that it has committed below this is here, or was lost to its retention.
 	held   int64 // The end of the last batch that is here. Invariant: held <= next.
 	// since is an offset here. The cluster's batches before it are of a log that no longer exists.
 	since int64
+	// rewound, unless zero, is the origin's offset from which its log began again at since, having lost
+	// its end. It may still have the batches before since.
+	rewound int64
 }
 
 // sentMark is the offset below which another cluster has all that it is to get.
@@ -100,8 +103,13 @@ func (s *logState) meet(writer Writer, epoch int32, offset int64) (changed bool,
 		return false, fmt.Errorf("%w: a partition takes records of %d clusters at most", ErrOutOfPlace, maxOrigins)
 	case m == nil:
 		s.origins = append(s.origins, fresh)
-	case m.writer != writer, offset < m.next && epoch > m.epoch: // It was made again, or restored from a backup.
+	case m.epoch == restoredEpoch && offset >= m.next:
+		m.writer, m.epoch, m.next = writer, epoch, offset
+	case m.writer != writer: // It was made again.
 		*m = fresh
+	case offset < m.next && epoch > m.epoch: // It was restored from a backup or an archive.
+		*m = fresh
+		m.rewound = offset
 	case offset < m.next:
 		return false, fmt.Errorf("%w: offset %d comes again, and %d is next", ErrOutOfPlace, offset, m.next)
 	default:

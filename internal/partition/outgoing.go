@@ -20,6 +20,10 @@ const settleCheckMs = 5000
 // Resume returns the offset from which to send to a partition at a position. If that is a copy
 // which has diverged, it must first be cut back to the offset.
 func (p *Partition) Resume(ctx context.Context, mirror bool, at Position) (offset int64, diverged bool, err error) {
+	if !mirror && at.Restored() {
+		offset, err = p.resumeRestored(ctx, at)
+		return offset, false, err
+	}
 	self, known := p.Settings().Self, true
 	err = p.whenLoaded(ctx, func() {
 		switch {

@@ -57,6 +57,7 @@ type Partition struct {
 	intakes map[string]*Intake // The last one of each cluster.
 	// unsaved means that the state has changed in a way that batches do not tell.
 	unsaved              bool
+	orphanless           bool // No open transaction began in another cluster.
 	cutting              bool // The end is being moved, after which the partition stops.
 	waypoints, bookmarks []waypoint
 	waypointBytes        int64 // Appended since the last waypoint.

@@ -69,7 +69,7 @@ func (m *Manager) PendingBytes() map[tenancy.NamespaceID]int64 {
 	defer m.mu.Unlock()
 	pending := map[tenancy.NamespaceID]int64{}
 	for namespace, counter := range m.pendingByNamespace {
-		if bytes := counter.Load(); bytes > 0 {
+		if bytes := counter.local.Load() + counter.copied.Load(); bytes > 0 {
 			pending[namespace] = bytes
 		}
 	}

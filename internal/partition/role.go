@@ -114,13 +114,16 @@ func (p *Partition) abortOrphans() {
 	}
 	var markers []Marker
 	p.mu.Lock()
-	if len(p.state.unstable) > 0 && len(p.waiting) == 0 {
+	switch {
+	case p.orphanless || len(p.state.unstable) == 0:
+	case len(p.waiting) == 0:
 		for id, known := range p.state.producers.byID {
 			if known.inTxn() && known.txnCopied {
 				markers = append(markers, Marker{ProducerID: id, ProducerEpoch: known.epoch, CoordinatorEpoch: -1})
 			}
 		}
-	} else if len(p.state.unstable) > 0 && len(p.state.origins) > 0 {
+		p.orphanless = len(markers) == 0
+	case len(p.state.origins) > 0:
 		p.upkeep.chain.schedule(nowMs()) // The markers may be among what waits.
 	}
 	p.mu.Unlock()

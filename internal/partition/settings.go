@@ -40,7 +40,13 @@ type topicSettings struct {
 	cached  atomic.Pointer[Settings]
 	owned   int // Partitions on this broker. Guarded by Manager.mu.
 
-	namespacePendingBytes *atomic.Int64 // The namespace's part of the manager's pendingBytes.
+	namespacePending *pendingBytes
+}
+
+// pendingBytes counts a namespace's appends that await the bookies.
+type pendingBytes struct {
+	local  atomic.Int64 // Its part of the manager's.
+	copied atomic.Int64 // From other clusters. They count against storage quotas, but have memory of their own.
 }
 
 func (t *topicSettings) current() *Settings {

@@ -26,7 +26,7 @@ const (
 //	                    each, oldest first: base sequence, records, base offset, greatest timestamp
 //	count of the open ledger's aborts; each: producer ID, first offset, marker's offset
 //	end of the last own records, offsets that other clusters' batches took
-//	count of origins;   each: cluster, log, epoch, next, held, since
+//	count of origins;   each: cluster, log, epoch, next, held, since, rewound
 //	count of remotes;   each: cluster, offset sent
 const snapshotVersion = 1
 
@@ -61,7 +61,7 @@ func (s *logState) encode() []byte {
 	}
 	put(s.ownEnd, s.foreignOffsets, int64(len(s.origins)))
 	for _, m := range s.origins {
-		put(int64(m.writer.Cluster), int64(m.writer.Log), int64(m.epoch), m.next, m.held, m.since)
+		put(int64(m.writer.Cluster), int64(m.writer.Log), int64(m.epoch), m.next, m.held, m.since, m.rewound)
 	}
 	put(int64(len(s.sent)))
 	for _, m := range s.sent {
@@ -101,7 +101,7 @@ func decodeSnapshot(data []byte) (logState, error) {
 	}
 	s.ownEnd, s.foreignOffsets = in.next(), in.next()
 	for range in.count(0, maxOrigins) {
-		s.origins = append(s.origins, originMark{in.writer(), int32(in.next()), in.next(), in.next(), in.next()})
+		s.origins = append(s.origins, originMark{in.writer(), int32(in.next()), in.next(), in.next(), in.next(), in.next()})
 	}
 	for range in.count(0, int64(len(data))) {
 		s.sent = append(s.sent, sentMark{uint32(in.next()), in.next()})

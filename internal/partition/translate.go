@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/terrace/terrace/internal/recordbatch"
@@ -19,6 +20,7 @@ type Progress struct {
 	Offset int64   `json:"offset"`
 	Reigns []Reign `json:"reigns,omitempty"`
 	// Origins serve active-active: how far the consumer has read each cluster's records, in its offsets.
+	// The first is the cluster's where it read them.
 	Origins []Reached `json:"origins,omitempty"`
 }
 
@@ -71,6 +73,9 @@ func (p *Partition) Consumed(ctx context.Context, offset int64) (Progress, error
 		if partly.Cluster == m.writer.Cluster {
 			next = partly.Offset
 		}
+		if progress.Offset >= m.since {
+			next = max(next, m.rewound)
+		}
 		if m.writer.Cluster != settings.Self.Cluster {
 			progress.Origins = append(progress.Origins, Reached{m.writer, next})
 		}
@@ -102,6 +107,7 @@ func (p *Partition) Translate(ctx context.Context, progress Progress) (offset in
 		marks    replicaState
 		at       waypoint
 		end      int64
+		ceiling  int64
 	)
 	consumed := func(cluster uint32) int64 {
 		if m := marks.origin(cluster); m != nil {
@@ -114,7 +120,7 @@ func (p *Partition) Translate(ctx context.Context, progress Progress) (offset in
 			offset, final = p.locate(progress, settings)
 			return
 		}
-		marks.origins, at = slices.Clone(p.state.origins), waypoint{offset: p.chain.Start}
+		marks.origins, at, ceiling = slices.Clone(p.state.origins), waypoint{offset: p.chain.Start}, p.ceiling(progress)
 		for _, w := range p.waypointsFrom(p.chain.Start, true) {
 			unread := func(r reach) bool { return r.held > consumed(r.cluster) }
 			if w.offset >= at.offset && w.ownEnd <= consumed(0) && !slices.ContainsFunc(w.origins, unread) {
@@ -135,12 +141,38 @@ func (p *Partition) Translate(ctx context.Context, progress Progress) (offset in
 		return unread <= 0
 	})
 	if final {
-		return max(offset, at.offset), true, err
+		return min(max(offset, at.offset), ceiling), true, err
+	}
+	if ceiling < at.offset {
+		return ceiling, true, err
 	}
 	return at.offset, at.offset >= end && !slices.ContainsFunc(progress.Origins, func(r Reached) bool {
 		m := marks.origin(r.Cluster)
 		return r.Cluster != settings.Self.Cluster && r.Next > 0 && (m == nil || m.writer != r.Writer || m.next < r.Next)
 	}), err
+}
+
+// ceiling keeps a consumer from passing what it may not have read of a log before that was rewound.
+// Those batches have offsets that were given out again, so only waypoints place it. The caller holds mu.
+func (p *Partition) ceiling(progress Progress) int64 {
+	ceiling := int64(math.MaxInt64)
+	for _, m := range p.state.origins {
+		read := progress.of(m.writer)
+		if len(progress.Origins) > 0 && progress.Origins[0].Writer == m.writer {
+			read = progress.Offset
+		}
+		if m.rewound == 0 || read >= m.rewound || m.since <= p.chain.Start {
+			continue
+		}
+		safe, unread := p.chain.Start, func(r reach) bool { return r.cluster == m.writer.Cluster && r.next > read }
+		for _, w := range p.wholeWaypointsFrom(safe, false) {
+			if w.offset < m.since && !slices.ContainsFunc(w.origins, unread) {
+				safe = max(safe, w.offset)
+			}
+		}
+		ceiling = min(ceiling, safe)
+	}
+	return ceiling
 }
 
 // locate is Translate for active-passive. The caller holds mu.

@@ -130,10 +130,19 @@ func (p *Partition) bookmark(w waypoint) {
 
 // waypointsFrom lists, in no order, the durable ones from the segment that holds an offset on.
 // The caller holds mu.
-func (p *Partition) waypointsFrom(offset int64, bookmarks bool) (found []waypoint) {
+func (p *Partition) waypointsFrom(offset int64, bookmarks bool) []waypoint {
+	found := p.wholeWaypointsFrom(offset, bookmarks)
+	for i, w := range found {
+		found[i] = w.within(&p.state.replicaState)
+	}
+	return found
+}
+
+// wholeWaypointsFrom leaves in what they say of earlier logs.
+func (p *Partition) wholeWaypointsFrom(offset int64, bookmarks bool) (found []waypoint) {
 	add := func(w waypoint, ok bool) {
 		if ok && w.offset <= p.end {
-			found = append(found, w.within(&p.state.replicaState))
+			found = append(found, w)
 		}
 	}
 	for _, s := range p.chain.segments[p.chain.indexFrom(offset):] {

@@ -25,14 +25,15 @@ type settings = map[string]string
 
 // layout is what each cluster of a world has.
 type layout struct {
-	clusters   []string // The first is the primary.
-	mode       tenancy.GeoMode
-	brokers    int32
-	partitions int32
-	policies   settings
-	configs    settings
-	oneWay     time.Duration
-	prepare    func(*site) // Before its brokers start.
+	clusters    []string // The first is the primary.
+	mode        tenancy.GeoMode
+	brokers     int32
+	partitions  int32
+	policies    settings
+	configs     settings
+	oneWay      time.Duration
+	memoryBytes int64
+	prepare     func(*site) // Before its brokers start.
 }
 
 // A world is whole clusters on a fake clock, each with the topic orders in acme/prod.
@@ -208,7 +209,7 @@ func (s *site) follow(primary, successor string) {
 func (s *site) start(id cluster.NodeID) {
 	b := &broker{Broker: s.AddBroker(clustertest.Broker(id))}
 	b.streams = New(Options{
-		Cluster: b.Cluster, Partitions: b.Partitions, Dial: s.dial,
+		Cluster: b.Cluster, Partitions: b.Partitions, Dial: s.dial, MemoryBytes: s.world.memoryBytes,
 		Admit: func(*tenancy.Namespace, int) (time.Duration, error) {
 			if refusal := s.refusal.Load(); refusal != nil {
 				return time.Second, *refusal

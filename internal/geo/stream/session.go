@@ -236,6 +236,11 @@ func (s *session) resume() error {
 	if err != nil {
 		return err
 	}
+	if !ln.terms.mirror && s.opened.Restored() { // It learns of which log its records are, even if no more follow.
+		if err := s.tellSkip(offset); err != nil {
+			return err
+		}
+	}
 	s.update(func() {
 		s.next, s.sent, s.told, s.acked, ln.accounted = offset, offset, offset, offset, max(ln.accounted, sent)
 		s.setPhase(flowing)
@@ -365,6 +370,10 @@ func (s *session) skip() error {
 		}
 		s.skipDue = false
 	})
+	return s.tellSkip(to)
+}
+
+func (s *session) tellSkip(to int64) error {
 	if to == 0 {
 		return nil
 	}
