@@ -11,6 +11,8 @@ import (
 const (
 	geoRoundTrip = 80 * time.Millisecond
 	geoLagMargin = 100 * time.Millisecond
+	// offeredShare of bulk's rate is a little over the half that must be copied, or noise would decide the result.
+	offeredShare = 0.52
 	// maxGrowthPercent allows for the noise in two medians.
 	maxGrowthPercent = 2
 
@@ -24,7 +26,7 @@ const (
 
 var (
 	geoBulkRows = []row{
-		{bulkMegabytes, nil}, {copiedMegabytes, nil}, {ofBulk, nil},
+		{bulkMegabytes, nil}, {copiedMegabytes, nil}, {ofBulk, &target{floor: 0.5}},
 		{backlogGrowth, &target{atMost: true, ceiling: maxGrowthPercent}}, {medianLag, nil}, {cpuPerGB, nil},
 	}
 	geoLagRows = []row{
@@ -34,12 +36,12 @@ var (
 
 func inMilliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
 
-// geoBulk measures bulk with no replication, and then offers half of that to a namespace that is replicated.
+// geoBulk measures bulk with no replication, and then offers over half of that to a namespace that is replicated.
 func (b *bench) geoBulk(t harness.T, w workload) figures {
 	w.steady = bulk
 	alone := b.steady(t, w, terrace, b.round)[megabytes]
 	measured, copied := b.across(t, w, func(across load.Replication, timing load.Timing) (load.Copied, error) {
-		return load.BulkAcross(t.Context(), across, timing, alone*1e6/2)
+		return load.BulkAcross(t.Context(), across, timing, alone*1e6*offeredShare)
 	})
 	rate := copied.BytesPerSecond / 1e6
 	measured[bulkMegabytes], measured[copiedMegabytes], measured[ofBulk] = alone, rate, rate/alone
