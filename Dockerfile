@@ -3,7 +3,8 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN CGO_ENABLED=0 go build -trimpath -o /out/terrace ./cmd/terrace
+ARG VERSION=devel
+RUN CGO_ENABLED=0 go build -trimpath -ldflags "-X $(go list -m)/internal/admin.release=$VERSION" -o /out/terrace ./cmd/terrace
 
 FROM alpine:3.22
 # curl is for health checks. A fresh volume takes its owner from the directory that it is mounted on.

@@ -1,4 +1,4 @@
-# Three nodes, an S3 server, Prometheus and a sample tenant. See docs/docker.md.
+# Three nodes, an S3 server, Prometheus, Grafana and a sample tenant. See docs/docker.md.
 name: terrace
 
 x-s3-credentials: &s3-credentials
@@ -133,7 +133,8 @@ services:
     ports:
       - 127.0.0.1:9090:9090
     volumes:
-      - ./deploy/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./deploy/prometheus/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./deploy/prometheus/rules.yml:/etc/prometheus/rules.yml:ro
       - prometheus:/prometheus
     healthcheck:
       <<: *checks
@@ -141,6 +142,35 @@ services:
     depends_on:
       # `up --wait` takes a container that exits for a failure, unless another waits for it to complete.
       setup: {condition: service_completed_successfully}
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    restart: unless-stopped
+    environment:
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+      GF_ANALYTICS_FEEDBACK_LINKS_ENABLED: "false"
+      GF_NEWS_NEWS_FEED_ENABLED: "false"
+      GF_PLUGINS_PREINSTALL_DISABLED: "true"
+      GF_PLUGINS_PUBLIC_KEY_RETRIEVAL_DISABLED: "true"
+      GF_SECURITY_DISABLE_GRAVATAR: "true"
+      # Anyone may look, and there is no account to log in to.
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_DISABLE_LOGIN_FORM: "true"
+      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/terrace.json
+    ports:
+      - 127.0.0.1:3000:3000
+    volumes:
+      - ./deploy/grafana/datasource.yml:/etc/grafana/provisioning/datasources/prometheus.yml:ro
+      - ./deploy/grafana/provider.yml:/etc/grafana/provisioning/dashboards/terrace.yml:ro
+      - ./deploy/grafana/dashboard.json:/etc/grafana/dashboards/terrace.json:ro
+    healthcheck:
+      <<: *checks
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
+    depends_on:
+      prometheus: {condition: service_healthy}
 
 volumes:
   data-1:

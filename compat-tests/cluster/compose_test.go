@@ -66,6 +66,7 @@ func TestCompose(t *testing.T) {
 
 	checkVolumesAreUsed(t, p)
 	checkScrapeTargets(t, p)
+	checkMonitoring(t, p)
 }
 
 // checkIsolation wants ports on the host's loopback alone, no shared volume, and a user who is not root and who
@@ -155,6 +156,29 @@ func checkScrapeTargets(t *testing.T, p *project) {
 		response.Body.Close()
 		if err != nil || !strings.Contains(string(metrics), "\nterrace_bookie_free_bytes") {
 			t.Errorf("%s answers %s (%v), without a bookie's metrics", target[1], response.Status, err)
+		}
+	}
+}
+
+// checkMonitoring follows Prometheus's configuration to its rules, and Grafana's to its dashboard and to Prometheus.
+func checkMonitoring(t *testing.T, p *project) {
+	const provisioning = "/etc/grafana/provisioning/"
+	grafana := p.Services["grafana"].Environment
+	dashboard := grafana["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]
+	for _, file := range [][3]string{
+		{"prometheus", "/etc/prometheus/prometheus.yml", "rule_files:\n  - rules.yml\n"},
+		{"prometheus", "/etc/prometheus/rules.yml", "- alert: "},
+		{"grafana", provisioning + "datasources/prometheus.yml", "url: http://prometheus:9090\n"},
+		{"grafana", provisioning + "dashboards/terrace.yml", "path: " + filepath.Dir(dashboard) + "}"},
+		{"grafana", dashboard, `"panels"`},
+	} {
+		if text, err := os.ReadFile(p.translate(file[0], file[1])); !strings.Contains(string(text), file[2]) {
+			t.Errorf("%s has no %q in %s (%v)", file[0], file[2], file[1], err)
+		}
+	}
+	for _, call := range []string{"REPORTING_ENABLED", "CHECK_FOR_UPDATES", "CHECK_FOR_PLUGIN_UPDATES"} {
+		if grafana["GF_ANALYTICS_"+call] != "false" {
+			t.Errorf("GF_ANALYTICS_%s is not off", call)
 		}
 	}
 }
