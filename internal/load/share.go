@@ -106,14 +106,13 @@ func (r *run) share(admin *kadm.Client) ([]*kgo.Client, error) {
 	})
 }
 
+// allAccepted goes by the lag, since Kafka shows the start offset from before the last acknowledgement.
 func (r *run) allAccepted(admin *kadm.Client) error {
 	described, err := admin.DescribeShareGroupOffsets(r.ctx, r.Topic)
-	var done int64
-	for _, partition := range described[r.Topic].Offsets[r.Topic] {
-		done += partition.StartOffset
-	}
-	if sent := r.acknowledged.count.Load(); err == nil && done != sent {
-		err = fmt.Errorf("the group is done with %d records of %d", done, sent)
+	for partition := range int32(r.Partitions) {
+		if o, listed := described[r.Topic].Offsets[r.Topic][partition]; err == nil && (!listed || o.Err != nil || o.Lag != 0) {
+			err = fmt.Errorf("partition %d has %+v", partition, o)
+		}
 	}
 	return err
 }
