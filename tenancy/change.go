@@ -195,6 +195,9 @@ func (r *Registry) checkAcrossKeys(in inheritance) error {
 			return err
 		}
 	}
+	if err := in.checkJoining(); err != nil {
+		return err
+	}
 	replicas, _ := in.resolve(keyReplicas)
 	quorum, _ := in.resolve(keyAckQuorum)
 	switch {

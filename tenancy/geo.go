@@ -208,6 +208,10 @@ func (r *Registry) checkClusters(in inheritance, clusters ClusterList) error {
 		}
 		origins[OriginOf(name)] = name
 	}
+	if state := in.geoState(); state != nil && state.Successor != "" && !clusters.Has(state.Successor) && len(origins) > 1 {
+		return failf(ErrInvalid, "%s cannot leave out %s, which is taking over: let that finish, or take the namespace back with `terrace geo promote --force`",
+			KeyGeoClusters, state.Successor)
+	}
 	primary, _ := in.resolve(KeyGeoPrimary)
 	mode, _ := in.resolve(KeyGeoMode)
 	if GeoMode(mode.number) == ActivePassive && primary.text != noneText && !clusters.Has(primary.text) && len(origins) > 1 {
@@ -216,20 +220,53 @@ func (r *Registry) checkClusters(in inheritance, clusters ClusterList) error {
 	return nil
 }
 
-// checkRegion keeps a scope's archive where its tenant's data may be. A store that names no region
-// is taken to be where this cluster is.
-func (r *Registry) checkRegion(in inheritance, store, region string) error {
-	if region == "" || region == r.options.ClusterName {
+// checkJoining keeps a cluster out of a replicated namespace unless all that stay in it allow that
+// one. Otherwise the least careful of them would pass the others' data on.
+func (in inheritance) checkJoining() error {
+	state := in.geoState()
+	if state == nil {
 		return nil
 	}
+	listed, _ := in.nearest(KeyGeoClusters)
+	clusters, before := clusterList(listed), ClusterList(state.Settings[KeyGeoClusters])
+	for _, name := range clusters.Names() {
+		for _, other := range clusters.Names() {
+			if allowed := state.Peers[other].Allowed; allowed != "" && !before.Has(name) && !allowed.Has(name) {
+				return failf(ErrInvalid, "%s cannot name %s, since %s is %s in cluster %s: have the operator there add it with `terrace tenant set`",
+					KeyGeoClusters, name, KeyGeoAllowed, allowed, other)
+			}
+		}
+	}
+	return nil
+}
+
+// checkRegion keeps a scope's archive where its tenant's data may be. A store that names no region
+// could be anywhere.
+func (r *Registry) checkRegion(in inheritance, store, region string) error {
 	own, _ := in.nearest(KeyGeoAllowed)
 	for _, allowed := range []value{own, in.tenantSum(KeyGeoAllowed)} {
-		if allowed.text != noneText && !clusterList(allowed).Has(region) {
+		switch {
+		case allowed.text == noneText:
+		case region == "":
+			if r.options.CheckStore != nil {
+				if err := r.options.CheckStore(store); err != nil {
+					return failf(ErrInvalid, "%s cannot name %s: %v", keyStore, quote(store), err)
+				}
+			}
+			return failf(ErrInvalid, "store %s names no region, and %s permits only %s: have the operator say where it is, with `terrace store set %s --geo-region REGION`",
+				store, KeyGeoAllowed, allowed.text, store)
+		case region != r.options.ClusterName && !clusterList(allowed).Has(region):
 			return failf(ErrInvalid, "store %s is in region %s, and %s permits only %s: set %s to another store or to none, or have the operator allow that region",
 				store, region, KeyGeoAllowed, allowed.text, keyStore)
 		}
 	}
 	return nil
+}
+
+// AllowsStore reports whether a store is in a region where a namespace's data may be. The one in
+// its offload.store is, but one that it used earlier need not be.
+func (r *Registry) AllowsStore(n *Namespace, store string) bool {
+	return r.options.StoreRegion == nil || r.checkRegion(n.inherited, store, r.options.StoreRegion(store)) == nil
 }
 
 // CheckStoreRegion says why a store cannot be in a region, given the scopes that offload to it.

@@ -39,11 +39,17 @@ type GeoState struct {
 	Joined []string `json:"joined,omitempty"`
 	// Left are those of them that have since refused it.
 	Left []string `json:"left,omitempty"`
-	// Producers are the other clusters' producer incarnations, whose producers may carry on here.
-	Producers map[string]uint64 `json:"producers,omitempty"`
+	// Peers is what each other cluster last said of itself.
+	Peers map[string]GeoPeer `json:"peers,omitempty"`
 	// Own are the policies that follow, as the namespace itself set them when Settings was last
 	// stored. Any difference is an edit that was made here.
 	Own map[string]string `json:"own,omitempty"`
+}
+
+// GeoPeer is what one of a namespace's clusters says of itself.
+type GeoPeer struct {
+	Producers uint64      `json:"producers"` // Its producer incarnation, whose producers may carry on in the others.
+	Allowed   ClusterList `json:"allowed"`   // The namespace's geo.allowed-clusters there.
 }
 
 // GeoShared is the part of a GeoState on which the clusters converge.
@@ -66,7 +72,7 @@ type GeoShared struct {
 // Clone returns a copy that may be changed.
 func (s *GeoState) Clone() *GeoState {
 	c := *s
-	c.Settings, c.Slots, c.Own, c.Producers = maps.Clone(s.Settings), maps.Clone(s.Slots), maps.Clone(s.Own), maps.Clone(s.Producers)
+	c.Settings, c.Slots, c.Own, c.Peers = maps.Clone(s.Settings), maps.Clone(s.Slots), maps.Clone(s.Own), maps.Clone(s.Peers)
 	c.Joined, c.Left = slices.Clone(s.Joined), slices.Clone(s.Left)
 	return &c
 }
@@ -90,8 +96,8 @@ func (s *GeoState) KnowsProducers(top int64) bool {
 	if s == nil || top == 0 {
 		return false
 	}
-	for _, incarnation := range s.Producers {
-		if incarnation == uint64(top) {
+	for _, peer := range s.Peers {
+		if peer.Producers == uint64(top) {
 			return true
 		}
 	}
@@ -189,15 +195,18 @@ func (r namespaceRecord) same(other *namespaceRecord) bool {
 	return bytes.Equal(r.put().Value, other.put().Value)
 }
 
-// CreateCopy makes a namespace that another cluster has, in a tenant that allows both clusters.
+// CreateCopy makes a namespace that another cluster has, in a tenant that allows all of its clusters.
 func (r *Registry) CreateCopy(ctx context.Context, scope Scope, from string, state *GeoState) error {
 	return r.change(ctx, func(s *snapshot, head *headRecord) ([]meta.Op, error) {
 		in, err := s.inheritanceAt(Scope{Tenant: scope.Tenant})
 		if err != nil {
 			return nil, err
 		}
-		if allowed, _ := in.allowedClusters(); !clusterList(allowed).Has(from) || !clusterList(allowed).Has(state.Self) {
-			return nil, failf(ErrNotFound, "tenant %s does not allow both %s and %s", scope.Tenant, from, state.Self)
+		allowed, _ := in.allowedClusters()
+		for _, name := range append(splitList(state.Settings[KeyGeoClusters]), from, state.Self) {
+			if !clusterList(allowed).Has(name) {
+				return nil, failf(ErrNotFound, "tenant %s does not allow cluster %s", scope.Tenant, name)
+			}
 		}
 		if s.live[scope] != nil {
 			return nil, failf(ErrConflict, "namespace %s already exists", scope)

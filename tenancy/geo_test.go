@@ -57,7 +57,15 @@ func TestAnArchiveStaysInItsTenantsRegions(t *testing.T) {
 	if moved, stays := r.CheckStoreRegion("us", "asia"), r.CheckStoreRegion("us", "eu"); !errors.Is(moved, ErrConflict) || stays != nil {
 		t.Errorf("moving a store that is in use out of the regions: %v; within them: %v", moved, stays)
 	}
-	set(t, r, acmeProd, "offload.store=nowhere")
+	wantRefusal(t, r, acmeProd, "offload.store=nowhere", "terrace store set nowhere --geo-region")
+	if err := r.CheckStoreRegion("us", ""); !errors.Is(err, ErrConflict) {
+		t.Errorf("taking the region off a store that is in use: %v", err)
+	}
+	if n := lookup(t, r, "acme/prod"); !r.AllowsStore(n, "us") || r.AllowsStore(n, "asia") || r.AllowsStore(n, "nowhere") {
+		t.Error("of the stores that it may have used before, only the one in its regions is allowed")
+	}
+	set(t, r, acme, "geo.allowed-clusters=none offload.store=nowhere")
+	wantRefusal(t, r, acme, "geo.allowed-clusters=eu", "names no region")
 }
 
 func TestAStateMakesItsSettingsHold(t *testing.T) {

@@ -246,6 +246,9 @@ func (s *Service) save(ctx context.Context, n *tenancy.Namespace, store string, 
 	if err != nil {
 		return previous, err
 	}
+	if !s.options.Tenancy.AllowsStore(n, store) {
+		gathered = gathered.limitedTo(previous)
+	}
 	next := gathered.after(previous)
 	next.Incarnation = s.incarnation()
 	if sameState(previous, next) {
@@ -259,6 +262,26 @@ func (s *Service) save(ctx context.Context, n *tenancy.Namespace, store string, 
 	}
 	s.metrics.states.Inc()
 	return next, nil
+}
+
+// limitedTo is for an earlier store in a region that is no longer allowed. That learns only what
+// has expired or been deleted, so that it can still be tidied.
+func (g gathering) limitedTo(previous state.State) gathering {
+	live := make(map[cluster.TopicID]state.Topic, len(g.Topics))
+	for _, topic := range g.Topics {
+		live[topic.ID] = topic
+	}
+	g.Contents = previous.Contents
+	g.Topics = nil
+	for _, before := range previous.Topics {
+		if topic, stays := live[before.ID]; stays {
+			topic.Configs = before.Configs
+			g.Topics = append(g.Topics, topic)
+		}
+	}
+	none := func(string) bool { return false }
+	g.missed, g.missedShare = none, none
+	return g
 }
 
 // sameState does not count a new leader epoch as a change, or each failover would save every namespace.

@@ -34,8 +34,9 @@ func TestAClusterThatIsNotAllowedGetsNothing(t *testing.T) {
 			_, catalogue := call[catalogueReply](ctx, toA, "catalogue", catalogueRequest{Namespace: about.Namespace, greeting: c.geo().greeting(c.prod()), Offer: true})
 			_, offsets := call[offsetsReply](ctx, toA, "offsets", offsetsRequest{subject: about})
 			_, handover := call[handoverReply](ctx, toA, "handover", handoverRequest{about, a.prod().Geo().Term})
+			_, schemas := call[struct{}](ctx, toA, "schemas", about)
 			_, records := toA.upgrade(ctx, about, cluster.NoNode)
-			for _, err := range []error{catalogue, offsets, handover, records} {
+			for _, err := range []error{catalogue, offsets, handover, schemas, records} {
 				if !errors.Is(err, errNotShared) {
 					t.Fatalf("asking for %s: %v", about.Namespace, err)
 				}
@@ -63,6 +64,30 @@ func TestAClusterThatIsNotAllowedGetsNothing(t *testing.T) {
 			s.allow("a,b")
 			b.await("the records", func() any { return len(b.read("orders", 0)) }, 2+i)
 		}
+	})
+}
+
+func TestNoClusterPassesOnWhatAnotherForbids(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		a, b, c := w.found("a", 1, "a,b"), w.found("b", 1, "a,b,c"), w.found("c", 1, "a,b,c")
+		b.create("geo.clusters=a,b,c geo.mode=active-active")
+		if b.awaitLink(a, Refused); a.prod().ID != 0 {
+			t.Fatal("a has joined a namespace that goes where its tenant does not allow")
+		}
+		b.set("geo.clusters=a,b")
+		b.awaitLink(a, Linked)
+		c.awaitLink(b, Refused)
+		w.must(errors.Join(a.createTopic("orders", 1, ""), a.write("orders", 0, "payment")))
+		b.awaitRecords("orders", 0, "payment")
+		if err := b.trySet("geo.clusters=a,b,c"); !errors.Is(err, tenancy.ErrInvalid) || !strings.Contains(err.Error(), "a,b in cluster a") {
+			t.Fatalf("adding c in b: %v", err)
+		}
+		if time.Sleep(2 * time.Second); strings.Contains(b.sentTo(c), "orders") {
+			t.Error("the name of a's topic has reached c")
+		}
+		a.allow("a,b,c")
+		b.await("adding c in b", func() any { return b.trySet("geo.clusters=a,b,c") }, nil)
+		c.awaitRecords("orders", 0, "payment")
 	})
 }
 
@@ -133,6 +158,12 @@ func TestClustersProveThemselvesUnderTLS(t *testing.T) {
 		}
 		if got := status(good); got != http.StatusOK {
 			t.Errorf("a good pass: got %d", got)
+		}
+
+		stripped := &Service{self: "a"} // As a node that was started without its certificates.
+		stripped.remotes.current.Store(a.geo().remotes.current.Load())
+		if _, err := stripped.identify(&http.Request{Header: http.Header{fromHeader: {"b"}}}); !errors.Is(err, errUnauthorized) {
+			t.Errorf("a remote that has an authority is taken at its word: %v", err)
 		}
 
 		twin, misdirected := b.remote(), b.remote()

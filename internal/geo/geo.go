@@ -27,6 +27,7 @@ import (
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/peer"
 	"github.com/terrace/terrace/internal/schemas"
+	"github.com/terrace/terrace/internal/shares"
 	"github.com/terrace/terrace/internal/txn"
 	"github.com/terrace/terrace/tenancy"
 	"github.com/terrace/terrace/tenancy/access"
@@ -56,6 +57,7 @@ type Options struct {
 	// These are a broker's, and are left out on any other node.
 	Partitions   *partition.Manager
 	Groups       *groups.Service
+	Shares       *shares.Service
 	GroupConfigs *groupconfig.Registry
 	Transactions *txn.Service
 	Admit        func(*tenancy.Namespace, int) (time.Duration, error)
@@ -90,6 +92,8 @@ type Service struct {
 // methods are what the nodes of one cluster ask of its brokers.
 type methods struct {
 	news      *cluster.Method[stream.Link, struct{}]
+	edited    *cluster.Method[tenancy.NamespaceID, struct{}]
+	pull      *cluster.Method[stream.Link, struct{}]
 	reports   *cluster.Method[tenancy.NamespaceID, []report]
 	drained   *cluster.Method[stream.Link, drainage]
 	configs   *cluster.Method[configsRequest, configsReply]
@@ -124,6 +128,7 @@ func Open(ctx context.Context, options Options) (*Service, error) {
 		s.startRecords(ready)
 	}
 	s.serveMethods()
+	options.Schemas.SetNotice(s.schemasChanged)
 	s.running.Go(func() { s.everyTick(s.closeForbidden) })
 	if s.records != nil {
 		s.options.Peers.HandleStream(relayService, s.acceptRelay)
@@ -141,6 +146,8 @@ func (s *Service) serveMethods() {
 	c, server := s.options.Cluster, s.options.Peers
 	s.methods = methods{
 		news:      cluster.NewMethod(c, server, "geo.news.v1", s.answerNews),
+		edited:    cluster.NewMethod(c, server, "geo.edited.v1", s.answerEdited),
+		pull:      cluster.NewMethod(c, server, "geo.pull.v1", s.answerPull),
 		reports:   cluster.NewMethod(c, server, "geo.reports.v1", s.answerReports),
 		drained:   cluster.NewMethod(c, server, "geo.drained.v1", s.answerDrained),
 		configs:   cluster.NewMethod(c, server, "geo.configs.v1", s.answerConfigs),
@@ -256,5 +263,5 @@ func (s *Service) hear(ctx context.Context, before *tenancy.Namespace, remote st
 }
 
 func (s *Service) greeting(n *tenancy.Namespace) greeting {
-	return greeting{Shared: n.Geo().GeoShared, Producers: s.options.Identity.ProducerIncarnation}
+	return greeting{n.Geo().GeoShared, tenancy.GeoPeer{Producers: s.options.Identity.ProducerIncarnation, Allowed: n.Policy.Geo.AllowedClusters}}
 }

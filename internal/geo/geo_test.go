@@ -75,6 +75,20 @@ func TestACopyFollowsItsPrimary(t *testing.T) {
 		if b.awaitRecords("orders", 0, "5", "6", "7", "8"); a.prod().ID != 0 || b.linkTo(a).Streams != 0 {
 			t.Error("the deleted namespace has come back, or has streams")
 		}
+		time.Sleep(2 * time.Second)
+		sent := b.sentTo(a)
+		if time.Sleep(61 * time.Second); b.sentTo(a) != sent {
+			t.Errorf("b goes on asking: %s", b.sentTo(a)[len(sent):])
+		}
+
+		// The namespace is made again, as after the loss of its cluster. That must not empty the copy's registry.
+		a.create("geo.clusters=a,b retention.time=30d topics.partitions=7")
+		b.await("b to keep its schemas", func() any { return strings.Contains(b.linkTo(a).Error, "schemas of its own") }, true)
+		b.await("the schemas", b.schemaIDs, []int32{first})
+		_, err = b.geo().Promote(t.Context(), b.prod().ID, true)
+		w.must(err)
+		a.awaitRecords("orders", 0, "5", "6", "7", "8")
+		a.await("the schemas", a.schemaIDs, []int32{first})
 	})
 }
 
@@ -95,6 +109,9 @@ func TestAPlannedSwitchSurvivesCrashes(t *testing.T) {
 		}
 		if got := b.committed("billing", "orders"); got != int64(1) {
 			t.Errorf("the offset is %v, with one record copied", got)
+		}
+		if err := a.trySet("geo.clusters=a,c"); !errors.Is(err, tenancy.ErrInvalid) {
+			t.Errorf("leaving out the successor: %v", err)
 		}
 		if _, err := c.geo().Promote(t.Context(), c.prod().ID, false); !errors.Is(err, tenancy.ErrConflict) {
 			t.Errorf("a second successor: %v", err)
@@ -214,6 +231,34 @@ func TestActiveClustersAgree(t *testing.T) {
 			t.Errorf("a goes on with %v", got)
 		}
 	})
+}
+
+func TestARecordComesAfterItsSchema(t *testing.T) {
+	for _, mode := range []string{"active-passive", "active-active"} {
+		inWorld(t, func(t *testing.T, w *world) {
+			a, b := w.found("a", 2, "a,b"), w.found("b", 1, "a,b")
+			a.create("geo.clusters=a,b geo.mode=" + mode)
+			w.must(errors.Join(a.createTopic("orders", 2, ""), a.write("orders", 0, "0"), a.write("orders", 1, "0")))
+			b.awaitRecords("orders", 0, "0")
+			b.awaitRecords("orders", 1, "0")
+			var ids []int32
+			for i, kind := range []string{`"string"`, `"long"`, `"int"`, `"bytes"`} {
+				index, cut := int32(i%2), i >= 2 // From each broker, on a stream that is open and on a new one.
+				b.isolate(cut)
+				time.Sleep(time.Duration(i) * 1100 * time.Millisecond)
+				id, err := a.register(fmt.Sprint("subject", i), kind)
+				w.must(errors.Join(err, a.write("orders", index, kind)))
+				b.isolate(false)
+				began := time.Now()
+				for !slices.Contains(b.read("orders", index), kind) && time.Since(began) < schemasPatience {
+					time.Sleep(5 * time.Millisecond)
+				}
+				if ids = append(ids, id); fmt.Sprint(b.schemaIDs()) != fmt.Sprint(ids) || time.Since(began) >= schemasPatience {
+					t.Fatalf("%s: record %d took %v, and b then had the schemas %v of %v", mode, i, time.Since(began), b.schemaIDs(), ids)
+				}
+			}
+		})
+	}
 }
 
 func TestAGapIsReported(t *testing.T) {

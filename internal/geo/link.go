@@ -20,9 +20,8 @@ const (
 	idleShare    = 10 * time.Millisecond
 	minIdlePause = 500 * time.Millisecond
 	maxIdlePause = 5 * time.Second
-	// The pause doubles after each failure. A remote that has left calls back if it returns.
+	// The pause doubles after each failure.
 	maxFailedPause = 2 * time.Second
-	maxLeftPause   = time.Minute
 	maxNotes       = 20
 )
 
@@ -33,6 +32,8 @@ type link struct {
 	stop  context.CancelFunc
 	woken chan struct{}
 	news  atomic.Bool // Something has changed here that the remote has yet to be told of.
+	// rounds counts those that have begun, and schemasRound is the last that left no schema behind.
+	rounds, schemasRound atomic.Uint64
 
 	// These belong to run.
 	term    tenancy.Term
@@ -74,7 +75,10 @@ func (l *link) run(ctx context.Context) {
 		case errors.Is(err, errHandingOver):
 			wait = promotePoll
 		case errors.Is(err, errNotShared) && l.hasLeft():
-			wait, failedPause = failedPause, min(2*failedPause, maxLeftPause)
+			if !l.rest(ctx) {
+				return
+			}
+			continue
 		case err != nil:
 			wait, failedPause = min(failedPause, maxFailedPause), min(2*failedPause, maxFailedPause)
 		case busy:
@@ -93,6 +97,19 @@ func (l *link) run(ctx context.Context) {
 	}
 }
 
+// rest is for a remote that has left, which calls if it returns. It lasts until then, or until the
+// namespace or the remote's description changes here, and reports whether the link is still wanted.
+func (l *link) rest(ctx context.Context) bool {
+	if c, err := l.client(l.id.Remote); err == nil {
+		select {
+		case <-l.woken:
+		case <-c.ctx.Done():
+		case <-ctx.Done():
+		}
+	}
+	return pause(ctx, busyPause)
+}
+
 func (l *link) hasLeft() bool {
 	n, found := l.options.Tenancy.Namespace(l.id.Namespace)
 	return found && n.Geo() != nil && slices.Contains(n.Geo().Left, l.id.Remote)
@@ -100,6 +117,7 @@ func (l *link) hasLeft() bool {
 
 // round reports whether anything was new.
 func (l *link) round(ctx context.Context) (busy bool, err error) {
+	l.rounds.Add(1)
 	news := l.news.Swap(false)
 	l.topics.stale = l.topics.stale || news
 	n, reply, err := l.greet(ctx, l.id, l.have, news)
@@ -129,6 +147,9 @@ func (l *link) follow(ctx context.Context, n *tenancy.Namespace, reply catalogue
 		if l.notes, err = l.notesOf(ctx, l.id); err != nil {
 			return false, err
 		}
+	}
+	if err := l.noteInstance(ctx, n, reply.Instance); err != nil {
+		return false, err
 	}
 	had, state := l.have, n.Geo()
 	var failures []error
@@ -212,14 +233,16 @@ func (s *Service) answerCatalogue(ctx context.Context, remote string, request ca
 	if request.News { // If this is lost, the next poll finds the news.
 		_, _ = s.methods.news.Ask(ctx, s.options.Cluster.Controller(), stream.Link{Namespace: n.ID, Remote: remote})
 	}
-	reply = catalogueReply{greeting: s.greeting(n), Marks: noMarks, NowMs: time.Now().UnixMilli()}
+	reply = catalogueReply{greeting: s.greeting(n), Instance: n.ClusterID, Marks: noMarks, NowMs: time.Now().UnixMilli()}
 	var schemasErr, configsErr, offsetsErr error
 	if state := n.Geo(); state.Mode == tenancy.ActiveActive || state.Primary == s.self {
 		if reply.Topics, reply.Marks.Topics = s.catalogue(n.ID); reply.Marks.Topics == request.Have.Topics {
 			reply.Topics = nil
 		}
 		reply.GroupConfigs, reply.Marks.GroupConfigs, configsErr = s.groupConfigs(ctx, n, request.Have.GroupConfigs)
-		reply.Schemas, reply.Marks.Schemas, schemasErr = s.options.Schemas.Export(ctx, n.ID, request.Have.Schemas)
+		if reply.Schemas, reply.Marks.Schemas, schemasErr = s.options.Schemas.Export(ctx, n.ID, request.Have.Schemas); schemasErr != nil {
+			reply.Marks.Schemas = noMarks.Schemas
+		}
 	}
 	reply.Shards, offsetsErr = s.shardDigests(ctx, n)
 	if err := errors.Join(schemasErr, configsErr, offsetsErr); err != nil {

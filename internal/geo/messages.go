@@ -14,6 +14,7 @@ import (
 //	POST hello      nothing; proves that each side knows the other
 //	POST catalogue  catalogueRequest and catalogueReply: a namespace's state, topics and schemas
 //	POST offsets    offsetsRequest and offsetsReply: one page of group offsets
+//	POST schemas    a subject, and nothing once the caller's schemas have been polled and taken
 //	POST backlog    nothing, and by namespace the LinkBacklog towards the caller
 //	POST handover   handoverRequest and handoverReply
 //	GET  records    upgraded to a stream of records; the query has namespace, lineage and broker
@@ -63,11 +64,13 @@ type catalogueRequest struct {
 // A catalogueReply leaves out each part that the caller has, or that could not be read.
 type catalogueReply struct {
 	greeting
+	// Instance changes if the namespace is deleted and made again.
+	Instance     string         `json:"instance"`
 	Marks        marks          `json:"marks"`
 	Topics       []topicEntry   `json:"topics,omitempty"`
 	Schemas      *state.Schemas `json:"schemas,omitempty"`
 	GroupConfigs []groupConfig  `json:"group_configs,omitempty"`
-	// Shards has an entry for each partition of the log of group offsets.
+	// Shards has an entry for each partition of the two logs of group offsets. The share groups' count from firstShareShard.
 	Shards []shardDigest `json:"shards,omitempty"`
 	NowMs  int64         `json:"now_ms"`
 	// Unread says why parts are left out that the caller may lack.

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/google/uuid"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/terrace/terrace/internal/cluster"
@@ -30,6 +31,10 @@ func eventsNote(id tenancy.NamespaceID) string  { return notesKey(id) + "events"
 func schemasNote(id tenancy.NamespaceID) string { return notesKey(id) + "schemas" }
 func topicNotes(id stream.Link) string          { return notesKey(id.Namespace) + "topics/" + id.Remote + "/" }
 
+func instanceNotes(id stream.Link) string {
+	return notesKey(id.Namespace) + "instance/" + id.Remote + "/"
+}
+
 func topicNote(id stream.Link, theirs cluster.TopicID) string {
 	return topicNotes(id) + theirs.String()
 }
@@ -44,7 +49,7 @@ func (s *Service) notesOf(ctx context.Context, id stream.Link) (map[string]struc
 	}
 	notes := map[string]struct{}{}
 	for _, kv := range all {
-		if kv.Key == schemasNote(id.Namespace) || strings.HasPrefix(kv.Key, topicNotes(id)) {
+		if kv.Key == schemasNote(id.Namespace) || strings.HasPrefix(kv.Key, topicNotes(id)) || strings.HasPrefix(kv.Key, instanceNotes(id)) {
 			notes[kv.Key] = struct{}{}
 		}
 	}
@@ -58,6 +63,30 @@ func (l *link) note(ctx context.Context, key string) error {
 	return l.changeNotes(ctx, []meta.Op{meta.Put(key, recordVersion, struct{}{})})
 }
 
+// noteInstance finds out that the remote's namespace was deleted or lost, and made again. What came
+// from a former primary of that name is then this cluster's own, and no empty registry replaces it.
+func (l *link) noteInstance(ctx context.Context, n *tenancy.Namespace, instance string) error {
+	key := instanceNotes(l.id) + uuid.NewSHA1(uuid.Nil, []byte(instance)).String()
+	if _, same := l.notes[key]; same {
+		return nil
+	}
+	ops := []meta.Op{meta.Put(key, recordVersion, struct{}{})}
+	for former := range l.notes {
+		if strings.HasPrefix(former, instanceNotes(l.id)) {
+			ops = append(ops, meta.Delete(former))
+		}
+	}
+	madeAgain := len(ops) > 1
+	if madeAgain && n.Geo().Primary == l.id.Remote {
+		ops = append(ops, meta.Delete(schemasNote(n.ID)))
+	}
+	if err := l.changeNotes(ctx, ops); err != nil || !madeAgain {
+		return err
+	}
+	l.have, l.topics, l.offsets = noMarks, topicFollower{}, nil
+	return errors.New("the namespace was made again in that cluster, and is being read anew")
+}
+
 // keepTopicNotes leaves the link with just those. They are what keeps a topic that was deleted here
 // from being made again.
 func (l *link) keepTopicNotes(ctx context.Context, wanted map[string]struct{}) error {
@@ -68,7 +97,7 @@ func (l *link) keepTopicNotes(ctx context.Context, wanted map[string]struct{}) e
 		}
 	}
 	for key := range l.notes {
-		if _, kept := wanted[key]; !kept && key != schemasNote(l.id.Namespace) {
+		if _, kept := wanted[key]; !kept && strings.HasPrefix(key, topicNotes(l.id)) {
 			ops = append(ops, meta.Delete(key))
 		}
 	}

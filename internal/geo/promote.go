@@ -262,7 +262,11 @@ func undrained(topics []*cluster.Topic, replies []drainage) string {
 // missing asks this cluster's brokers what they last heard from the primary.
 func (s *Service) missing(ctx context.Context, n *tenancy.Namespace) *Missing {
 	reports, err := s.gather(ctx, n.ID)
-	m := &reports[stream.Link{Namespace: n.ID, Remote: n.Geo().Primary}].orNew().Missing
+	r := reports[stream.Link{Namespace: n.ID, Remote: n.Geo().Primary}].orNew()
+	m := &r.Missing
+	if ours, _ := s.catalogue(n.ID); len(ours) == 0 && r.Health != nil { // Otherwise only the records' own streams can tell.
+		m.LastContact = r.Health.LastContact
+	}
 	if err != nil {
 		m.Incomplete = err.Error()
 	}

@@ -19,6 +19,7 @@ import (
 //	geo/remotes/<name>                              Remote
 //	geo/notes/<namespace>/events                    the latest gaps and tails that were set aside
 //	geo/notes/<namespace>/schemas                   empty: the schemas here are the replicated ones
+//	geo/notes/<namespace>/instance/<remote>/<hash>  empty: which namespace of that name the remote had
 //	geo/notes/<namespace>/topics/<remote>/<topic>   empty: that topic has had its counterpart here
 const (
 	recordVersion = 1

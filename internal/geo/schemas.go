@@ -14,8 +14,9 @@ import (
 
 func (l *link) followSchemas(ctx context.Context, n *tenancy.Namespace, reply catalogueReply) (err error) {
 	switch {
-	case reply.Schemas == nil:
+	case reply.Schemas == nil && reply.Marks.Schemas == noMarks.Schemas: // Unread says why.
 		return nil
+	case reply.Schemas == nil:
 	case n.Geo().Mode == tenancy.ActiveActive:
 		err = l.options.Schemas.Merge(ctx, n.ID, reply.Schemas)
 	default:
@@ -25,6 +26,7 @@ func (l *link) followSchemas(ctx context.Context, n *tenancy.Namespace, reply ca
 		return fmt.Errorf("schemas: %w", err)
 	}
 	l.have.Schemas = reply.Marks.Schemas
+	l.schemasRound.Store(l.rounds.Load())
 	return nil
 }
 
@@ -40,7 +42,7 @@ func (l *link) mirrorSchemas(ctx context.Context, n *tenancy.Namespace, theirs *
 		}
 		if slices.ContainsFunc(ours.Entries, foreign) {
 			return errors.New("the namespace has schemas of its own here, which the primary's would replace: unset " +
-				tenancy.KeyGeoClusters + " here, delete them for good, and set it again")
+				tenancy.KeyGeoClusters + " here, delete them for good, and set it again. Or have these replace the primary's, with `terrace geo promote --force` here")
 		}
 		if err := l.note(ctx, schemasNote(n.ID)); err != nil {
 			return err

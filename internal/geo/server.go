@@ -37,6 +37,8 @@ func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		err = answer(w, r, from, s.answerCatalogue)
 	case "POST offsets":
 		err = answer(w, r, from, s.answerOffsets)
+	case "POST schemas":
+		err = answer(w, r, from, s.answerSchemas)
 	case "POST backlog":
 		err = answer(w, r, from, s.answerBacklog)
 	case "POST handover":
@@ -61,7 +63,7 @@ func (s *Service) identify(r *http.Request) (*client, error) {
 		"with that cluster's --ca under TLS, and check that the clocks agree", tenancy.Quote(from))
 	c := s.remotes.all()[from]
 	switch {
-	case c == nil, s.options.Keyring != nil && c.authority == nil:
+	case c == nil, (s.options.Keyring == nil) != (c.authority == nil):
 		return nil, refusal
 	case s.options.Keyring == nil:
 		return c, nil

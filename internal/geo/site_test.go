@@ -33,7 +33,11 @@ func (s *site) create(settings string) {
 
 func (s *site) set(settings string) {
 	s.t.Helper()
-	s.must(s.tenancy().SetPolicies(s.t.Context(), tenancy.Scope{Tenant: "acme", Namespace: "prod"}, tenancy.Change{Set: policies(settings)}))
+	s.must(s.trySet(settings))
+}
+
+func (s *site) trySet(settings string) error {
+	return s.tenancy().SetPolicies(s.t.Context(), tenancy.Scope{Tenant: "acme", Namespace: "prod"}, tenancy.Change{Set: policies(settings)})
 }
 
 // prod returns an empty namespace while there is none.

@@ -17,10 +17,11 @@ const (
 	maxSlots = 127
 	// maxSettingsBytes bounds what another cluster can have stored in a namespace's record.
 	maxSettingsBytes = 16 << 10
+	maxAllowedBytes  = 8 << 10
 )
 
 // errNotShared is the one answer about a namespace that is missing, or that is not the caller's to know of.
-var errNotShared = errors.New("no such namespace is shared with the caller: the tenant must exist in both clusters and have both in " +
+var errNotShared = errors.New("no such namespace is shared with the caller: the tenant must exist in both clusters and have all of the namespace's in " +
 	tenancy.KeyGeoAllowed + ", and a namespace that exists in both must have both in " + tenancy.KeyGeoClusters)
 
 // A view is what the decisions here need of a namespace.
@@ -84,15 +85,13 @@ func clustersOf(s tenancy.GeoShared) tenancy.ClusterList {
 	return tenancy.ClusterList(s.Settings[tenancy.KeyGeoClusters])
 }
 
-// tidy forgets the clusters that are no longer listed, and numbers those that are new.
+// tidy forgets the clusters that are no longer listed, and numbers those that are new. A successor
+// stays, since it may have become the primary unheard.
 func tidy(s *tenancy.GeoState) *tenancy.GeoState {
 	listed := clustersOf(s.GeoShared)
 	unlisted := func(name string) bool { return name == s.Self || !listed.Has(name) }
 	s.Joined, s.Left = slices.DeleteFunc(s.Joined, unlisted), slices.DeleteFunc(s.Left, unlisted)
-	maps.DeleteFunc(s.Producers, func(name string, _ uint64) bool { return unlisted(name) })
-	if unlisted(s.Successor) {
-		s.Successor = ""
-	}
+	maps.DeleteFunc(s.Peers, func(name string, _ tenancy.GeoPeer) bool { return unlisted(name) })
 	s.Claiming = s.Claiming && s.Primary != s.Self
 	if s.Slots == nil {
 		s.Slots = map[string]int{}
@@ -117,8 +116,8 @@ func giveSlot(slots map[string]int, name string, wanted int) {
 
 // A greeting is what a cluster says of itself, in each request about a namespace and in each reply.
 type greeting struct {
-	Shared    tenancy.GeoShared `json:"shared"`
-	Producers uint64            `json:"producers"` // Its producer incarnation.
+	Shared tenancy.GeoShared `json:"shared"`
+	tenancy.GeoPeer
 }
 
 // check refuses what no cluster of this namespace would say.
@@ -134,8 +133,8 @@ func (g greeting) check(self, from string) error {
 	})
 	misnumbered := slices.ContainsFunc(slices.Collect(maps.Values(s.Slots)), func(slot int) bool { return slot < 1 || slot > maxSlots })
 	listed := clustersOf(s)
-	if misnamed || misnumbered || size > maxSettingsBytes || len(s.Slots) > maxSlots || !listed.Has(self) || !listed.Has(from) ||
-		(s.Primary == "") != (s.Mode == tenancy.ActiveActive) {
+	if misnamed || misnumbered || size > maxSettingsBytes || len(g.Allowed) > maxAllowedBytes || len(s.Slots) > maxSlots ||
+		!listed.Has(self) || !listed.Has(from) || (s.Primary == "") != (s.Mode == tenancy.ActiveActive) {
 		return tenancy.Errorf(tenancy.ErrInvalid, "the namespace's description from cluster %s is malformed", from)
 	}
 	return nil
@@ -171,16 +170,16 @@ func merge(ours *tenancy.GeoState, from string, heard greeting) (*tenancy.GeoSta
 	if theirs.Term.After(s.Term) {
 		s.Term, s.Primary, s.Successor, s.Claiming = theirs.Term, theirs.Primary, "", false
 	}
-	return tidy(joined(s, from, heard.Producers)), nil
+	return tidy(joined(s, from, heard.GeoPeer)), nil
 }
 
-func joined(s *tenancy.GeoState, remote string, producers uint64) *tenancy.GeoState {
+func joined(s *tenancy.GeoState, remote string, peer tenancy.GeoPeer) *tenancy.GeoState {
 	s.Joined = with(s.Joined, remote)
 	s.Left = slices.DeleteFunc(s.Left, func(name string) bool { return name == remote })
-	if s.Producers == nil {
-		s.Producers = map[string]uint64{}
+	if s.Peers == nil {
+		s.Peers = map[string]tenancy.GeoPeer{}
 	}
-	s.Producers[remote] = producers
+	s.Peers[remote] = peer
 	return s
 }
 
@@ -217,7 +216,7 @@ func copyOf(self, from string, heard greeting, alreadyJoined []string) (*tenancy
 		return nil, err
 	}
 	s := (&tenancy.GeoState{GeoShared: heard.Shared, Self: self, Joined: alreadyJoined}).Clone()
-	return tidy(joined(s, from, heard.Producers)), nil
+	return tidy(joined(s, from, heard.GeoPeer)), nil
 }
 
 // left returns the state in which a cluster that had joined no longer counts.

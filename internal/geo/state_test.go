@@ -109,6 +109,9 @@ func TestTakingAHandoverBackBeatsItsEnd(t *testing.T) {
 	if !back.Term.After(promoted(b, uuid.Max).Term) || back.Passive() {
 		t.Errorf("the primary that took it back has %+v", back)
 	}
+	if unlisted := settled("a", yielding, "geo.clusters=a,c", "geo.clusters=a,c"); !unlisted.Passive() {
+		t.Error("it takes writes once its successor is off the list, though that may be the primary")
+	}
 	_, toAnother := yield(yielding, "c", a.Term)
 	_, late := yield(back, "b", a.Term)
 	if !errors.Is(toAnother, tenancy.ErrConflict) || !errors.Is(late, tenancy.ErrConflict) {
@@ -170,7 +173,7 @@ func TestPagesHoldEachCommitOnce(t *testing.T) {
 
 func sampleRequest() catalogueRequest {
 	const listed = "geo.clusters=a,b retention.time=1d"
-	return catalogueRequest{"acme/prod", greeting{settled("a", nil, listed, listed).GeoShared, 7}, true, []string{"c"}, true, marks{1, 2, 3}}
+	return catalogueRequest{"acme/prod", greeting{settled("a", nil, listed, listed).GeoShared, tenancy.GeoPeer{Producers: 7, Allowed: "a,b,c"}}, true, []string{"c"}, true, marks{1, 2, 3}}
 }
 
 func TestFormatsAreAsReleased(t *testing.T) {
@@ -181,7 +184,7 @@ func TestFormatsAreAsReleased(t *testing.T) {
 	for _, message := range []any{
 		request, stored, Remote{"b", []string{"https://b:9680"}, "PEM"}, problem{"not-shared", "no"},
 		catalogueReply{
-			request.greeting, marks{1, 2, 3}, []topicEntry{{"orders", uuid.Max, 2, policies("retention.ms=1"), 3}}, nil,
+			request.greeting, "instance", marks{1, 2, 3}, []topicEntry{{"orders", uuid.Max, 2, policies("retention.ms=1"), 3}}, nil,
 			[]groupConfig{{"g\xff", policies("k=v")}}, []shardDigest{{1, 2, 3}}, 4, "why",
 		},
 		offsetsRequest{about, page{1, 2, []byte("k")}},

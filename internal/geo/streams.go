@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -51,6 +52,9 @@ type guarded struct {
 	pace    *pace // Nil unless it sends records.
 	relayed bool  // Another node of this cluster has its connection to the remote.
 
+	// newSchemas means that the next bytes may be records whose schemas the remote lacks.
+	newSchemas atomic.Bool
+
 	tenancyVersion uint64 // As of its last check by closeForbidden.
 	ctx            context.Context
 	stop           context.CancelFunc
@@ -83,6 +87,10 @@ func (g *guarded) Write(p []byte) (written int, err error) {
 		n, found := g.service.options.Tenancy.Namespace(g.link.Namespace)
 		if !found || !g.service.consents(n, g.link.Remote) {
 			return written, errNotAllowed
+		}
+		if g.pace != nil && g.newSchemas.Swap(false) {
+			g.service.sendSchemas(g.ctx, g.link)
+			continue
 		}
 		part := len(p)
 		if g.pace != nil {
@@ -134,6 +142,9 @@ func (s *Service) dialRecords(ctx context.Context, id stream.Link, broker cluste
 		return nil, err
 	}
 	g.pace = s.rates.of(g.ctx, id)
+	if _, has := s.options.Cluster.Topic(n.ID, cluster.SchemasTopic); has {
+		g.newSchemas.Store(true)
+	}
 	return g, nil
 }
 

@@ -55,8 +55,11 @@ func (s *Service) Digest(ctx context.Context, namespace tenancy.NamespaceID, id 
 
 // Follow durably takes those of another cluster's commits that are later than the group's own. It
 // never touches a group that has members: it reports busy instead, if it would have.
-func (s *Service) Follow(ctx context.Context, namespace tenancy.NamespaceID, group string, offsets Offsets) (busy bool, err error) {
-	var w *write
+func (s *Service) Follow(ctx context.Context, namespace tenancy.NamespaceID, group string, offsets Offsets) (bool, error) {
+	var (
+		w    *write
+		busy bool // The shard may still set it after a failure has been returned.
+	)
 	sh, err := s.serve(ctx, namespace, group, func(sh *shard) error {
 		if sh.groups[group] == nil {
 			if err := sh.admitGroup(ErrOffsetsFull); err != nil {

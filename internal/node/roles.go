@@ -147,7 +147,7 @@ func (n *Node) openServices(ctx context.Context, backend *admin.Backend, local *
 	n.onStop(backend.Stores.Close)
 	backend.Tenancy, err = tenancy.Open(ctx, tenancy.Options{
 		Store: store, ClusterID: n.identity.ClusterID, CheckStore: backend.Stores.CheckStore, Log: n.log,
-		ClusterName: n.identity.Name, StoreRegion: backend.Stores.Region,
+		ClusterName: n.identity.Name, StoreRegion: n.storeRegion(backend.Stores),
 	})
 	if err != nil {
 		return err
