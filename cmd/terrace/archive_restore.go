@@ -12,9 +12,6 @@ import (
 	"github.com/terrace/terrace/internal/archiving"
 )
 
-// restoreProgressEvery is longer than the wait of a take-over.
-const restoreProgressEvery = 15 * time.Second
-
 func newArchiveRestoreCommand() *cobra.Command {
 	var request admin.RestoreRequest
 	cmd := &cobra.Command{
@@ -31,12 +28,8 @@ It is read-only, and so safe beside the cluster that still writes there. Running
 		Args: arguments(2, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			request.Store, request.Namespace = args[0], args[1]
-			began, stderr := time.Now(), cmd.ErrOrStderr()
-			stop := reportEvery(restoreProgressEvery, func() {
-				fmt.Fprintf(stderr, "still restoring after %s\n", time.Since(began).Round(time.Second))
-			})
 			restored, err := callAPI[archiving.Restored](cmd, http.MethodPost, "/v1/restores", request)
-			if stop(); err != nil {
+			if err != nil {
 				return err
 			}
 			defer warn(cmd, restored.Warnings)

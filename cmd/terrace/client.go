@@ -42,11 +42,7 @@ func (e *apiError) Error() string {
 }
 
 // send makes a request, and returns the body of a successful reply for the caller to close.
-func send(cmd *cobra.Command, method, path string, body any) (io.ReadCloser, error) {
-	to, err := targetOf(cmd)
-	if err != nil {
-		return nil, err
-	}
+func (to target) send(cmd *cobra.Command, method, path string, body any) (io.ReadCloser, error) {
 	server := to.url
 	var encoded bytes.Buffer
 	if body != nil {
@@ -69,7 +65,9 @@ func send(cmd *cobra.Command, method, path string, body any) (io.ReadCloser, err
 	if method == http.MethodGet {
 		transport.ResponseHeaderTimeout = readTimeout
 	}
+	stop := showProgress(cmd, func() string { return "waiting for " + server + " to finish `" + cmd.CommandPath() + "`" })
 	response, err := transport.RoundTrip(request) // No redirect is followed: one could turn a request into another.
+	stop()
 	switch {
 	case cmd.Context().Err() != nil && err != nil:
 		return nil, errors.New("interrupted" + when(method != http.MethodGet, ": the change may still take effect"))
@@ -91,15 +89,23 @@ func send(cmd *cobra.Command, method, path string, body any) (io.ReadCloser, err
 
 // callAPI makes a request, and decodes its reply.
 func callAPI[Reply any](cmd *cobra.Command, method, path string, body any) (reply Reply, err error) {
-	stream, err := send(cmd, method, path, body)
+	to, err := targetOf(cmd)
+	if err == nil {
+		err = to.call(cmd, method, path, body, &reply)
+	}
+	return reply, err
+}
+
+func (to target) call(cmd *cobra.Command, method, path string, body, reply any) error {
+	stream, err := to.send(cmd, method, path, body)
 	if err != nil {
-		return reply, err
+		return err
 	}
 	defer stream.Close()
-	if err := json.NewDecoder(io.LimitReader(stream, maxReplyBytes)).Decode(&reply); err != nil {
-		return reply, fmt.Errorf("the server's reply cannot be read (%w): check that --server names a Terrace node", err)
+	if err := json.NewDecoder(io.LimitReader(stream, maxReplyBytes)).Decode(reply); err != nil {
+		return fmt.Errorf("the server's reply cannot be read (%w): check that --server names a Terrace node", err)
 	}
-	return reply, nil
+	return nil
 }
 
 // query gets a path, and shows the reply.

@@ -42,8 +42,12 @@ func flagOrVariable(cmd *cobra.Command, name string) string {
 }
 
 func targetOf(cmd *cobra.Command) (target, error) {
-	to, dir := target{token: strings.TrimPrefix(flagOrVariable(cmd, tokenFlag), "\ufeff")}, flagOrVariable(cmd, certsDirFlag)
 	server := cmp.Or(flagOrVariable(cmd, "server"), strings.TrimPrefix(defaultServer, "http://"))
+	return newTarget(server, flagOrVariable(cmd, certsDirFlag), flagOrVariable(cmd, tokenFlag))
+}
+
+func newTarget(server, dir, token string) (target, error) {
+	to := target{token: strings.TrimPrefix(token, "\ufeff")}
 	if !strings.Contains(server, "://") {
 		server = "http" + when(dir != "" || to.token != "", "s") + "://" + server
 	}

@@ -79,9 +79,15 @@ func deleteAndWait(cmd *cobra.Command, path, name string, timeout time.Duration)
 	}
 	note(cmd, "%s", result.Message)
 	warn(cmd, result.Warnings)
+	noted := time.Now()
 	waited := awaitDeletion(cmd.Context(), timeout, func() error {
 		if err := look(); err != nil || !slices.ContainsFunc(result.Namespaces, underWay) {
 			return err
+		}
+		if time.Since(noted) >= progressEvery {
+			noted = time.Now()
+			first := result.Namespaces[slices.IndexFunc(result.Namespaces, underWay)]
+			note(cmd, "%s: waiting for %s", first.Namespace, first.Remains[0].Detail)
 		}
 		return errors.New("data is still being removed")
 	})

@@ -19,6 +19,8 @@ import (
 const (
 	defaultServer  = "http://127.0.0.1:9680"
 	serverVariable = "TERRACE_SERVER"
+	// groupExamples of a group's commands lend it their first example.
+	groupExamples = 4
 )
 
 func main() {
@@ -52,11 +54,13 @@ func newRootCommand() *cobra.Command {
 		newServeCommand(), newCertsCommand(), newTenantCommand(), newNamespaceCommand(), newClusterCommand(), newPoliciesCommand(), newRouteCommand(),
 		newGeoCommand(), newStoreCommand(), newTopicCommand(), newOffloadCommand(), newArchiveCommand(), newUsageCommand(), newBookieCommand(), newMetaCommand(),
 		newUserCommand(), newTokenCommand(), newOIDCCommand(), newApplyCommand(), newExportCommand(), newBenchCommand(),
+		newProduceCommand(), newConsumeCommand(), newGroupCommand(), newDoctorCommand(), newVersionCommand(), newCompletionCommand(),
 	)
 	root.Example = `  terrace serve
   terrace tenant create acme
   terrace namespace create acme/prod retention.time=30d
-  kcat -b 127.0.0.1:9092 -X client.id=acme/prod/demo -P -t orders`
+  terrace produce acme/prod/orders hello
+  terrace consume acme/prod/orders`
 	root.Version = admin.Version()
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, "%v", err) })
@@ -65,6 +69,11 @@ func newRootCommand() *cobra.Command {
 	root.PersistentFlags().String("server", "", "a node's HTTP `URL` (default $"+serverVariable+", else "+defaultServer+")")
 	root.PersistentFlags().VarP(&output, "output", "o", "table or json")
 	addCredentialFlags(root)
+	addCompletion(root)
+	root.InitDefaultHelpCmd()
+	if help, _, err := root.Find([]string{"help"}); err == nil {
+		help.Example = "  terrace help namespace set"
+	}
 	return root
 }
 
@@ -83,6 +92,13 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 		},
 	}
 	cmd.AddCommand(commands...)
+	var examples []string
+	for _, inner := range commands[:min(len(commands), groupExamples)] {
+		if first, _, _ := strings.Cut(inner.Example, "\n"); !strings.HasSuffix(first, `\`) {
+			examples = append(examples, first)
+		}
+	}
+	cmd.Example = strings.Join(examples, "\n")
 	return cmd
 }
 

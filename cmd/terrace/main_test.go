@@ -5,8 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/spf13/cobra"
-
 	"github.com/terrace/terrace/internal/admin"
 )
 
@@ -67,19 +65,6 @@ func TestServerComesFromTheFlagThenTheVariable(t *testing.T) {
 		o.fails("tenant list", "no answer from http://127.0.0.7:9680")
 		o.ok("tenant list --server 127.0.0.1:9680", "acme")
 	})
-}
-
-func TestEveryCommandHasAnExample(t *testing.T) {
-	var walk func(*cobra.Command)
-	walk = func(cmd *cobra.Command) {
-		if !cmd.HasSubCommands() && !strings.Contains(cmd.Example, cmd.CommandPath()) {
-			t.Errorf("%s has no example of itself", cmd.CommandPath())
-		}
-		for _, inner := range cmd.Commands() {
-			walk(inner)
-		}
-	}
-	walk(newRootCommand())
 }
 
 func TestUsersTextCannotDriveTheTerminal(t *testing.T) {

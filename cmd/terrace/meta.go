@@ -71,11 +71,16 @@ func saveBackup(cmd *cobra.Command, path string) (int64, error) {
 	defer os.Remove(file.Name())
 	defer file.Close()
 
-	stream, err := send(cmd, http.MethodGet, "/v1/meta/backup", nil)
+	to, err := targetOf(cmd)
+	if err != nil {
+		return 0, err
+	}
+	stream, err := to.send(cmd, http.MethodGet, "/v1/meta/backup", nil)
 	if err != nil {
 		return 0, err
 	}
 	defer stream.Close()
+	defer showProgress(cmd, func() string { return byteSize(position(file)) + " saved" })()
 	size, err := io.Copy(file, stream)
 	if err = errors.Join(err, file.Sync()); err != nil {
 		return 0, fmt.Errorf("the backup broke off, and nothing was saved: %w", err)

@@ -35,8 +35,9 @@ Move each node's meta/ directory away first. Restore on one node and start that 
 			if err != nil {
 				return err
 			}
+			stop := showProgress(cmd, func() string { return byteSize(position(backup)) + " of the backup read" })
 			identity, err := node.Restore(cmd.Context(), config, backup, log)
-			if err != nil {
+			if stop(); err != nil {
 				return err
 			}
 			outcome := admin.Outcome{Message: fmt.Sprintf("restored the metadata of cluster %s (%s)", identity.Name, identity.ClusterID)}

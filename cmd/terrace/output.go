@@ -60,12 +60,16 @@ func show(cmd *cobra.Command, reply any, draw func(*table)) error {
 	return t.columns.Flush()
 }
 
-// showJSON also escapes the characters above ASCII that JSON allows and a terminal would obey.
 func showJSON(out io.Writer, reply any) error {
 	encoded, err := json.MarshalIndent(reply, "", "  ")
 	if err != nil {
 		return err
 	}
+	return writeJSON(out, encoded)
+}
+
+// writeJSON ends the line, and escapes the characters above ASCII that JSON allows and a terminal would obey.
+func writeJSON(out io.Writer, encoded []byte) error {
 	var safe bytes.Buffer
 	for _, r := range string(encoded) + "\n" {
 		if r == '\n' || strconv.IsPrint(r) {
@@ -76,7 +80,7 @@ func showJSON(out io.Writer, reply any) error {
 			fmt.Fprintf(&safe, `\u%04x`, unit)
 		}
 	}
-	_, err = safe.WriteTo(out)
+	_, err := safe.WriteTo(out)
 	return err
 }
 

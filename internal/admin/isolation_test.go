@@ -74,6 +74,7 @@ func routeCases() map[string]routeCase {
 			"GET /v1/cluster", "GET /v1/cluster/signals", "GET /v1/cluster/policies", "PATCH /v1/cluster/policies", "DELETE /v1/cluster/nodes/{node}",
 			"GET /v1/routes", "POST /v1/routes", "DELETE /v1/routes", "PUT /v1/routes/default", "GET /v1/routes/test", "GET /v1/routes/seen",
 			"GET /v1/stores", "POST /v1/stores", "GET /v1/stores/{store}", "PUT /v1/stores/{store}", "DELETE /v1/stores/{store}", "POST /v1/stores/{store}/sweep",
+			"POST /v1/stores/{store}/check",
 			"GET /v1/bookies", "POST /v1/bookies/{bookie}/drain", "POST /v1/bookies/{bookie}/forget", "POST /v1/bookies/{bookie}/reinstate",
 			"GET /v1/meta/members", "PUT /v1/meta/members/{node}", "DELETE /v1/meta/members/{node}", "GET /v1/meta/backup",
 			"DELETE /v1/operators/{operator}", "GET /v1/oidc", "POST /v1/oidc", "DELETE /v1/oidc/{provider}", "POST /v1/restores",

@@ -51,6 +51,7 @@ func (a *api) addStores() {
 	serve(a, operation{http.MethodGet, one, "Get an object store", requestTimeout}, a.getStore)
 	serveChange(a, operation{http.MethodPut, one, "Change anything of an object store but its location", slowTimeout}, a.putStore)
 	serveChange(a, operation{http.MethodDelete, one, "Forget an unused object store", slowTimeout}, a.deleteStore)
+	serve(a, operation{http.MethodPost, one + "/check", "Try a write, a read and a delete in an object store, from this node", slowTimeout}, a.checkStore)
 	serve(a, operation{http.MethodPost, one + "/sweep", "Remove what this cluster's abandoned uploads left in an object store", noTimeout}, a.sweepStore)
 }
 
@@ -87,6 +88,10 @@ func (a *api) createStore(ctx context.Context, in *struct{ Body offload.StoreCon
 		outcome.Warnings = []string{"every broker must see this same directory, on a shared file system: a partition's next owner reads what the last one wrote"}
 	}
 	return outcome, nil
+}
+
+func (a *api) checkStore(ctx context.Context, in *storeInput) (Outcome, error) {
+	return done("store %s took a write, a read and a delete", in.Store), a.Stores.Probe(ctx, in.Store)
 }
 
 func (a *api) putStore(ctx context.Context, in *putStoreInput) (Outcome, error) {

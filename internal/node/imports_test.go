@@ -17,6 +17,7 @@ const modulePath = "github.com/terrace/terrace/"
 // unless they have a row of their own.
 var layers = [][]string{
 	{"cmd/terrace"},
+	{"internal/doctor"},
 	{"internal/node", "internal/load"},
 	{"internal/admin"},
 	{"kafkaproto", "internal/inspect", "internal/signals"},

@@ -79,6 +79,7 @@ func Start(ctx context.Context, config Config, log zerolog.Logger) (*Node, error
 	if err := n.start(ctx); err != nil {
 		return nil, errors.Join(err, n.Stop())
 	}
+	n.metrics.MustRegister(memberMetrics{n.metadata})
 	n.runUntilStop(n.claimAbsentNodes)
 	n.started.Store(true)
 	log.Info().Int32("node", n.self.ID).Stringer("roles", n.self.Roles).Str("kafka", n.self.Listeners[cluster.DefaultListener]).

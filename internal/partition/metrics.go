@@ -22,6 +22,9 @@ func newMetrics(registerer prometheus.Registerer, m *Manager) metrics {
 	with.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "terrace_partition_pending_bytes", Help: "Memory held by appends that await the bookies.",
 	}, func() float64 { return float64(m.pendingBytes.Load()) })
+	if registerer != nil {
+		registerer.MustRegister(offloadLag{m})
+	}
 	readBytes := with.NewCounterVec(prometheus.CounterOpts{
 		Name: "terrace_partition_stored_read_bytes_total", Help: "Bytes read past the tail cache, by tier.",
 	}, []string{"tier"})

@@ -13,7 +13,7 @@ type metrics struct {
 	guard      *Guard
 	freedBytes prometheus.Counter
 
-	used, limit, state, refused, evicted, skips, diskFill *prometheus.Desc
+	used, limit, state, refused, evicted, skips, diskFill, omitted *prometheus.Desc
 }
 
 func newMetrics(registerer prometheus.Registerer, g *Guard) *metrics {
@@ -31,6 +31,8 @@ func newMetrics(registerer prometheus.Registerer, g *Guard) *metrics {
 		refused: describe("refused_batches_total", "Batches refused, by the quota that they met.", "quota"),
 		evicted: describe("evicted_bytes_total", "Records dropped for a storage quota."),
 		skips:   describe("backlog_skips_total", "Times that groups were moved forward for a backlog quota."),
+		omitted: prometheus.NewDesc("terrace_usage_omitted_namespaces",
+			"Namespaces with no series, because many others are fuller, larger and further behind.", nil, nil),
 		diskFill: prometheus.NewDesc("terrace_usage_disk_fill_ratio",
 			"How much of a bookie's capacity is taken, a local store on its disk included.", []string{"node", "bookie"}, nil),
 	}
@@ -42,7 +44,7 @@ func newMetrics(registerer prometheus.Registerer, g *Guard) *metrics {
 
 // Describe implements prometheus.Collector.
 func (m *metrics) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{m.used, m.limit, m.state, m.refused, m.evicted, m.skips, m.diskFill} {
+	for _, desc := range []*prometheus.Desc{m.used, m.limit, m.state, m.refused, m.evicted, m.skips, m.diskFill, m.omitted} {
 		out <- desc
 	}
 }
@@ -59,11 +61,26 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 			out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...)
 		}
 	}
-	for name, tenant := range p.tenants {
-		m.collectQuotas(out, m.guard.tenantUsage(tenant, true), name, "")
+	var tenants, namespaces []Usage
+	for _, tenant := range p.tenants {
+		tenants = append(tenants, m.guard.tenantUsage(tenant, true))
+	}
+	for i, chosen := range notable(tenants) {
+		if chosen {
+			m.collectQuotas(out, tenants[i], tenants[i].Name, "")
+		}
 	}
 	for _, a := range p.accounts {
-		tenant, name, u := a.namespace.Tenant, a.namespace.Name, m.guard.namespaceUsage(a, true)
+		namespaces = append(namespaces, m.guard.namespaceUsage(a, true))
+	}
+	omitted := 0.0
+	for i, chosen := range notable(namespaces) {
+		if !chosen {
+			omitted++
+			continue
+		}
+		a, u := p.accounts[i], namespaces[i]
+		tenant, name := a.namespace.Tenant, a.namespace.Name
 		m.collectQuotas(out, u, tenant, name)
 		if u.State != StateOK {
 			out <- prometheus.MustNewConstMetric(m.state, prometheus.GaugeValue, 1, tenant, name, string(u.State))
@@ -75,6 +92,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		count(m.evicted, a.gate.evictedBytes.Load(), tenant, name)
 		count(m.skips, a.gate.skips.Load(), tenant, name)
 	}
+	out <- prometheus.MustNewConstMetric(m.omitted, prometheus.GaugeValue, omitted)
 	for i := range p.disks {
 		if d := &p.disks[i]; d.up && d.capacityBytes > 0 {
 			fill := 1 - float64(max(d.freeBytes, 0))/float64(d.capacityBytes)
