@@ -19,6 +19,8 @@ const (
 	// maxSubschemas bounds the objects and booleans of a schema with its references: the compiler
 	// takes quadratic time in them. It keeps the path of each, so those are bounded too.
 	maxSubschemas, maxTotalPathBytes = 10_000, 2 << 20
+	// maxListSteps bounds the compiler's search for an item that a list has twice.
+	maxListSteps = 2_000_000
 
 	weightPerSubschema = 600
 )
@@ -32,8 +34,8 @@ var (
 type jsonLoader struct {
 	imports []imported
 	// One reference may be loaded under several URLs, and counts each time.
-	values, subschemas, pathBytes, bytes int
-	anchors                              map[string]bool
+	values, subschemas, pathBytes, listSteps, bytes int
+	anchors                                         map[string]bool
 }
 
 func parseJSONSchema(text string, imports []imported) (parsed, error) {
@@ -106,7 +108,7 @@ func (l *jsonLoader) read(text string) (document tree, plain any, err error) {
 	if document, err = readTree([]byte(text), MaxDepth, &l.values, maxElements); err != nil {
 		return document, nil, err
 	}
-	if err := l.measure(&document, 0); err != nil {
+	if err := l.measure(&document, 0, 1); err != nil {
 		return document, nil, err
 	}
 	plain = document.plain()
@@ -117,7 +119,7 @@ func (l *jsonLoader) read(text string) (document tree, plain any, err error) {
 	return document, plain, nil
 }
 
-func (l *jsonLoader) measure(t *tree, pathBytes int) error {
+func (l *jsonLoader) measure(t *tree, pathBytes, depth int) error {
 	switch {
 	case t.kind == jsonString && len(t.text) > maxNameBytes && slices.Contains([]string{"id", "$id", "$ref", "$schema", "$dynamicRef", "$recursiveRef"}, t.name):
 		return fmt.Errorf("a %s has more than %d bytes", t.name, maxNameBytes)
@@ -137,11 +139,43 @@ func (l *jsonLoader) measure(t *tree, pathBytes int) error {
 		return fmt.Errorf("it has more than %d objects and booleans, or %d bytes of paths to them, with its references", maxSubschemas, maxTotalPathBytes)
 	}
 	for i := range t.items {
-		if err := l.measure(&t.items[i], pathBytes+len(t.items[i].name)+2); err != nil {
+		item := &t.items[i]
+		if item.kind == jsonArray && (slices.Contains([]string{"enum", "required", "type"}, item.name) || strings.HasPrefix(t.name, "dependen")) {
+			// A $ref to each object around the list may have it searched again.
+			if l.listSteps += depth * searchSteps(item); l.listSteps > maxListSteps {
+				return fmt.Errorf("comparing the items of lists such as %q takes more than %d steps: list fewer objects and arrays", item.name, maxListSteps)
+			}
+		}
+		if err := l.measure(item, pathBytes+len(item.name)+2, depth+1); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// searchSteps is the most that the compiler needs to find two equal items. It compares all pairs of
+// a short list, and of a long one those with one hash, which any number of arrays and objects can share.
+func searchSteps(list *tree) int {
+	const short = 20
+	rounds := 1
+	for i := range list.items {
+		if len(list.items) <= short && list.items[i].kind == jsonNumber || list.items[i].kind >= jsonArray {
+			rounds++
+		}
+	}
+	return rounds * list.compareSteps()
+}
+
+func (t *tree) compareSteps() int {
+	steps := 1 + len(t.name)/256 + len(t.text)/256
+	if t.kind == jsonNumber {
+		_, exponent := cutExponent(t.text)
+		steps += (len(t.text) + max(exponent, -exponent)) / 64
+	}
+	for i := range t.items {
+		steps += t.items[i].compareSteps()
+	}
+	return steps
 }
 
 // plain returns the value as encoding/json would with UseNumber.

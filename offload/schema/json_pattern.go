@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"regexp/syntax"
 	"slices"
+	"strings"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
@@ -17,6 +18,18 @@ const (
 	weightPerInstruction = 100
 	// instructionsPerStep is how many of them matching may visit for a step.
 	instructionsPerStep = 16
+
+	// The parser writes out each \p class, and under (?i) visits each character of each range.
+	// Nothing can stop it, so these are counted beforehand, as so many instructions.
+	instructionsPerClass, instructionsPerFoldedRange = 200, 4000
+	// maxOnePassRanges bounds instructions times ranges for the matcher that copies these for each.
+	maxOnePassRanges = 4096
+)
+
+var (
+	ignoresCase = regexp.MustCompile(`\(\?[a-zA-Z-]*i`)
+	// wideRange finds the ranges that end beyond ASCII.
+	wideRange = regexp.MustCompile(`-(?:\\x\{|[^[:ascii:]])`)
 )
 
 // unicodeEscape finds ECMAScript's \uXXXX, and passes over an escaped backslash.
@@ -25,9 +38,12 @@ var unicodeEscape = regexp.MustCompile(`\\(?:u[0-9a-fA-F]{4}|\\)`)
 // pattern is a regular expression in RE2's syntax, which never backtracks.
 type pattern struct {
 	*regexp.Regexp
+	source string
 	// width bounds the instructions that matching visits for one character.
 	width int
 }
+
+func (p *pattern) String() string { return p.source }
 
 func (p *pattern) steps(text string) int { return 1 + (1+len(text))*p.width/instructionsPerStep }
 
@@ -60,6 +76,13 @@ func (s *patternSet) compile(source string) (*pattern, error) {
 		}
 		return `\x{` + escape[2:] + `}`
 	})
+	s.size += instructionsPerClass * (strings.Count(source, `\p`) + strings.Count(source, `\P`))
+	if ignoresCase.MatchString(source) {
+		s.size += instructionsPerFoldedRange * len(wideRange.FindAllStringIndex(translated, -1))
+	}
+	if s.size > maxInstructions {
+		return nil, errPatternsTooLarge
+	}
 	parsed, err := syntax.Parse(translated, syntax.Perl)
 	if err != nil {
 		return nil, fmt.Errorf("%w: patterns have RE2's syntax, with no look-around and no back-references", err)
@@ -68,9 +91,12 @@ func (s *patternSet) compile(source string) (*pattern, error) {
 	if s.size += size + ranges(parsed)/8; s.size > maxInstructions {
 		return nil, errPatternsTooLarge
 	}
-	p := &pattern{width: size}
+	p := &pattern{source: source, width: size}
 	if hasOnePath(parsed) {
 		p.width = min(size, len(source))
+	}
+	if size*ranges(parsed) > maxOnePassRanges {
+		translated = "()" + translated // That matcher is built only for what begins with ^.
 	}
 	if p.Regexp, err = regexp.Compile(translated); err != nil {
 		return nil, err

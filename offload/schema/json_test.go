@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -98,6 +99,32 @@ func TestJSONSchemasThatAreRefused(t *testing.T) {
 		strings.Repeat(`{"not":`, MaxDepth) + "{}" + strings.Repeat("}", MaxDepth):                         "nested more than 64",
 		`{` + draft2020 + `"$dynamicAnchor":"a","items":{"$id":"b","$dynamicAnchor":"a"}}`:                 "not supported",
 	})
+}
+
+func TestJSONSchemasThatAreCostlyToCompile(t *testing.T) {
+	patterns := func(n int, pattern string) string {
+		return `{"anyOf":[` + repeat(n, `{"pattern":"`+pattern+`"}`, ",") + `]}`
+	}
+	lists := "[" + repeat(2000, "[<i>]", ",") + "]"
+	wantRefused(t, JSON, map[string]string{
+		patterns(1, "(?i)"+strings.Repeat(`[B-\\x{1e942}]`, 100)): "instructions",
+		patterns(1, "["+strings.Repeat(`\\pL`, 1100)+"]"):         "instructions",
+		patterns(100, `(?i)^<i>[a-z0-9-]+$`):                      "",
+		`{"enum":` + lists + `}`:                                  "comparing the items",
+		`{"dependencies":{"a":` + lists + `}}`:                    "comparing the items",
+		`{"enum":[` + repeat(2000, "<i>", ",") + `]}`:             "",
+		`{"enum":[` + repeat(100, `{"code":<i>}`, ",") + `]}`:     "",
+	})
+
+	// Each of these would otherwise keep 900 copies of the class, of 5 KiB each.
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	s := parse(t, JSON, patterns(10, `^<i>\\pL{900}$`))
+	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > 20<<20 {
+		t.Errorf("parsing took %d bytes", after.TotalAlloc-before.TotalAlloc)
+	}
+	wantError(t, "letters", s.Validate([]byte(`"3`+strings.Repeat("é", 900)+`"`)), "")
+	wantError(t, "more before them", s.Validate([]byte(`" 3`+strings.Repeat("é", 900)+`"`)), "none of anyOf")
 }
 
 func TestJSONWorkIsBounded(t *testing.T) {
@@ -226,6 +253,7 @@ func TestJSONCompatibility(t *testing.T) {
 		{a + shut + `,"patternProperties":{"^b":` + text + `}`, ab + shut + `,"patternProperties":{"^b":` + text + `}`, wants, wants},
 		{draft2020 + a + `,"unevaluatedProperties":false`, draft2020 + ab + `,"unevaluatedProperties":false`, "", closed},
 		{a + `,"required":["a"]`, a, "", "requires the property a"},
+		{a, a + `,"required":["undeclared"]`, "requires the property undeclared", ""},
 		{a + shut, ab + shut + `,"required":["b"]`, "requires the property b", closed},
 		{a + shut, `"type":"object","properties":{"a":` + text + `,"b":{"default":1}},"required":["b"]` + shut, "", closed},
 		{ab + `,"dependencies":{"a":["b"]}`, ab, "", "depends on b"},
@@ -234,6 +262,7 @@ func TestJSONCompatibility(t *testing.T) {
 		{`"type":"array","items":{"type":"integer"}`, `"type":"array","items":` + number, "", "#/items"},
 		{`"type":"array","items":` + text, `"type":"array"`, "", open},
 		{`"type":"array","uniqueItems":true`, `"type":"array"`, "", "uniqueItems"},
+		{`"type":"array"`, `"type":"array","additionalItems":false`, "", ""},
 		{one, two, open, ""},
 		{one + `,"additionalItems":false`, two + `,"additionalItems":false`, "", closed},
 		{one + `,"additionalItems":` + number, two + `,"additionalItems":` + number, "", ""},
