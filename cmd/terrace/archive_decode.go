@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 
 	"github.com/dustin/go-humanize/english"
@@ -26,6 +25,7 @@ type archiveDecoder struct {
 	catalogue  *schema.Catalogue
 	partition  archive.Partition
 	key, value []byte
+	scratch    []byte
 
 	undecoded int
 	first     error
@@ -54,13 +54,13 @@ func (d *archiveDecoder) decode(record archive.Record) archiveRecord {
 	if d == nil {
 		return shown
 	}
-	if id, err := d.toJSON(&d.key, record.Key); err == nil {
+	if id, err := d.toJSON(&d.key, record.Key, record.Header(schema.KeyHeader)); err == nil && record.Key != nil {
 		shown.Key, shown.keySchema = d.key, id
 	}
 	if record.Value == nil {
 		return shown
 	}
-	id, err := d.toJSON(&d.value, record.Value)
+	id, err := d.toJSON(&d.value, record.Value, record.Header(schema.ValueHeader))
 	if err == nil {
 		shown.Value, shown.valueSchema = d.value, id
 		return shown
@@ -71,20 +71,21 @@ func (d *archiveDecoder) decode(record archive.Record) archiveRecord {
 	return shown
 }
 
-var errSchemaNotSaved = errors.New("no saved schema has the ID")
-
-func (d *archiveDecoder) toJSON(into *[]byte, framed []byte) (id int32, err error) {
-	id, payload, err := schema.Split(framed)
+func (d *archiveDecoder) toJSON(into *[]byte, data, header []byte) (id int32, err error) {
+	frame, err := schema.Unframe(data, header)
 	if err != nil {
 		return 0, err
 	}
-	s, err := d.catalogue.Schema(id)
+	s, id, err := d.catalogue.Find(frame.Name)
 	if err != nil {
 		return 0, err
 	} else if s == nil {
-		return 0, fmt.Errorf("%w %d", errSchemaNotSaved, id)
+		return 0, fmt.Errorf("no saved schema has the %s", frame.Name)
 	}
-	*into, err = s.AppendJSON((*into)[:0], payload)
+	payload, err := s.Payload(frame, &d.scratch)
+	if err == nil {
+		*into, err = s.AppendJSON((*into)[:0], payload)
+	}
 	return id, err
 }
 

@@ -19,7 +19,7 @@ import (
 func (f *archiveFixture) saveSchema(cluster, topic byte, text string) {
 	store := file.New(f.dir)
 	defer store.Close()
-	schemas := state.Schemas{Entries: []state.SchemaEntry{{ID: 1, Source: schema.Source{Type: schema.Avro, Text: text}}}}
+	schemas := state.Schemas{Entries: []state.SchemaEntry{{ID: 1, GUID: uuid.UUID{cluster}, Source: schema.Source{Type: schema.Avro, Text: text}}}}
 	sealed, err := schemas.Seal()
 	saved := state.State{Writer: state.Writer{ClusterID: uuid.UUID{cluster}, NamespaceID: 1}, Saved: time.UnixMilli(int64(cluster))}
 	saved.Schemas = sealed.Digest
@@ -55,6 +55,12 @@ func TestArchiveCatDecodes(t *testing.T) {
 	}
 	f.run(cat+"--output json", 1, `"key":"k","value":{"n":7},"headers":[],"value_schema_id":1}`,
 		`"key":{"n":7},"value":null,"headers":[],"key_schema_id":1}`, `"decode_error":"the payload has 1 bytes after its value"`)
+
+	guid := []byte{1, 2, 16: 0}
+	f.upload("headed", 3, 0, 0, []recordbatch.Record{{Key: []byte{2}, Value: []byte{14}, Headers: []recordbatch.Header{
+		{Key: schema.KeyHeader, Value: guid}, {Key: schema.ValueHeader, Value: guid},
+	}}})
+	f.run("cat DIR acme/prod/headed --decode --output json", 0, `"key":1,"value":7,`, `"key_schema_id":1,"value_schema_id":1}`)
 
 	f.run("export DIR acme/prod/typed --to DIR/lake", 0, "5 new records")
 	files, _ := filepath.Glob(f.dir + "/lake/acme/prod/parquet/typed/*/*.parquet")

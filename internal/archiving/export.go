@@ -190,8 +190,8 @@ func (e exporter) step(ctx context.Context, p *partition.Partition, target parqu
 	}
 	run, err := target.Gather(committed(ctx, p), parquet.Position{Done: at.Done, Pending: at.Pending}, end)
 	if err == nil && e.options.Schema != nil {
-		err = run.UseSchemas(ctx, func(ctx context.Context, id int32) (*schema.Schema, error) {
-			return e.options.Schema(ctx, e.namespace.ID, id)
+		err = run.UseSchemas(ctx, func(ctx context.Context, name schema.Name) (*schema.Schema, int32, error) {
+			return e.options.Schema(ctx, e.namespace.ID, name)
 		})
 	}
 	if err != nil {

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/terrace/terrace/internal/recordbatch"
 	"github.com/terrace/terrace/internal/statelog"
 	"github.com/terrace/terrace/offload/schema"
@@ -26,13 +24,10 @@ const (
 	// registered through another node. After one such, the next waits for missPause and shares its
 	// read with all that came meanwhile. So a flood of them costs few reads, and slows only itself.
 	missPause = 50 * time.Millisecond
-	// The clock is read after this many bytes of payloads.
-	bytesPerLook = 64 << 10
-
-	// idHeader is where Confluent's serializers can put what otherwise begins the value.
-	idHeader = "__value_schema_id"
-	// guidMagic is followed by a GUID, where a zero is followed by an ID.
-	guidMagic = 1
+	// The clock is read after bytesPerLook of payloads. The shortest may take as long as recordBytes do.
+	bytesPerLook, recordBytes = 64 << 10, 64
+	// A batch that has taken costlyAfter goes on in turn with other tenants' costly ones.
+	costlyAfter = 100 * time.Millisecond
 )
 
 var (
@@ -48,7 +43,8 @@ type Checker struct {
 	// rounds is the replica's count when the request came. The view is current once a later read has made it.
 	rounds  uint64
 	current bool
-	failure error // Of that read.
+	failure error  // Of that read.
+	leave   func() // Ends its turn among the costly checks, if it has one.
 
 	// The last schema that was parsed, and room to join a header's message indexes to its value.
 	entry  *state.SchemaEntry
@@ -126,27 +122,32 @@ func (c *Checker) scan(ctx context.Context, batch recordbatch.Batch, payloads bo
 		return errTooSlow
 	}
 	defer func() { <-c.replica.checking }()
-	var entry *state.SchemaEntry
-	untilLook := 0
-	return batch.Values(idHeader, func(index int, value, header []byte) (err error) {
+	defer c.endTurn()
+	var (
+		name      schema.Name
+		entry     *state.SchemaEntry
+		untilLook int
+	)
+	began := time.Now()
+	return batch.Values(schema.ValueHeader, func(index int, value, header []byte) error {
 		if value == nil {
 			return nil
 		}
-		marked := value
-		if header != nil {
-			marked = header
+		frame, err := schema.Unframe(value, header)
+		if err != nil {
+			err = fmt.Errorf("the topic has schemas.validate, and the value names no schema: %w", err)
+		} else if entry == nil || frame.Name != name {
+			name = frame.Name
+			entry, err = c.find(name)
 		}
-		if entry, marked, err = c.find(marked, entry); err == nil && payloads {
-			if untilLook -= len(value); untilLook <= 0 {
-				if untilLook = bytesPerLook; time.Now().After(c.deadline) {
-					return errTooSlow
-				}
+		if err == nil && payloads {
+			if untilLook -= recordBytes + len(value); untilLook <= 0 {
+				// JSON is checked as a tree, which takes many times its size.
+				untilLook, err = bytesPerLook, c.pace(ctx, began, entry.Type == schema.JSON && len(value) >= bytesPerLook)
 			}
-			if header != nil {
-				c.joined = append(append(c.joined[:0], marked...), value...)
-				marked = c.joined
+			if err == nil {
+				err = c.validate(ctx, entry, frame)
 			}
-			err = c.validate(ctx, entry, marked)
 		}
 		if err == nil || errors.Is(err, errNotInCopy) || errors.Is(err, ErrUnavailable) {
 			return err
@@ -155,37 +156,41 @@ func (c *Checker) scan(ctx context.Context, batch recordbatch.Batch, payloads bo
 	})
 }
 
-// find returns the schema that some bytes name, which is often the last record's, and the rest of them.
-func (c *Checker) find(marked []byte, last *state.SchemaEntry) (e *state.SchemaEntry, rest []byte, err error) {
-	if end := 1 + len(uuid.Nil); len(marked) >= end && marked[0] == guidMagic {
-		guid := uuid.UUID(marked[1:end])
-		if e = c.view.byGUID[guid]; e == nil {
-			return nil, nil, c.unknown("GUID " + guid.String())
-		}
-		return e, marked[end:], nil
+// pace has a costly batch wait for a turn, which lasts until the next call. So a tenant, however many
+// namespaces it has, takes only its share of the processors, and large values do not add up in memory.
+func (c *Checker) pace(ctx context.Context, began time.Time, large bool) (err error) {
+	c.endTurn()
+	if now := time.Now(); now.After(c.deadline) {
+		return errTooSlow
+	} else if !large && now.Sub(began) < costlyAfter {
+		return nil
 	}
-	id, rest, err := schema.Split(marked)
-	switch {
-	case err != nil:
-		return nil, nil, fmt.Errorf("the topic has schemas.validate, and the value names no schema: %w", err)
-	case last != nil && last.ID == id:
-		return last, rest, nil
+	ctx, cancel := context.WithDeadline(ctx, c.deadline)
+	defer cancel()
+	if c.leave, err = c.view.service.costly.enter(ctx, c.view.namespace.Tenant); err != nil {
+		return errTooSlow
 	}
-	if e = c.view.byID[id]; e == nil {
-		return nil, nil, c.unknown(fmt.Sprint("ID ", id))
-	}
-	return e, rest, nil
+	return nil
 }
 
-func (c *Checker) unknown(name string) error {
-	if !c.current {
-		return errNotInCopy
+func (c *Checker) endTurn() {
+	if c.leave != nil {
+		c.leave()
+		c.leave = nil
+	}
+}
+
+func (c *Checker) find(name schema.Name) (*state.SchemaEntry, error) {
+	if e := c.view.named(name); e != nil {
+		return e, nil
+	} else if !c.current {
+		return nil, errNotInCopy
 	}
 	c.replica.quietUntil.Store(c.view.service.clock() + int64(missPause))
-	return fmt.Errorf("unknown schema %s: register the schema at /registry/%s", name, c.view.namespace)
+	return nil, fmt.Errorf("unknown schema %s: register the schema at /registry/%s", name, c.view.namespace)
 }
 
-func (c *Checker) validate(ctx context.Context, e *state.SchemaEntry, payload []byte) error {
+func (c *Checker) validate(ctx context.Context, e *state.SchemaEntry, frame schema.Frame) error {
 	if c.entry != e {
 		parsed, cached := c.view.service.parsed.GetIfPresent(parsedKey{c.view.namespace.ID, e.GUID})
 		if !cached {
@@ -196,7 +201,11 @@ func (c *Checker) validate(ctx context.Context, e *state.SchemaEntry, payload []
 		}
 		c.entry, c.parsed = e, parsed
 	}
-	if err := c.parsed.Validate(payload); err != nil {
+	payload, err := c.parsed.Payload(frame, &c.joined)
+	if err == nil {
+		err = c.parsed.Validate(payload)
+	}
+	if err != nil {
 		return fmt.Errorf("the value does not match schema %d: %w", e.ID, err)
 	}
 	return nil

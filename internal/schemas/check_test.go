@@ -39,7 +39,7 @@ func TestRecordsNameTheirSchemaInTheValueOrAHeader(t *testing.T) {
 		proto := b.add(w.prod, "events", Proposal{Type: schema.Protobuf, Text: `syntax = "proto3"; message Event { string name = 1; }`})
 		headed := func(r Registered, indexes string, value ...byte) recordbatch.Record {
 			return recordbatch.Record{Value: value, Headers: []recordbatch.Header{
-				{Key: "trace"}, {Key: idHeader, Value: append(append([]byte{guidMagic}, r.GUID[:]...), indexes...)},
+				{Key: "trace"}, {Key: schema.ValueHeader, Value: append(append([]byte{1}, r.GUID[:]...), indexes...)},
 			}}
 		}
 		good := []recordbatch.Record{framed(avro.ID, 2), {}, framed(proto.ID, 0, 10, 1, 'x'), headed(avro, "", 2), headed(proto, "\x00", 10, 1, 'x')}
@@ -50,7 +50,13 @@ func TestRecordsNameTheirSchemaInTheValueOrAHeader(t *testing.T) {
 			w.must(b.check(false, bad))
 			w.wantInvalid(b.check(true, append(good, bad)...), len(good), phrase)
 		}
-		w.wantInvalid(b.check(false, framed(avro.ID), headed(Registered{}, "", 2)), 1, "unknown schema GUID")
+		// A consumer reads the value alone, and these match only with what the header adds.
+		for _, bad := range []recordbatch.Record{
+			headed(avro, "\x80", 1), headed(avro, "\x02", []byte{}...), headed(proto, "\x00\x0a", 1, 'x'), headed(proto, "", 0, 10, 1, 'x'),
+		} {
+			w.wantInvalid(b.check(true, bad), 0, "the header must end")
+		}
+		w.wantInvalid(b.check(false, framed(avro.ID), headed(Registered{GUID: [16]byte{1}}, "", 2)), 1, "unknown schema GUID")
 		w.wantInvalid(b.check(false, recordbatch.Record{Value: []byte("plain text")}), 0, "names no schema")
 		w.wantInvalid(b.check(false, recordbatch.Record{Value: []byte{}}), 0, "names no schema")
 
@@ -120,5 +126,37 @@ func TestKnownIDsPassWhileTheRegistryIsAway(t *testing.T) {
 			synctest.Wait()
 		}
 		w.wantInvalid(b.check(false, framed(1)), 0, "unknown schema ID 1")
+	})
+}
+
+func TestCostlyChecksTakeTurnsByTenant(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		b, other := w.brokers[0], w.namespace("globex/prod")
+		text := Proposal{Type: schema.JSON, Text: `{"type":"string"}`}
+		small := framed(b.add(w.prod, "notes", text).ID, '"', '"')
+		large := framed(b.add(other, "notes", text).ID, []byte(`"`+strings.Repeat("x", bytesPerLook)+`"`)...)
+		w.must(b.check(true, large, small, large))
+
+		var leaves []func()
+		for range b.costly.tenants.places {
+			leave, err := b.costly.enter(w.Context(), "acme")
+			w.must(err)
+			leaves = append(leaves, leave)
+		}
+		w.must(b.check(true, small))
+		if err := b.check(true, small, large); !errors.Is(err, errTooSlow) {
+			w.Errorf("a large value beyond the tenant's share gives %v", err)
+		}
+		if err := b.Checker(w.prod, time.Now().Add(time.Second)).pace(w.Context(), time.Now().Add(-costlyAfter), false); !errors.Is(err, errTooSlow) {
+			w.Errorf("a slow batch beyond the tenant's share gives %v", err)
+		}
+		batch := recordbatch.Build([]recordbatch.Record{large}, recordbatch.BuildOptions{})
+		w.must(b.Checker(other, time.Now().Add(time.Second)).Check(w.Context(), batch, true))
+		for _, leave := range leaves {
+			leave()
+		}
+		if len(b.costly.places)+len(b.costly.tenants.lines) != 0 {
+			w.Error("turns outlive their checks")
+		}
 	})
 }

@@ -182,7 +182,7 @@ func (s *Service) change(ctx context.Context, n *tenancy.Namespace, why purpose,
 
 func (s *Service) commit(ctx context.Context, e *edit, why purpose) error {
 	if why != copying {
-		if err := s.writable(e.namespace.ID); err != nil {
+		if err := s.writable(e.namespace.ID, why); err != nil {
 			return err
 		}
 	}
@@ -210,6 +210,12 @@ func (s *Service) commit(ctx context.Context, e *edit, why purpose) error {
 			return Refuse(CodeNotPermitted, "the registry takes only deletions while %s", reply.Full)
 		}
 		at += records
+	}
+	if notice := s.notice.Load(); notice != nil {
+		(*notice)(ctx, e.namespace.ID)
+	}
+	if why != copying { // A new primary that has taken over meanwhile may lack it.
+		return s.writable(e.namespace.ID, removing) // A pause comes too late for it.
 	}
 	return nil
 }

@@ -29,9 +29,8 @@ const (
 // The limits of one node.
 const (
 	// maxRequests bounds the requests that one tenant has at work.
-	maxRequests = 16
-	// minCacheBytes is the least room for copies of registries, and again for parsed schemas.
-	minCacheBytes = 32 << 20
+	maxRequests        = 16
+	defaultMemoryBytes = 64 << 20
 	// A copy is dropped once it has not been used for idleAfter.
 	idleAfter  = 2 * time.Minute
 	sweepEvery = time.Minute

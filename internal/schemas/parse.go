@@ -42,21 +42,38 @@ func (s *Service) forgetParsed() {
 	}
 }
 
-// Schema returns a namespace's schema, or nil if it has no such ID or cannot parse it.
-func (s *Service) Schema(ctx context.Context, namespace tenancy.NamespaceID, id int32) (*schema.Schema, error) {
+// Find returns a namespace's schema and its ID, or nil if it has none of that name or cannot parse it.
+func (s *Service) Find(ctx context.Context, namespace tenancy.NamespaceID, name schema.Name) (*schema.Schema, int32, error) {
 	n, err := s.namespaceOf(namespace)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	v, err := s.Read(ctx, n)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	parsed, err := v.parsedSchema(ctx, id)
+	e := v.named(name)
+	if e == nil {
+		return nil, 0, nil
+	}
+	parsed, err := v.parsedSchema(ctx, e.ID)
 	if _, refused := errors.AsType[*Error](err); refused {
-		return nil, nil
+		err = nil
 	}
+	return parsed, e.ID, err
+}
+
+// Schema is Find for an ID.
+func (s *Service) Schema(ctx context.Context, namespace tenancy.NamespaceID, id int32) (*schema.Schema, error) {
+	parsed, _, err := s.Find(ctx, namespace, schema.Name{ID: id})
 	return parsed, err
+}
+
+func (t *table) named(name schema.Name) *state.SchemaEntry {
+	if name.GUID != uuid.Nil {
+		return t.byGUID[name.GUID]
+	}
+	return t.byID[name.ID]
 }
 
 func (v *View) parsedSchema(ctx context.Context, id int32) (parsed *schema.Schema, err error) {

@@ -94,7 +94,7 @@ func (e *edit) register(ctx context.Context, subject string, c *candidate) (Regi
 }
 
 func (e *edit) mayRegister(subject, mode string, c *candidate) error {
-	if err := e.service.writable(e.namespace.ID); err != nil {
+	if err := e.service.writable(e.namespace.ID, adding); err != nil {
 		return err
 	} else if err := e.mayChange(subject); err != nil {
 		return err

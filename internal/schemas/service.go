@@ -1,7 +1,9 @@
 package schemas
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"sync"
@@ -29,7 +31,7 @@ type Options struct {
 	Partitions *partition.Manager
 	Peers      *peer.Server
 	Caller     cluster.Caller
-	// MemoryBytes is for copies of registries and parsed schemas, half each.
+	// MemoryBytes is for copies of registries and parsed schemas, half each. Zero means 64 MiB.
 	MemoryBytes int64
 	Log         zerolog.Logger
 	Metrics     prometheus.Registerer
@@ -43,6 +45,7 @@ type Service struct {
 	metrics  metrics
 	storage  statelog.Quotas
 	gate     atomic.Pointer[func(*tenancy.Namespace) error]
+	notice   atomic.Pointer[func(context.Context, tenancy.NamespaceID)]
 	started  time.Time
 
 	ctx      context.Context
@@ -56,9 +59,9 @@ type Service struct {
 	parsed     *otter.Cache[parsedKey, *schema.Schema]
 
 	appending turns[*partition.Partition]
-	requests  turns[string] // By tenant, as is working.
-	working   turns[string]
-	workers   chan struct{}
+	requests  turns[string] // By tenant.
+	working   *pool         // Parses and comparisons.
+	costly    *pool         // Checks of payloads that take much time or memory.
 }
 
 type metrics struct {
@@ -68,14 +71,15 @@ type metrics struct {
 
 // New starts a service. It does nothing for a namespace until that is used.
 func New(options Options) *Service {
+	half := max(1, runtime.GOMAXPROCS(0)/2)
 	s := &Service{
-		options: options, started: time.Now(), cacheBytes: max(options.MemoryBytes/2, minCacheBytes),
+		options: options, started: time.Now(), cacheBytes: cmp.Or(options.MemoryBytes, defaultMemoryBytes) / 2,
 		topic:     statelog.Topic{Catalogue: options.Cluster, Name: cluster.SchemasTopic, Partitions: 1},
 		troubles:  options.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}),
 		appending: turns[*partition.Partition]{places: 1},
 		requests:  turns[string]{places: maxRequests},
-		working:   turns[string]{places: 1},
-		workers:   make(chan struct{}, max(2, runtime.GOMAXPROCS(0)/2)),
+		working:   newPool(max(2, half), 1),
+		costly:    newPool(2*half, half),
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.parsed = newParsedCache(s.cacheBytes)
@@ -132,13 +136,22 @@ func (s *Service) SetStorage(storage statelog.Storage) { s.storage.Set(storage) 
 // SetGate has every change but Mirror and Merge refused with the function's error. It must not block.
 func (s *Service) SetGate(gate func(*tenancy.Namespace) error) { s.gate.Store(&gate) }
 
+var errPaused = errors.New("the operator has paused writes (writes.paused), and until `terrace namespace resume` the registry takes only deletions")
+
+// SetNotice has the function called after each change is durable, and before it is acknowledged.
+func (s *Service) SetNotice(notice func(context.Context, tenancy.NamespaceID)) {
+	s.notice.Store(&notice)
+}
+
 // writable goes by the namespace as it is by now, since a request may have waited through a switch-over.
-func (s *Service) writable(id tenancy.NamespaceID) error {
+func (s *Service) writable(id tenancy.NamespaceID, why purpose) error {
 	n, err := s.namespaceOf(id)
 	switch gate := s.gate.Load(); {
 	case err != nil:
 	case n.Attachment.ReadOnly:
 		err = cluster.ErrReadOnly
+	case n.Policy.Paused && why == adding:
+		err = s.storage.Refuse(id, errPaused)
 	case gate != nil:
 		err = (*gate)(n)
 	}
@@ -158,75 +171,16 @@ func (s *Service) Enter(ctx context.Context, n *tenancy.Namespace) (leave func()
 	return leave, nil
 }
 
-// work runs one parse or comparison. A tenant has only one in the queue for the workers, so tenants take turns.
+// work runs one parse or comparison.
 func (s *Service) work(ctx context.Context, n *tenancy.Namespace, do func()) error {
-	end, err := s.working.take(ctx, n.Tenant)
-	if err == nil {
-		defer end()
-		err = acquire(ctx, s.workers)
-	}
+	leave, err := s.working.enter(ctx, n.Tenant)
 	if err != nil {
 		return fmt.Errorf("%w: the tenant's schemas take too long to parse and compare", ErrUnavailable)
 	}
-	defer func() { <-s.workers }()
+	defer leave()
 	do()
 	return nil
 }
 
 // clock is monotonic, and fits an atomic.Int64.
 func (s *Service) clock() int64 { return int64(time.Since(s.started)) }
-
-// acquire takes a place in a channel, which receiving from it gives back.
-func acquire(ctx context.Context, places chan struct{}) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	select {
-	case places <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// turns lets a number of goroutines at a time work on each key, in the order of their coming.
-type turns[Key comparable] struct {
-	places int
-
-	mu    sync.Mutex
-	lines map[Key]*line
-}
-
-type line struct {
-	places chan struct{}
-	users  int // Those at work, and those that wait.
-}
-
-func (t *turns[Key]) take(ctx context.Context, key Key) (end func(), err error) {
-	t.mu.Lock()
-	l := t.lines[key]
-	if l == nil {
-		if t.lines == nil {
-			t.lines = map[Key]*line{}
-		}
-		l = &line{places: make(chan struct{}, t.places)}
-		t.lines[key] = l
-	}
-	l.users++
-	t.mu.Unlock()
-	leave := func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		if l.users--; l.users == 0 {
-			delete(t.lines, key)
-		}
-	}
-	if err := acquire(ctx, l.places); err != nil {
-		leave()
-		return nil, err
-	}
-	return func() {
-		<-l.places
-		leave()
-	}, nil
-}

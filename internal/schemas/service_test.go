@@ -164,6 +164,34 @@ func TestAFullOrPassiveNamespaceStillAnswers(t *testing.T) {
 	})
 }
 
+func TestAPausedNamespaceTakesOnlyDeletions(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		b := w.brokers[0]
+		b.add(w.prod, "orders", recordOf("a"))
+		b.add(w.prod, "old", recordOf("b"))
+		pause := func(value string) {
+			w.must(b.Tenancy.SetPolicies(w.Context(), tenancy.Scope{Tenant: "acme"}, tenancy.Change{Set: map[string]string{"writes.paused": value}}))
+			w.cluster.Sync()
+		}
+		pause("on")
+		_, _, err := b.Register(w.Context(), w.prod, "orders", recordOf("c"))
+		w.wantCode(err, CodeNotPermitted, "writes.paused")
+		w.wantCode(b.SetMode(w.Context(), w.prod, "", modeImport, true), CodeNotPermitted, "writes.paused")
+		b.add(w.prod, "orders", recordOf("a"))
+		b.purge(w.prod, "old")
+		pause("off")
+		b.add(w.prod, "orders", recordOf("c"))
+	})
+}
+
+func TestCachesKeepToASmallBudget(t *testing.T) {
+	s := New(Options{MemoryBytes: 4 << 20})
+	defer s.Close()
+	if s.cacheBytes != 2<<20 || s.parsed.GetMaximum() != 2<<20 {
+		t.Errorf("copies get %d bytes, and parsed schemas %d", s.cacheBytes, s.parsed.GetMaximum())
+	}
+}
+
 func TestLimits(t *testing.T) {
 	inWorld(t, 1, func(w *world) {
 		b := w.brokers[0]
@@ -219,7 +247,7 @@ func TestABusyTenantLeavesRoomForAnother(t *testing.T) {
 		b.add(other, "orders", recordOf("a"))
 		leave()
 		close(release)
-		if group.Wait(); len(b.requests.lines)+len(b.working.lines) != 0 {
+		if group.Wait(); len(b.requests.lines)+len(b.working.tenants.lines) != 0 {
 			w.Error("turns outlive their users")
 		}
 

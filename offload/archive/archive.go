@@ -120,6 +120,16 @@ type Record struct {
 	Aborted    bool // Its transaction was aborted. Only Filter.Aborted yields such records.
 }
 
+// Header returns the value of the record's last header with a key, or nil.
+func (r Record) Header(key string) (value []byte) {
+	for _, header := range r.Headers {
+		if header.Key == key {
+			value = header.Value
+		}
+	}
+	return value
+}
+
 // Header is one of a record's headers.
 type Header struct {
 	Key   string

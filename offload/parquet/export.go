@@ -50,12 +50,12 @@ func Export(ctx context.Context, reader *archive.Reader, partitions []archive.Pa
 
 // savedSchemas reads nothing until a value names a schema.
 func savedSchemas(saved *state.Catalogues, of Partition) Lookup {
-	return func(ctx context.Context, id int32) (*schema.Schema, error) {
+	return func(ctx context.Context, name schema.Name) (*schema.Schema, int32, error) {
 		catalogue, err := saved.For(ctx, of.Dir, of.TopicID)
 		if err != nil {
-			return nil, err
+			return nil, 0, err
 		}
-		return catalogue.Schema(id)
+		return catalogue.Find(name)
 	}
 }
 

@@ -157,7 +157,7 @@ func encodeFile(partition int32, records []archive.Record, typed *table) ([]byte
 	rows := make([]parquetgo.Row, 1)
 	for _, record := range records {
 		if rows[0] = appendRow(rows[0][:0], partition, record); typed != nil {
-			rows[0] = typed.appendCells(rows[0], record.Value)
+			rows[0] = typed.appendCells(rows[0], record)
 		}
 		if _, err := writer.WriteRows(rows); err != nil {
 			return nil, err

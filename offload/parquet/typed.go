@@ -1,6 +1,8 @@
 package parquet
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,6 +10,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/google/uuid"
 	parquetgo "github.com/parquet-go/parquet-go"
 
 	"github.com/terrace/terrace/offload/archive"
@@ -30,31 +33,37 @@ var (
 	errOverLimits = errors.New("the run has passed its limits on schemas or on decoded bytes")
 )
 
-// Lookup returns the schema of an ID, or nil if there is none. An error fails the run, which is
-// tried again.
-type Lookup func(ctx context.Context, id int32) (*schema.Schema, error)
+// Lookup returns the schema of a name and its ID, or nil if there is none. An error fails the run,
+// which is tried again.
+type Lookup func(ctx context.Context, name schema.Name) (*schema.Schema, int32, error)
 
 // decoder is what a run knows of its values' schemas.
 type decoder struct {
-	schemas      map[int32]*schema.Schema // Nil for an ID that does not exist.
-	decodedBytes int
-	scratch      []byte
+	schemas         map[schema.Name]foundSchema
+	decodedBytes    int
+	scratch, joined []byte
+}
+
+// foundSchema has no schema for a name that does not exist.
+type foundSchema struct {
+	schema *schema.Schema
+	id     int32
 }
 
 // UseSchemas finds the schemas that the run's values name, so that Write adds typed columns. It
 // changes neither the run's bounds nor the names of its files.
 func (r *Run) UseSchemas(ctx context.Context, lookup Lookup) error {
-	r.decoder.schemas = map[int32]*schema.Schema{}
+	r.decoder.schemas = map[schema.Name]foundSchema{}
 	var known, unknown, weight int
-	for _, id := range r.idsByUse() {
+	for _, name := range r.namesByUse() {
 		if known == maxRunSchemas || unknown == maxRunUnknownIDs || weight > maxRunSchemaBytes {
 			break
 		}
-		found, err := lookup(ctx, id)
+		found, id, err := lookup(ctx, name)
 		if err != nil {
-			return fmt.Errorf("finding the schema %d: %w", id, err)
+			return fmt.Errorf("finding the schema with the %s: %w", name, err)
 		}
-		if r.decoder.schemas[id] = found; found == nil {
+		if r.decoder.schemas[name] = (foundSchema{found, id}); found == nil {
 			unknown++
 		} else {
 			known, weight = known+1, weight+found.Weight()
@@ -63,19 +72,25 @@ func (r *Run) UseSchemas(ctx context.Context, lookup Lookup) error {
 	return nil
 }
 
-// idsByUse puts the most used first, so that stray values do not use up the limits before them.
-func (r *Run) idsByUse() []int32 {
-	uses := map[int32]int{}
+func frameOf(record archive.Record) (schema.Frame, error) {
+	return schema.Unframe(record.Value, record.Header(schema.ValueHeader))
+}
+
+func mayExist(name schema.Name) bool { return name.ID > 0 || name.GUID != uuid.Nil }
+
+// namesByUse puts the most used first, so that stray values do not use up the limits before them.
+func (r *Run) namesByUse() []schema.Name {
+	uses := map[schema.Name]int{}
 	for _, records := range r.byDay {
 		for _, record := range records {
-			if id, _, err := schema.Split(record.Value); err == nil && id > 0 {
-				uses[id]++
+			if frame, _ := frameOf(record); record.Value != nil && mayExist(frame.Name) {
+				uses[frame.Name]++
 			}
 		}
 	}
-	ids := slices.Sorted(maps.Keys(uses))
-	slices.SortStableFunc(ids, func(a, b int32) int { return uses[b] - uses[a] })
-	return ids
+	return slices.SortedFunc(maps.Keys(uses), func(a, b schema.Name) int {
+		return cmp.Or(uses[b]-uses[a], bytes.Compare(a.GUID[:], b.GUID[:]), cmp.Compare(a.ID, b.ID))
+	})
 }
 
 // table is the typed columns of one file.
@@ -99,12 +114,16 @@ func (d *decoder) newTable(records []archive.Record) *table {
 	t := &table{decoder: d, byName: map[string]int{}, layouts: map[schema.Root]*layout{}}
 	typed := false
 	for _, record := range records {
-		id, payload, _ := schema.Split(record.Value)
-		s := d.schemas[id]
-		if s == nil {
+		frame, _ := frameOf(record)
+		s := d.schemas[frame.Name].schema
+		if s == nil || record.Value == nil {
 			continue
 		}
 		typed = true
+		payload, err := s.Payload(frame, &d.joined)
+		if err != nil {
+			continue
+		}
 		if root, err := s.Root(payload); err == nil && t.layouts[root] == nil && len(t.layouts) < maxFileRoots {
 			t.layouts[root] = t.place(root.Columns())
 		}
@@ -147,13 +166,16 @@ func (t *table) place(fields []schema.Column) *layout {
 }
 
 // appendCells completes a row. A value that does not decode keeps its row, and says why.
-func (t *table) appendCells(row parquetgo.Row, value []byte) parquetgo.Row {
+func (t *table) appendCells(row parquetgo.Row, record archive.Record) parquetgo.Row {
 	clear(t.cells)
 	var idCell, faultCell parquetgo.Value
-	if value != nil {
-		id, payload, err := schema.Split(value)
+	if record.Value != nil {
+		frame, err := frameOf(record)
 		if err == nil {
-			idCell, err = parquetgo.Int32Value(id), t.decode(id, payload)
+			if id := cmp.Or(frame.Name.ID, t.schemas[frame.Name].id); id != 0 || frame.Name.GUID == uuid.Nil {
+				idCell = parquetgo.Int32Value(id)
+			}
+			err = t.decode(frame)
 		}
 		if err != nil {
 			faultCell = parquetgo.ByteArrayValue([]byte(err.Error()))
@@ -172,13 +194,18 @@ func (t *table) appendCells(row parquetgo.Row, value []byte) parquetgo.Row {
 	return row
 }
 
-func (t *table) decode(id int32, payload []byte) (err error) {
-	s, asked := t.schemas[id]
+func (t *table) decode(frame schema.Frame) error {
+	found, asked := t.schemas[frame.Name]
+	s := found.schema
 	switch {
-	case s == nil && (asked || id <= 0):
+	case s == nil && (asked || !mayExist(frame.Name)):
 		return errUnknownID
 	case s == nil || t.decodedBytes > maxRunDecodedBytes:
 		return errOverLimits
+	}
+	payload, err := s.Payload(frame, &t.joined)
+	if err != nil {
+		return err
 	}
 	t.scratch, err = s.AppendJSON(t.scratch[:0], payload)
 	if t.decodedBytes += len(t.scratch); err != nil {

@@ -18,13 +18,15 @@ import (
 
 func framed(id byte, payload string) []byte { return append([]byte{0, 0, 0, 0, id}, payload...) }
 
-// lookUp gives the sources the IDs from 1.
+// lookUp gives the sources the IDs from 1, and GUIDs that begin with those.
 func lookUp(sources ...schema.Source) Lookup {
-	return func(_ context.Context, id int32) (*schema.Schema, error) {
+	return func(_ context.Context, name schema.Name) (*schema.Schema, int32, error) {
+		id := name.ID + int32(name.GUID[0])
 		if int(id) > len(sources) {
-			return nil, nil
+			return nil, 0, nil
 		}
-		return schema.Parse(sources[id-1], nil)
+		s, err := schema.Parse(sources[id-1], nil)
+		return s, id, err
 	}
 }
 
@@ -116,6 +118,22 @@ value_id_2 INT(64,true)
 	}
 }
 
+func TestValuesWhoseSchemaIsInAHeader(t *testing.T) {
+	headed := func(guid byte, indexes string, value []byte) archive.Record {
+		name := append([]byte{1, guid, 16: 0}, indexes...)
+		return archive.Record{Time: noon, Value: value, Headers: []archive.Header{{Key: schema.ValueHeader, Value: name}}}
+	}
+	records := []archive.Record{headed(1, "", []byte{14}), headed(2, "\x02\x02", []byte{8, 5}), headed(9, "", []byte{14}), headed(1, "", nil)}
+	run, err := orders.Gather(generated(func(offset int64) archive.Record { return records[offset] }), Position{}, int64(len(records)))
+	must(t, err)
+	must(t, run.UseSchemas(t.Context(), lookUp(schema.Source{Type: schema.Avro, Text: `"long"`},
+		schema.Source{Type: schema.Protobuf, Text: `syntax = "proto3"; message A {} message B { int32 n = 1; }`})))
+	want := []string{"schema_id=1 value_decoded=7", "schema_id=2 value_n=5", "decode_error=no schema has this ID", ""}
+	if _, rows := typedCells(t, typedFile(t, run)); !slices.Equal(rows, want) {
+		t.Errorf("got %q", rows)
+	}
+}
+
 func TestValuesWithoutSchemasGetNoColumns(t *testing.T) {
 	run := runOf(t, framed(1, "a counter, perhaps"), []byte("plain"))
 	must(t, run.UseSchemas(t.Context(), lookUp()))
@@ -123,7 +141,7 @@ func TestValuesWithoutSchemasGetNoColumns(t *testing.T) {
 		t.Errorf("got %q and %q", types, rows)
 	}
 	away := errors.New("the registry is away")
-	if err := run.UseSchemas(t.Context(), func(context.Context, int32) (*schema.Schema, error) { return nil, away }); !errors.Is(err, away) {
+	if err := run.UseSchemas(t.Context(), func(context.Context, schema.Name) (*schema.Schema, int32, error) { return nil, 0, away }); !errors.Is(err, away) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -145,9 +163,9 @@ func TestTypedColumnsAreBoundedAndLoseNoRow(t *testing.T) {
 		values = append(values, framed(id+1, "\x00"), framed(id+1, "\x00"))
 	}
 	run, asked := runOf(t, values...), 0
-	must(t, run.UseSchemas(t.Context(), func(ctx context.Context, id int32) (*schema.Schema, error) {
+	must(t, run.UseSchemas(t.Context(), func(ctx context.Context, name schema.Name) (*schema.Schema, int32, error) {
 		asked++
-		return lookUp(sources...)(ctx, id)
+		return lookUp(sources...)(ctx, name)
 	}))
 	run.decoder.decodedBytes = maxRunDecodedBytes - 10_000 // Enough for five values.
 	types, rows := typedCells(t, typedFile(t, run))

@@ -3,6 +3,8 @@ package schema
 import (
 	"fmt"
 	"sync"
+
+	"github.com/google/uuid"
 )
 
 // maxCatalogueWeight bounds the schemas that a Catalogue keeps parsed.
@@ -10,7 +12,8 @@ const maxCatalogueWeight = 256 << 20
 
 // Entry is a schema with its ID in a namespace.
 type Entry struct {
-	ID int32
+	ID   int32
+	GUID uuid.UUID
 	Source
 	// Targets has the ID behind each reference, since versions may be deleted or renumbered.
 	Targets []int32
@@ -24,6 +27,7 @@ type versionKey struct {
 // Catalogue is a namespace's schemas as they were saved. It parses each on first use.
 type Catalogue struct {
 	entries map[int32]Entry
+	byGUID  map[uuid.UUID]int32 // The least ID.
 
 	mu     sync.Mutex
 	parsed map[int32]outcome
@@ -37,9 +41,12 @@ type outcome struct {
 
 // NewCatalogue returns the catalogue of some schemas.
 func NewCatalogue(entries []Entry) *Catalogue {
-	c := &Catalogue{entries: map[int32]Entry{}, parsed: map[int32]outcome{}}
+	c := &Catalogue{entries: map[int32]Entry{}, byGUID: map[uuid.UUID]int32{}, parsed: map[int32]outcome{}}
 	for _, entry := range entries {
 		c.entries[entry.ID] = entry
+		if other, found := c.byGUID[entry.GUID]; !found || entry.ID < other {
+			c.byGUID[entry.GUID] = entry.ID
+		}
 	}
 	return c
 }
@@ -47,8 +54,16 @@ func NewCatalogue(entries []Entry) *Catalogue {
 // Len counts the schemas.
 func (c *Catalogue) Len() int { return len(c.entries) }
 
-// Schema returns the schema of an ID, or nil and no error if there is none.
-func (c *Catalogue) Schema(id int32) (*Schema, error) {
+// Find returns the schema of a name and its ID, or nil and no error if there is none.
+func (c *Catalogue) Find(name Name) (s *Schema, id int32, err error) {
+	if id = name.ID; name.GUID != uuid.Nil {
+		id = c.byGUID[name.GUID]
+	}
+	s, err = c.schema(id)
+	return s, id, err
+}
+
+func (c *Catalogue) schema(id int32) (*Schema, error) {
 	entry, found := c.entries[id]
 	if !found {
 		return nil, nil

@@ -1,7 +1,6 @@
 package schema
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,12 +9,9 @@ import (
 )
 
 const (
-	// Confluent's wire format: a zero byte, the schema's ID in four bytes, big-endian, and the payload.
-	magicByte, frameBytes = 0, 5
-
 	// A step is about one comparison of one value. Without a bound, a few bytes could stand for
 	// billions of empty values, or be tried against billions of combinations of subschemas.
-	baseSteps, stepsPerByte = 2048, 32
+	baseSteps, stepsPerByte, maxSteps = 2048, 32, 128_000_000
 
 	// Names are in the schema and not in the payload, so its JSON can be far longer than it is.
 	baseJSONBytes, jsonBytesPerByte, maxJSONBytes = 256 << 10, 256, 64 << 20
@@ -25,28 +21,11 @@ var (
 	errTruncated     = errors.New("the payload ends too soon")
 	errNotUTF8       = errors.New("the string is not UTF-8")
 	errTooDeep       = fmt.Errorf("the payload is nested more than %d deep", MaxPayloadDepth)
-	errTooMuchWork   = fmt.Errorf("checking the payload takes more than %d steps and %d for each byte: simplify the schema", baseSteps, stepsPerByte)
+	errTooMuchWork   = fmt.Errorf("checking the payload takes more than %d steps and %d for each byte, or %d in all: simplify the schema", baseSteps, stepsPerByte, maxSteps)
 	errTooLongAsText = errors.New("the payload is too long as JSON")
 )
 
-// Split takes a key or a value in Confluent's wire format apart. Protobuf's message indexes are
-// the start of the payload.
-func Split(value []byte) (id int32, payload []byte, err error) {
-	switch {
-	case len(value) < frameBytes:
-		return 0, nil, errTooShort
-	case value[0] != magicByte:
-		return 0, nil, errNoMagic
-	}
-	return int32(binary.BigEndian.Uint32(value[1:])), value[frameBytes:], nil
-}
-
-var (
-	errTooShort = errors.New("it is shorter than a zero byte and a schema ID: use a schema registry's serializer")
-	errNoMagic  = errors.New("it does not begin with a zero byte and a schema ID: use a schema registry's serializer")
-)
-
-func stepsFor(payload []byte) int { return baseSteps + stepsPerByte*len(payload) }
+func stepsFor(payload []byte) int { return min(baseSteps+stepsPerByte*len(payload), maxSteps) }
 
 func jsonBytesFor(payload []byte) int {
 	return min(baseJSONBytes+jsonBytesPerByte*len(payload), maxJSONBytes)

@@ -152,7 +152,7 @@ func (s *Schema) CanRead(writer *Schema) (reasons []string) {
 	return s.canRead(writer.language)
 }
 
-// Validate says why a payload, as [Split] returns it, is not one value of the schema.
+// Validate says why a payload, as [Schema.Payload] returns it, is not one value of the schema.
 func (s *Schema) Validate(payload []byte) error { return s.validate(payload) }
 
 // AppendJSON appends a valid payload as one line of JSON. With an error it returns what it had

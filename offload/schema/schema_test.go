@@ -190,20 +190,22 @@ func TestParsesShareNoNames(t *testing.T) {
 
 func TestCatalogue(t *testing.T) {
 	c := NewCatalogue([]Entry{
-		{1, Source{Avro, `{"type":"fixed","name":"F","size":1}`, nil}, nil},
-		{2, Source{Avro, `["null","F"]`, refs("F")}, []int32{1}},
-		{3, Source{Avro, `"G"`, refs("G")}, []int32{9}},
+		{1, [16]byte{1}, Source{Avro, `{"type":"fixed","name":"F","size":1}`, nil}, nil},
+		{2, [16]byte{2}, Source{Avro, `["null","F"]`, refs("F")}, []int32{1}},
+		{3, [16]byte{3}, Source{Avro, `"G"`, refs("G")}, []int32{9}},
 	})
-	s, err := c.Schema(2)
+	s, _, err := c.Find(Name{ID: 2})
 	wantError(t, "a schema with a reference", err, "")
 	wantJSON(t, s, "\x02a", `"YQ=="`)
-	if again, _ := c.Schema(2); again != s {
-		t.Error("it was parsed twice")
+	if again, id, _ := c.Find(Name{GUID: [16]byte{2}}); again != s || id != 2 {
+		t.Errorf("its GUID gives the ID %d, or it was parsed twice", id)
 	}
-	_, err = c.Schema(3)
+	_, _, err = c.Find(Name{ID: 3})
 	wantError(t, "a lost reference", err, `version 1 of "G" was not saved`)
-	if s, err := c.Schema(4); s != nil || err != nil {
-		t.Errorf("an unknown ID gives %v and %v", s, err)
+	for _, name := range []Name{{ID: 4}, {GUID: [16]byte{4}}} {
+		if s, _, err := c.Find(name); s != nil || err != nil {
+			t.Errorf("the unknown %s gives %v and %v", name, s, err)
+		}
 	}
 }
 

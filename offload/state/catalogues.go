@@ -46,7 +46,7 @@ func (c *Catalogues) For(ctx context.Context, dir Dir, topic uuid.UUID) (*schema
 		}
 		var entries []schema.Entry
 		for _, e := range saved.Entries {
-			entries = append(entries, schema.Entry{ID: e.ID, Source: e.Source, Targets: e.Targets})
+			entries = append(entries, schema.Entry{ID: e.ID, GUID: e.GUID, Source: e.Source, Targets: e.Targets})
 		}
 		c.digest, c.catalogue = chosen.Schemas, schema.NewCatalogue(entries)
 	}
