@@ -75,6 +75,7 @@ func random(s *script, seed uint64) {
 
 	s.newest().must(kmsg.OffsetCommit, commitOf(w.txnGroup, barrierTopic, 0)) // The two differ on a group with no offsets.
 	w.scratch, w.classic.group, w.consumer.group = []any{s.name("d"), s.name("e")}, s.name("j"), s.name("k")
+	s.configureGroup(w.consumer.group, "consumer.session.timeout.ms", "1800000") // Or it would end during a later walk's listing.
 	w.startQueues()
 
 	steps := []func(){
