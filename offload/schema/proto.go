@@ -158,6 +158,9 @@ func (c *protoCompiler) read(name, text string, handler *reporter.Handler) (pars
 		file.Name, file.SourceCodeInfo = &name, nil
 		return parser.ResultWithoutAST(file), nil
 	}
+	if !strings.Contains(text, "\n") {
+		text = strings.ReplaceAll(text, "\r", "\n") // Or a first comment would run to the end of the file.
+	}
 	if err := c.measure(text); err != nil {
 		return nil, err
 	}

@@ -138,9 +138,11 @@ func TestSplit(t *testing.T) {
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for kind, text := range map[Type]string{Avro: "{\n\"type\": \"int\"\n}\n", JSON: "{\n}\n", Protobuf: "// A.\nsyntax = \"proto3\";\nmessage A {}\n"} {
-		saved := "\uFEFF\r\n" + strings.ReplaceAll(text, "\n", "\r\n")
-		if got, want := parse(t, kind, saved).Source(), parse(t, kind, text).Source(); got.Text != want.Text {
-			t.Errorf("got %q, want %q", got.Text, want.Text)
+		for _, end := range []string{"\r\n", "\r"} {
+			saved := "\uFEFF" + end + strings.ReplaceAll(text, "\n", end)
+			if got, want := parse(t, kind, saved).Source(), parse(t, kind, text).Source(); got.Text != want.Text {
+				t.Errorf("got %q, want %q", got.Text, want.Text)
+			}
 		}
 		wantRefused(t, kind, map[string]string{" \n": "empty", "\xff": "UTF-8", strings.Repeat(" ", MaxBytes) + text: "limit"})
 	}
