@@ -53,6 +53,7 @@ func decodesArchive(t *testing.T, s3 *harness.MinIO) {
 	wantLines(t, "JSON Schema", cat("json").Run(t), `{"id":3,"buyer":{"name":"Zoë"}}`)
 	wantLines(t, "Protobuf", cat("protobuf").Run(t),
 		`{"id":2,"buyer":{"name":"Zoë"},"placed":"2026-03-01T12:00:00Z","price":{"currency_code":"EUR","units":12,"nanos":0},"tags":{"gift":true}}`, `{"count":-4}`)
+	wantLines(t, "schemas in headers", cat("headed").Run(t), `{"id":3,"buyer":{"name":"Zoë"}}`, `{"count":-4}`)
 	if out, err := cat("orders").Output(t.Context()); !strings.HasPrefix(out, "plain\n{\"id\":1,") || !strings.Contains(fmt.Sprint(err), "2 values as written") {
 		t.Errorf("a mixed topic gives %q and %v", out, err)
 	}
@@ -70,7 +71,8 @@ func wantColumns(t *testing.T, dir string) {
 	wantLines(t, "DuckDB", python(t, "query.py", strings.ReplaceAll(documented, "s3://archive/terrace", dir),
 		query("orders", `"offset" o, octet_length(value) n, if(schema_id IS NULL, NULL, decode_error[:10]) e, value_placed p, value_note, value_rate`),
 		query("avro", `value_price__decimal2::VARCHAR price, value_placed__timestamp placed, value_tags__json->>0 tag`),
-		query("protobuf", `value_price_units + 1 units, value_tags__json tags, value_count`), query("json", `value_id, value_buyer_name`)),
+		query("protobuf", `value_price_units + 1 units, value_tags__json tags, value_count`), query("json", `value_id, value_buyer_name`),
+		query("headed", `value_id, value_count`)),
 		`{"offset":1,"value_id":1,"value_buyer_name":null,"value_placed__timestamp":null}`,
 		`{"offset":2,"value_id":2,"value_buyer_name":"b","value_placed__timestamp":"1970-01-01 00:00:01+00"}`,
 
@@ -82,7 +84,8 @@ func wantColumns(t *testing.T, dir string) {
 
 		`{"price":"-12.30","placed":"2026-03-01 12:00:00+00","tag":"gift"}`,
 		`{"units":13,"tags":{"gift":true},"value_count":null}`, `{"units":null,"tags":null,"value_count":-4}`,
-		`{"value_id":3,"value_buyer_name":"Zoë"}`)
+		`{"value_id":3,"value_buyer_name":"Zoë"}`,
+		`{"value_id":3,"value_count":null}`, `{"value_id":null,"value_count":-4}`)
 }
 
 func allSchemas(t *testing.T, s site) []sr.SubjectSchema {

@@ -48,7 +48,7 @@ func TestSchemas(t *testing.T) {
 	s3.CreateStore(t, old.Cluster, "cold", "minio")
 	old.clientID = old.CreateNamespace(t, namespace, "schemas.validate=payload", "offload.store=cold", "offload.parquet=on")
 	client := old.client(t)
-	for _, topic := range []string{"avro", "protobuf", "json", "strict"} {
+	for _, topic := range []string{"avro", "protobuf", "json", "headed", "strict"} {
 		harness.CreateTopic(t, client, topic, 1, nil)
 	}
 	harness.CreateTopic(t, client, "by-id", 1, map[string]*string{"schemas.validate": new("id")})

@@ -2,7 +2,7 @@
 
     serializers.py produce|consume BOOTSTRAP CLIENT_ID REGISTRY_URL
 
-The topics are avro, protobuf and json, and they validate payloads.
+The topics are avro, protobuf and json, and they validate payloads. So does headed, whose schemas are named in headers.
 """
 
 import json
@@ -12,7 +12,7 @@ from decimal import Decimal
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, Message, Producer, TopicPartition
-from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
+from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient, header_schema_id_serializer
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 from confluent_kafka.schema_registry.json_schema import JSONDeserializer, JSONSerializer
@@ -95,14 +95,14 @@ def avro_schema(registry: SchemaRegistryClient, fields: object) -> Schema:
     return referring(registry, "AVRO", order, "shop.Buyer", AVRO_BUYER)
 
 
-def send(producer: Producer, topic: str, value: bytes | None) -> int | None:
+def send(producer: Producer, topic: str, value: bytes | None, headers: Any = None) -> int | None:
     """Returns the error code of the delivery."""
     codes: list[int | None] = []
 
     def delivered(error: KafkaError | None, _: Message) -> None:
         codes.append(None if error is None else error.code())
 
-    producer.produce(topic, value, on_delivery=delivered)
+    producer.produce(topic, value, headers=headers, on_delivery=delivered)
     expect(producer.flush(PATIENCE), 0)
     return codes[0]
 
@@ -113,12 +113,23 @@ def produce(config: dict[str, Any], registry: SchemaRegistryClient) -> None:
         ("avro", AvroSerializer(registry, avro_schema(registry, AVRO_FIELDS))(AVRO_ORDER, value_of("avro"))),
         ("json", JSONSerializer(json_schema, registry)(JSON_ORDER, value_of("json"))),
     ]
-    for message in proto_messages():
+    order, line = proto_messages()
+    for message in (order, line):
         values.append(("protobuf", ProtobufSerializer(type(message), registry)(message, value_of("protobuf"))))
     producer = Producer(config)
     for topic, value in values:
         expect(send(producer, topic, value), None)
         expect(send(producer, topic, value[:-1]), KafkaError.INVALID_RECORD)
+
+    in_header = {"schema.id.serializer": header_schema_id_serializer, "subject.name.strategy": lambda _, name: name}
+    for serializer, datum in [
+        (JSONSerializer(json_schema, registry, conf=in_header), JSON_ORDER),
+        (ProtobufSerializer(type(line), registry, in_header), line),
+    ]:
+        context = SerializationContext("headed", MessageField.VALUE, [])
+        value = serializer(datum, context)
+        expect(send(producer, "headed", value, context.headers), None)
+        expect(send(producer, "headed", value[:-1], context.headers), KafkaError.INVALID_RECORD)
 
     latest = {"auto.register.schemas": False, "use.latest.version": True}
     expect(AvroSerializer(registry, conf=latest)(AVRO_ORDER, value_of("avro")), values[0][1])
