@@ -66,8 +66,8 @@ type tab struct {
 	urls     []string
 }
 
-func openTab(t *testing.T, browser context.Context, origin string) *tab {
-	b := &tab{t: t, origin: origin}
+func openTab(t *testing.T, browser context.Context, origin string, expected ...string) *tab {
+	b := &tab{t: t, origin: origin, expected: expected}
 	ctx, closeTab := chromedp.NewContext(browser, chromedp.WithListener(b.observe))
 	b.ctx = ctx
 	t.Cleanup(func() {

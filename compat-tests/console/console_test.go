@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -47,6 +45,9 @@ func TestConsole(t *testing.T) {
 		namespacePages(b, "operator")
 		recordBrowser(b)
 		themes(b)
+		b.visit("#/") // By now every node has sampled the writes.
+		b.await(`[...document.querySelectorAll(".signal")].map(card => card.querySelectorAll("path.line").length).join() === "3,3,1,3"`)
+		b.inspect("overview")
 		if b.requested(token) {
 			t.Error("the token was in a URL")
 		}
@@ -54,6 +55,7 @@ func TestConsole(t *testing.T) {
 	t.Run("tenant admin", func(t *testing.T) { tenantAdmin(loginPage(t), w) })
 	t.Run("consumer", func(t *testing.T) { consumer(loginPage(t), w) })
 	t.Run("certificate", func(t *testing.T) { certificate(t, browser, w) })
+	t.Run("staged", func(t *testing.T) { staged(t, browser, w) })
 	t.Run("editing", func(t *testing.T) { editing(asOperator(t), w) })
 	t.Run("many", func(t *testing.T) { many(asOperator(t), w) })
 	t.Run("trouble", func(t *testing.T) { trouble(asOperator(t), w) })
@@ -61,9 +63,6 @@ func TestConsole(t *testing.T) {
 
 func operatorPages(b *tab) {
 	b.see("Cluster eu · 3 nodes", "Bookie disk", "Journal latency", "Namespace backlog", "Metadata store", "Who is using the disks", "globex/logs")
-	b.await(`[...document.querySelectorAll(".signal")].slice(0, 2).concat([...document.querySelectorAll(".signal")].slice(3))
-		.every(card => card.querySelectorAll("path.line").length === 3)`)
-	b.inspect("overview")
 	b.use("node 1", kb.Enter)
 	b.see("Who is using this disk", "globex/logs", "acme/prod")
 	b.inspect("bookie")
@@ -106,7 +105,8 @@ func namespacePages(b *tab, who string) {
 		b.visit(page.hash, page.texts...)
 		b.inspect(who + "-" + page.name)
 	}
-	b.await(`[...document.querySelectorAll(".tiers svg")].map(e => e.ariaLabel).join() === Array(3).fill("Segments: 1 cold, 1 hot and cold, 1 open").join()`)
+	b.await(`[...document.querySelectorAll(".tiers svg")].filter(drawing =>
+		/^lane,lane,cold,hot,cold,(open|hot)$/.test([...drawing.children].map(rect => rect.classList[0]))).length === 3`)
 	b.use("List the segments of partition 0", kb.Enter)
 	b.see("0–39 cold", "40–79 hot and cold", "store cold")
 	if shown := b.holds(`/ledger \d/.test(document.querySelector("dialog").innerText)`); shown != (who == "operator") {
@@ -248,35 +248,6 @@ func consumer(b *tab, w *world) {
 	b.visit(prod+"/records?topic=notes", "Your login has ended")
 }
 
-// certificate has a proxy show the operator's certificate with every request, as a browser that has it does.
-func certificate(t *testing.T, browser context.Context, w *world) {
-	target, _ := url.Parse(w.console.URL())
-	proxy, statuses := httputil.NewSingleHostReverseProxy(target), make(chan int, 1)
-	proxy.Transport = &http.Transport{TLSClientConfig: w.Certs.TLS(t, w.Certs.OperatorDir())}
-	proxy.ModifyResponse = func(r *http.Response) error {
-		if r.Request.Method == http.MethodPost {
-			statuses <- r.StatusCode
-		}
-		return nil
-	}
-	front := httptest.NewServer(proxy)
-	t.Cleanup(front.Close)
-	b := openTab(t, browser, front.URL)
-	run(b, chromedp.Navigate(front.URL+"/#/tenants"))
-	b.see("operator:admin", "globex")
-
-	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<!doctype html>") }))
-	t.Cleanup(site.Close)
-	other := openTab(t, browser, site.URL)
-	other.expected = []string{front.URL}
-	run(other, chromedp.Navigate(site.URL))
-	run(other, chromedp.Evaluate[bool](script(`fetch($1, {method: "POST", mode: "no-cors", credentials: "include"}).then(() => true, () => true)`,
-		front.URL+"/v1/namespaces/acme/prod/pause"), chromedp.EvalAwaitPromise))
-	if len(statuses) == 0 || <-statuses != http.StatusForbidden || w.policy(t, "acme/prod", "writes.paused") != "off" {
-		t.Error("another site's request was not refused by the node")
-	}
-}
-
 func editing(b *tab, w *world) {
 	b.visit("#/tenants")
 	b.use("New tenant", kb.Enter)
@@ -293,6 +264,10 @@ func editing(b *tab, w *world) {
 	b.use("Pause…", kb.Enter)
 	b.press(kb.Enter)
 	b.see("Producers are paused", "Resume…")
+
+	b.use("Resume…", kb.Enter)
+	b.press(kb.Enter)
+	b.see("Resumed initech/dev", "Pause…")
 
 	b.expectRefusal(http.StatusPreconditionRequired, "/v1/")
 	b.visit(prod + "/policies")
@@ -339,21 +314,22 @@ func many(b *tab, w *world) {
 
 func trouble(b *tab, w *world) {
 	w.SetPolicies(b.t, "globex/logs", "quota.hot-storage=1MiB")
+	b.expectRefusal(http.StatusServiceUnavailable, "/v1/") // While the metadata store may be choosing a leader.
 	w.us.Kill(b.t)
 	w.Nodes[1].Kill(b.t)
 	harness.Eventually(b.t, "the overview to tell", func(context.Context) error {
 		b.visit("#/")
-		text := run(b, chromedp.Evaluate[string](`document.querySelector(".verdict").innerText`))
-		for _, want := range []string{"Node 2 is down", "of its quota.hot-storage", "Replication of acme/mirrored with us"} {
+		text := run(b, chromedp.Evaluate[string](`document.querySelector(".verdict").textContent`))
+		for _, want := range []string{"Node 2 is down", "1 of the metadata store’s 3 members", "of its quota.hot-storage", "Replication of acme/mirrored with cluster us"} {
 			if !strings.Contains(text, want) {
 				return fmt.Errorf("it lacks %q: %s", want, text)
 			}
 		}
 		return nil
 	})
-	b.inspect("trouble-overview")
+	b.photograph("trouble-overview")
 	b.visit("#/nodes", "2 down")
-	b.inspect("trouble-nodes")
-	b.visit("#/replication")
-	b.inspect("trouble-replication")
+	b.photograph("trouble-nodes")
+	b.visit("#/replication", "acme/mirrored")
+	b.photograph("trouble-replication")
 }

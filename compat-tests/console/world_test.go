@@ -48,7 +48,7 @@ func newWorld(t *testing.T) *world {
 	w.Admin(t, "geo", "remote", "add", "us", "--url", w.us.Nodes[0].URL(), "--ca", w.us.Certs.CAFile())
 	w.us.Admin(t, "geo", "remote", "add", "eu", "--url", w.Nodes[0].URL(), "--ca", w.Certs.CAFile())
 	w.us.Admin(t, "tenant", "create", "acme", "geo.allowed-clusters=eu,us")
-	w.Admin(t, "store", "create", "cold", "--url", "file://"+harness.TempDir(t))
+	w.Admin(t, "store", "create", "cold", "--geo-region", "eu", "--url", "file://"+harness.TempDir(t))
 	w.Admin(t, "tenant", "create", "acme", "geo.allowed-clusters=eu,us")
 	w.Admin(t, "namespace", "create", "acme/prod", "offload.store=cold", "offload.after-age=unlimited")
 	w.Admin(t, "namespace", "create", "acme/mirrored", "geo.clusters=eu,us")
@@ -109,14 +109,14 @@ func (w *world) addOddities(t *testing.T) {
 	produce(t, client,
 		&kgo.Record{Topic: "notes", Key: []byte(markup), Value: []byte("value " + markup), Headers: []kgo.RecordHeader{{Key: markup, Value: []byte(markup)}}},
 		&kgo.Record{Topic: "notes", Value: []byte{0xde, 0xad, 0xbe, 0xef, 0}},
-		&kgo.Record{Topic: "notes", Key: []byte("gone"), Timestamp: time.UnixMilli(1 << 62)})
+		&kgo.Record{Topic: "notes", Key: []byte("gone")})
 	txn := w.client(t, "acme/prod/shop", kgo.TransactionalID("shop"))
 	harness.Check(t, "beginning a transaction", txn.BeginTransaction())
 	produce(t, txn, &kgo.Record{Topic: "notes", Value: []byte("never paid")})
 	harness.Check(t, "aborting", txn.EndTransaction(t.Context(), kgo.TryAbort))
 }
 
-// addGroups leaves one group without members, and keeps members in a group of each type, which commit nothing more.
+// addGroups leaves one group without members, and keeps members, which commit nothing, in a consumer group and a share group.
 func (w *world) addGroups(t *testing.T) {
 	admin := kadm.NewClient(w.client(t, "acme/prod/admin"))
 	for group, offset := range map[string]int64{"billing": 20, markup: 100} {

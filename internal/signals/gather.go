@@ -21,6 +21,7 @@ type History struct {
 // NodeHistory is what one node has sampled since it started.
 type NodeHistory struct {
 	Node    int32    `json:"node"`
+	Meta    bool     `json:"meta" doc:"It has the role meta"`
 	Error   string   `json:"error,omitempty" doc:"Why its samples are missing"`
 	Samples []Sample `json:"samples"`
 }
@@ -38,7 +39,7 @@ func (r *Recorder) Gather(ctx context.Context) History {
 		asking.Go(func() {
 			var err error
 			recordings[i], err = r.ask(ctx, node)
-			history.Nodes[i] = NodeHistory{Node: node.ID, Samples: append([]Sample{}, recordings[i].Samples...)}
+			history.Nodes[i] = NodeHistory{Node: node.ID, Meta: node.Roles.Meta, Samples: append([]Sample{}, recordings[i].Samples...)}
 			if err != nil {
 				history.Nodes[i].Error = err.Error()
 			}

@@ -40,7 +40,7 @@ declare namespace API {
   type MetaMember = { node: number; addr: string; leader: boolean; learner: boolean; up: boolean; bytes: number };
 
   type History = { every_seconds: number; nodes: NodeHistory[]; backlog: BacklogSample[] };
-  type NodeHistory = { node: number; error?: string; samples: Sample[] };
+  type NodeHistory = { node: number; meta: boolean; error?: string; samples: Sample[] };
   type Space = { capacity_bytes: number; free_bytes: number };
   type Sample = { time_ms: number; disk?: Space; journal_seconds?: number; meta_seconds?: number };
   type BacklogSample = { time_ms: number; bytes: number; largest?: { namespace: string; bytes: number }[] };

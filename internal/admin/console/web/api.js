@@ -1,6 +1,11 @@
 // Calls the HTTP API. A token stays in this tab's session storage, and is sent only as a header.
 
 const tokenKey = "terrace.token";
+/** A node that works has answered any read by then. One that hangs must not leave old figures looking current. */
+const longestMs = 70_000;
+
+/** @param {AbortSignal} signal @param {number} ms */
+export const within = (signal, ms) => AbortSignal.any([signal, AbortSignal.timeout(ms)]);
 
 /** A reply other than success. Status 0 means that there was none. */
 export class Refusal extends Error {
@@ -51,7 +56,7 @@ export async function call(method, path, { body, signal, authorization } = {}) {
 
 /** @param {Pick<View, "signal">} view @param {string} path @param {Record<string, string>} [query] */
 export function get({ signal }, path, query = {}) {
-  return call("GET", path + search(query), { signal });
+  return call("GET", path + search(query), { signal: within(signal, longestMs) });
 }
 
 /** Makes a query string of the values that are not empty. @param {Record<string, string>} query */

@@ -7,7 +7,7 @@ const rounded = (value) => String(value >= 100 ? Math.round(value) : Number(valu
 export function bytes(value) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
   const power = Math.min(Math.floor(Math.log2(Math.max(value, 1)) / 10), units.length - 1);
-  return `${rounded(value / 1024 ** power)} ${units[power]}`;
+  return `${rounded(value / 1024 ** power)}\u00a0${units[power]}`;
 }
 
 /** The API gives -1 for a number that is not known. @param {number} value */

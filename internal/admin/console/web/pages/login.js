@@ -48,6 +48,6 @@ export function loginPage(reason, loggedIn) {
     problem,
     form(byPassword, field("User", user), field("Password", password), el("button", { class: "primary" }, "Log in with a password")),
     form(byToken, field("Token", token), el("button", {}, "Log in with a token")),
-    el("p", { class: "detail" }, "An operator gets a token from ", el("code", {}, "terrace token create --operator NAME"), "."),
+    el("p", { class: "detail" }, "An operator gets a token from", el("br"), el("code", {}, "terrace token create --operator NAME")),
   );
 }

@@ -2,8 +2,8 @@
 
 import { get, Refusal } from "../api.js";
 import { el } from "../dom.js";
-import { bytes, count, plural } from "../format.js";
-import { badge, card, link, literal, meter, notice, page, stats, withDetail } from "../parts/basics.js";
+import { bytes, count, plural, sentence } from "../format.js";
+import { badge, card, link, literal, meter, page, stats, withCode, withDetail } from "../parts/basics.js";
 import { live, often, reloadButton, seldom } from "../parts/live.js";
 import { table } from "../parts/table.js";
 import { diskCell } from "../parts/usage.js";
@@ -18,13 +18,19 @@ export function nodesPage(view) {
     everyMs: seldom,
     load: () => get(view, "/cluster"),
     draw: (/** @type {API.Status} */ s) => [
-      ...s.problems.map((problem) => notice("bad", problem)),
+      s.problems.length > 0 && problems(s.problems),
       nodes(s.nodes),
       bookies(s.storage.bookies),
       s.storage.ledgers && repair(s.storage.ledgers),
     ],
   });
   return page({ title: "Nodes and repair", actions: [reloadButton()] }, status, metaMembers(view));
+}
+
+/** @param {string[]} texts */
+function problems(texts) {
+  const lines = texts.map((text) => el("li", {}, el("span", {}, ...withCode(sentence(text)))));
+  return el("section", { class: "verdict bad" }, el("h2", {}, plural(texts.length, "problem")), el("ul", {}, ...lines));
 }
 
 /** @returns {(rows: API.Node[]) => HTMLElement} */

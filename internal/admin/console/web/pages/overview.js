@@ -1,6 +1,6 @@
 // What is wrong, the four signals, and who is using the disks.
 
-import { get } from "../api.js";
+import { get, within } from "../api.js";
 import { el, replace } from "../dom.js";
 import { bytes, percent, plural, sentence } from "../format.js";
 import { badge, link, meter, page, toneOf } from "../parts/basics.js";
@@ -10,8 +10,10 @@ import { table } from "../parts/table.js";
 import { diskCell, fillOf, quotaOf, ratioOf, toneOfState } from "../parts/usage.js";
 import { linkProblems } from "./replication.js";
 
-const maxFindings = 6;
+const firstFindings = 6;
+const maxFindings = 200;
 const maxHolders = 8;
+const patienceMs = 25_000;
 
 /** @typedef {{tone: Tone, text: string, href: string}} Finding */
 
@@ -30,7 +32,7 @@ export function overviewPage(view) {
   /** @template T @param {string} name @param {string} path @param {number} everyMs @param {(data: T) => Child[]} draw */
   function source(name, path, everyMs, draw) {
     const failed = () => {
-      found[name] = [{ tone: "warn", text: `the ${name} check failed, so there may be more`, href: "#/nodes" }];
+      found[name] = [{ tone: "warn", text: "not everything could be checked", href: "#/nodes" }];
       drawVerdict(verdict, found);
     };
     const drawAndJudge = (/** @type {T} */ data) => {
@@ -38,7 +40,7 @@ export function overviewPage(view) {
       drawVerdict(verdict, found);
       return content;
     };
-    return live(view, { load: () => get(view, path), draw: drawAndJudge, failed, everyMs });
+    return live(view, { load: () => get({ signal: within(view.signal, patienceMs) }, path), draw: drawAndJudge, failed, everyMs });
   }
 
   function drawSignals() {
@@ -111,9 +113,9 @@ function drawVerdict(into, found) {
     return;
   }
   const lines = all.slice(0, maxFindings).map(({ tone, text, href }) => el("li", { class: tone }, link(href, sentence(text))));
-  const more =
-    all.length > maxFindings &&
-    el("p", { class: "detail" }, `And ${all.length - maxFindings} more, under Namespaces, Nodes and Replication.`);
+  const rest = lines.splice(firstFindings);
+  const summary = el("summary", { class: "detail" }, `And ${all.length - firstFindings} more`);
+  const more = rest.length > 0 && el("details", { open: into.querySelector("details")?.open }, summary, el("ul", {}, ...rest));
   replace(into, el("h2", {}, `${plural(all.length, "thing")} to look at`), el("ul", {}, ...lines), more);
 }
 

@@ -18,7 +18,7 @@ const toneOfLink = (state) => (state === "ok" ? "ok" : state === "connecting" ? 
 export function linkProblems({ namespace, remotes }) {
   return (remotes ?? []).flatMap(({ cluster, state, outgoing }) => {
     if (state !== "ok") {
-      return { tone: toneOfLink(state), text: `replication of ${namespace} with ${cluster} is in state ${state}` };
+      return { tone: toneOfLink(state), text: `replication of ${namespace} with cluster ${cluster}: ${state}` };
     }
     const behind = outgoing.seconds >= behindSeconds;
     return behind ? { tone: "warn", text: `cluster ${cluster} is ${duration(outgoing.seconds)} behind on ${namespace}` } : [];
@@ -67,12 +67,12 @@ function links(view, path, empty) {
       { name: "Role here", cell: ({ of }) => withDetail(of.role, of.role !== "primary" && of.primary && `${of.primary} is primary`) },
       { name: "Other cluster", sort: (l) => l.cluster, cell: (l) => l.cluster },
       { name: "State", sort: (l) => Number(l.state !== "ok"), cell: (l) => withDetail(badge(toneOfLink(l.state), l.state), l.error) },
-      { name: "It lacks", sort: (l) => l.outgoing.bytes, cell: (l) => backlogCell(l.outgoing) },
-      { name: "This cluster lacks", sort: (l) => l.incoming?.bytes ?? 0, cell: (l) => backlogCell(l.incoming) },
+      { name: "Yet to send", sort: (l) => l.outgoing.bytes, cell: (l) => backlogCell(l.outgoing) },
+      { name: "Yet to receive", sort: (l) => l.incoming?.bytes ?? 0, cell: (l) => backlogCell(l.incoming) },
       {
         name: "Last contact, UTC",
         kind: "number",
-        cell: (l) => (l.last_contact ? time(Date.parse(l.last_contact)).slice(0, 19) : "never"),
+        cell: (l) => (l.last_contact ? time(Date.parse(l.last_contact)).slice(0, 19) : "–"),
       },
     ],
   });

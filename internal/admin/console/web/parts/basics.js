@@ -38,7 +38,10 @@ export const card = (title, ...content) => el("section", { class: "card" }, el("
 export const badge = (tone, text) => el("span", { class: `badge ${tone}` }, text);
 
 /** @param {Tone} tone @param {string} text */
-export const notice = (tone, text) => el("p", { class: `notice ${tone}` }, sentence(text));
+export const notice = (tone, text) => el("p", { class: `notice ${tone}` }, ...withCode(sentence(text)));
+
+/** The API marks commands and keys with backquotes. @param {string} text */
+export const withCode = (text) => text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? el("code", {}, part) : part));
 
 /** @param {string[] | undefined} texts */
 export const warnings = (texts) => (texts ?? []).map((text) => notice("warn", text));

@@ -3,12 +3,12 @@
 import { call, messageOf, Refusal } from "../api.js";
 import { el } from "../dom.js";
 import { sentence } from "../format.js";
-import { field, notice, warnings } from "./basics.js";
+import { field, notice, warnings, withCode } from "./basics.js";
 import { reload } from "./live.js";
 
 const unconfirmed = 428;
 
-/** Where the outcome of the last change is shown, until it is dismissed. */
+/** Where the outcome of the last change is shown, until it is dismissed or another begins. */
 export const outcomes = el("div", { class: "outcomes", role: "status" });
 
 /** @typedef {(confirm: boolean) => Promise<API.Outcome>} Send */
@@ -16,6 +16,7 @@ export const outcomes = el("div", { class: "outcomes", role: "status" });
 /** Opens a modal dialog, which gives the focus back when it closes. @param {string} title @param {...Child} content */
 export function openDialog(title, ...content) {
   const dialog = el("dialog", { "aria-label": title, close: () => dialog.remove() }, el("h2", {}, title), ...content);
+  outcomes.replaceChildren();
   document.body.append(dialog);
   dialog.showModal();
   return dialog;
@@ -53,7 +54,7 @@ export function changeDialog({ title, fields, actions, done = reload }) {
       const asking = error instanceof Refusal && error.status === unconfirmed;
       problem.replaceChildren(notice("bad", messageOf(error) + (asking ? ". This cannot be undone." : "")));
       if (asking) {
-        buttons.replaceChildren(button("Delete the data", "danger", send, true), cancel);
+        buttons.replaceChildren(cancel, button("Delete the data", "danger", send, true)); // The second click of two cancels.
       }
       inputs.inert = asking || confirm;
       ((!inputs.inert && inputs.querySelector("input")) || cancel).focus();
@@ -67,7 +68,7 @@ export function changeDialog({ title, fields, actions, done = reload }) {
 function announce(outcome) {
   const dismiss = el("button", { click: () => outcomes.replaceChildren() }, "Dismiss");
   outcomes.replaceChildren(
-    el("div", { class: "card stack" }, el("p", {}, sentence(outcome.message)), ...warnings(outcome.warnings), dismiss),
+    el("div", { class: "card stack" }, el("p", {}, ...withCode(sentence(outcome.message))), ...warnings(outcome.warnings), dismiss),
   );
 }
 

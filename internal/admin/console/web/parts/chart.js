@@ -9,18 +9,19 @@ const leastSpanMs = 60_000;
 
 /**
  * Points further apart than two samples are not joined, so a silence shows as a gap.
- * @param {{label: string, series: Series[], everyMs: number, endMs: number, top: number, format: (value: number) => string}} options
+ * @param {{label: string, series: Series[], everyMs: number, startMs: number, endMs: number, top: number, format: (value: number) => string}} options
  */
-export function chart({ label, series, everyMs, endMs, top, format }) {
-  const startMs = Math.min(endMs - leastSpanMs, ...series.map(({ points }) => points[0]?.ms ?? endMs));
+export function chart({ label, series, everyMs, startMs: firstMs, endMs, top, format }) {
+  const startMs = Math.min(endMs - leastSpanMs, firstMs);
   /** @param {number} ms */
   const x = (ms) => (100 * (ms - startMs)) / (endMs - startMs);
-  const lines = series.map(({ points }, i) => {
+  const lines = series.flatMap(({ points }, i) => {
     const steps = points.map(({ ms, value }, j) => {
       const at = `${x(ms).toFixed(2)} ${(100 - (100 * Math.min(value, top)) / top).toFixed(2)}`;
       return ms - (points[j - 1]?.ms ?? 0) > 2.5 * everyMs ? `M${at}h0` : `L${at}`;
     });
-    return svg("path", { class: `line series-${i}`, d: steps.join("") });
+    const alone = steps.filter((step, j) => step.startsWith("M") && !steps[j + 1]?.startsWith("L"));
+    return [svg("path", { class: `line series-${i}`, d: steps.join("") }), svg("path", { class: `dots series-${i}`, d: alone.join("") })];
   });
   const cursor = svg("path", { class: "cursor" });
   const grid = svg("path", { class: "grid", d: "M0 0H100M0 50H100M0 100H100" });
@@ -38,6 +39,7 @@ export function chart({ label, series, everyMs, endMs, top, format }) {
   function read(ms) {
     readAt = Math.max(startMs, Math.min(ms, endMs));
     cursor.setAttribute("d", readAt < endMs ? `M${x(readAt)} 0V100` : "");
+    plot.dataset.ms = readAt < endMs ? String(readAt) : "";
     moment.textContent = `${clock(readAt)} UTC`;
     const entries = series.map(({ name, points }, i) => {
       const point = points.findLast((p) => p.ms <= readAt && p.ms > readAt - 2.5 * everyMs);
@@ -57,7 +59,10 @@ export function chart({ label, series, everyMs, endMs, top, format }) {
       read(readAt + (key === "ArrowLeft" ? -stepMs : stepMs));
     }
   });
-  read(endMs);
+  plot.addEventListener("blur", () => read(endMs));
+  // Someone who is reading the chart that this one replaces keeps their place.
+  const focused = document.activeElement;
+  read(Number((focused?.ariaLabel === plot.ariaLabel && focused.getAttribute("data-ms")) || endMs));
   const scale = el("div", { class: "scale" }, el("span", {}, format(top)), el("span", {}, "0"));
   return el("div", { class: "chart" }, scale, plot, el("div", { class: "axis" }, el("span", {}, clock(startMs)), moment), legend);
 }

@@ -20,16 +20,16 @@ export function live({ signal }, { load, draw, failed, everyMs }) {
   const problem = el("div", { role: "alert", class: "stack" });
   const content = el("div", { class: "stack" });
   const element = el("div", { class: "stack live", "aria-busy": "true" }, problem, content);
-  let [timer, latest, loadedAt, shown] = [0, 0, 0, ""];
+  let [timer, latest, loadedAt, drawnAt, shown] = [0, 0, 0, 0, ""];
 
   /** @param {T} data */
   function show(data) {
     const text = JSON.stringify(data);
-    // Drawing again would take a selection from someone who is copying.
-    const copying = loadedAt > 0 && !getSelection()?.isCollapsed && getSelection()?.containsNode(content, true);
+    // Drawing again would take a selection from someone who is copying, so that waits a while.
+    const copying = Date.now() - drawnAt < seldom && !getSelection()?.isCollapsed && getSelection()?.containsNode(content, true);
     if (text !== shown && !copying) {
       replace(content, ...draw(data));
-      shown = text;
+      [shown, drawnAt] = [text, Date.now()];
     }
     loadedAt = Date.now();
     problem.replaceChildren();

@@ -3,7 +3,7 @@
 import { call, get } from "../api.js";
 import { el } from "../dom.js";
 import { runsTenant } from "../rights.js";
-import { badge, field, literal, withDetail } from "./basics.js";
+import { badge, field, literal, withCode, withDetail } from "./basics.js";
 import { changeDialog, parsePolicies, policyLines } from "./change.js";
 import { live } from "./live.js";
 import { table } from "./table.js";
@@ -70,7 +70,5 @@ export function policyEditor(view, level, path) {
   });
 }
 
-/** The policy table marks code with backquotes. @param {API.PolicyKey} key */
-function meaning(key) {
-  return el("p", {}, ...key.meaning.split("`").map((part, i) => (i % 2 ? el("code", {}, part) : part)));
-}
+/** @param {API.PolicyKey} key */
+const meaning = (key) => el("p", {}, ...withCode(key.meaning));

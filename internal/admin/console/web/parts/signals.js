@@ -69,7 +69,7 @@ function disk(history) {
   const { ranked, series, worst } = byNode(history, (sample) => sample.disk && fillOf(sample.disk), 1);
   const signal = { name: "Bookie disk", series, top: 1, format: percent };
   if (!worst) {
-    return { ...signal, tone: "bad", figure: "–", detail: "No bookie answers" };
+    return { ...signal, tone: "warn", figure: "–", detail: "No bookie has reported" };
   }
   const soonest = ranked.reduce((a, b) => (secondsToFull(b) < secondsToFull(a) ? b : a));
   const left = secondsToFull(soonest);
@@ -100,7 +100,7 @@ function journal(history) {
     figure,
     finding,
     tone: toneOfLatency(worst.level, slow.journal),
-    detail: `Slowest: ${worst.name}, 99th percentile of syncs`,
+    detail: `p99 in the last minute, on ${worst.name}`,
   };
 }
 
@@ -137,26 +137,36 @@ function meta(history) {
   const signal = { name: "Metadata store", series, top: roundTop(series, 0.001), format: duration };
   const answering = history.nodes.filter(({ samples }) => samples.length > 0);
   const cutOff = answering.filter(({ samples }) => samples.at(-1)?.meta_seconds === undefined);
+  if (answering.length === 0) {
+    return { ...signal, tone: "plain", figure: "–", detail: "Not measured yet" };
+  }
   if (cutOff.length > 0 || !worst) {
     const detail = `${plural(cutOff.length, "node")} of ${answering.length} cannot read it`;
     return { ...signal, tone: "bad", figure: "No answer", detail, finding: `the metadata store does not answer: ${detail}` };
   }
   const figure = duration(worst.level);
+  const tone = toneOfLatency(worst.level, slow.meta);
+  const members = history.nodes.filter((node) => node.meta);
+  const away = members.filter((node) => node.error).length;
+  if (away > 0 && tone !== "bad") {
+    const finding = `${away} of the metadata store’s ${members.length} members ${away === 1 ? "is" : "are"} away`;
+    return { ...signal, figure, finding, detail: finding, tone: "warn" };
+  }
   const finding = `a read of the metadata store takes ${figure} from ${worst.name}`;
-  const detail = `Slowest read; it answers ${answering.length} of ${plural(history.nodes.length, "node")}`;
-  return { ...signal, figure, finding, detail, tone: toneOfLatency(worst.level, slow.meta) };
+  return { ...signal, figure, finding, tone, detail: `Median in the last minute, on ${worst.name}` };
 }
 
 /** @param {Signal} signal @param {API.History} history */
 export function signalCard({ name, tone, figure, detail, series, top, format }, history) {
   const endMs = Math.max(0, ...history.nodes.map(({ samples }) => samples.at(-1)?.time_ms ?? 0)) || Date.now();
-  const verdict = { ok: "ok", plain: "ok", warn: "watch", bad: "act" }[tone];
+  const startMs = Math.min(endMs, ...history.nodes.map(({ samples }) => samples[0]?.time_ms ?? endMs));
+  const verdict = { ok: "ok", plain: "new", warn: "watch", bad: "act" }[tone];
   return el(
     "section",
     { class: `card signal ${tone}` },
     el("div", { class: "top" }, el("h2", {}, name), badge(tone, verdict)),
     el("p", { class: "figure" }, figure),
     el("p", { class: "detail" }, detail),
-    chart({ label: `${name}, lately`, series, top, format, endMs, everyMs: history.every_seconds * 1000 }),
+    chart({ label: `${name}, lately`, series, top, format, startMs, endMs, everyMs: history.every_seconds * 1000 }),
   );
 }

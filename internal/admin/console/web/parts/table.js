@@ -68,7 +68,9 @@ export function table({ title, empty, columns, text, sortBy, note }) {
     );
     first = Math.min(first, Math.max(0, Math.ceil(rows.length / pageRows) - 1) * pageRows);
     const shown = rows.slice(first, first + pageRows);
-    const lines = shown.map((row) => el("tr", {}, ...columns.map((column) => el("td", { class: column.kind }, column.cell(row)))));
+    const lines = shown.map((row) =>
+      el("tr", {}, ...columns.map((column) => el("td", { class: column.kind, "data-label": column.name }, column.cell(row)))),
+    );
     replace(grid, shown.length > 0 && el("thead", {}, el("tr", {}, ...columns.map(heading))), el("tbody", {}, ...lines));
     filter.hidden = !text || (all.length < filterFrom && !wanted);
     replace(foot, shown.length === 0 && (wanted ? "Nothing matches." : empty), ...pager(first, rows.length, turnTo));

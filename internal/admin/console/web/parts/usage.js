@@ -47,7 +47,7 @@ export function usageList(view, kind, tenant = "") {
   });
   /** @type {(rows: Row[]) => HTMLElement} */
   const list = table({
-    title: kind === "tenants" ? "All tenants" : "Namespaces",
+    title: tenant ? "Namespaces" : `All ${kind}`,
     empty: "There are none yet.",
     text: (row) => row.name,
     sortBy: "Producers",
