@@ -50,6 +50,9 @@ that --config names. Flags win over variables, and variables over the file.`,
 			if err := f.resolve(command.Flags()); err != nil {
 				return err
 			}
+			if command.Flag("output").Value.String() == jsonOutput && f.logFormat == "auto" {
+				f.logFormat = jsonOutput
+			}
 			log, err := newLogger(command.ErrOrStderr(), f.logLevel, f.logFormat)
 			if err != nil {
 				return err
