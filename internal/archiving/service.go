@@ -23,6 +23,7 @@ import (
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/peer"
 	"github.com/terrace/terrace/internal/schemas"
+	"github.com/terrace/terrace/internal/shares"
 	"github.com/terrace/terrace/offload"
 	"github.com/terrace/terrace/offload/schema"
 	"github.com/terrace/terrace/offload/state"
@@ -39,12 +40,13 @@ type Options struct {
 	Tenancy  *tenancy.Registry
 	Cluster  *cluster.Cluster
 	Stores   *offload.Service
-	// Partitions and Groups are nil on a node that is no broker.
+	// Partitions, Groups and Shares are nil on a node that is no broker.
 	Partitions *partition.Manager
 	Groups     *groups.Service
+	Shares     *shares.Service
 	Schemas    *schemas.Service // Nil saves and restores none.
 	// Schema, if set, returns a namespace's schema, or nil if it has no such ID. After an error it may be asked again.
-	Schema func(ctx context.Context, namespace tenancy.NamespaceID, id int32) (*schema.Schema, error)
+	Schema func(ctx context.Context, namespace tenancy.NamespaceID, name schema.Name) (*schema.Schema, int32, error)
 	// LocalRoom, if set, says how many more bytes a namespace may put in the local store.
 	LocalRoom func(tenancy.NamespaceID) int64
 	Peers     *peer.Server

@@ -6,6 +6,7 @@ import (
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/internal/shares"
 	"github.com/terrace/terrace/internal/usage"
 )
 
@@ -16,13 +17,13 @@ func (n *Node) fenceArchives(backend *admin.Backend) {
 	backend.Stores.SetGuard(archiving.NewFence(backend.Stores, backend.Tenancy, topics, n.identity.ClusterID).Check)
 }
 
-// startArchiving is given no partitions and no coordinator on a node that is no broker. On one
+// startArchiving is given no partitions and no groups on a node that is no broker. On one
 // that is, it comes after guardStorage.
-func (n *Node) startArchiving(backend *admin.Backend, partitions *partition.Manager, coordinator *groups.Service) *archiving.Service {
+func (n *Node) startArchiving(backend *admin.Backend, partitions *partition.Manager, coordinator *groups.Service, queues *shares.Service) *archiving.Service {
 	options := archiving.Options{
 		Store: backend.Store, Identity: n.identity, Tenancy: backend.Tenancy, Cluster: n.cluster, Stores: backend.Stores,
-		Partitions: partitions, Groups: coordinator, Peers: n.peers, Caller: n.caller, Log: n.log, Metrics: n.metrics,
-		Schemas: backend.Schemas, Schema: backend.Schemas.Schema,
+		Partitions: partitions, Groups: coordinator, Shares: queues, Peers: n.peers, Caller: n.caller, Log: n.log, Metrics: n.metrics,
+		Schemas: backend.Schemas, Schema: backend.Schemas.Find,
 	}
 	if guard, isBroker := backend.Usage.(*usage.Guard); isBroker {
 		options.LocalRoom = guard.LocalStoreRoom
