@@ -60,9 +60,10 @@ func (c *sharer) request(parts ...fields) fields {
 func (c *sharer) exchange(key kmsg.Key, f fields, then func(kmsg.Response) kmsg.Response) reply {
 	c.t.Helper()
 	epoch, forKafka := f["ShareSessionEpoch"].(int), f.with()
-	if epoch == 0 {
+	switch epoch {
+	case 0:
 		c.repeats = 0
-	} else if epoch == c.epoch {
+	case c.epoch:
 		forKafka["ShareSessionEpoch"] = epoch + c.repeats
 	}
 	if then != nil {

@@ -111,9 +111,10 @@ func (l *link) followTopics(ctx context.Context, n *tenancy.Namespace, reply cat
 	if mode == tenancy.ActivePassive {
 		notes = append(notes, l.orphans(n)...)
 	}
-	if f.notes = notes; len(notes) > maxNotes {
-		f.notes = append(notes[:maxNotes:maxNotes], fmt.Sprintf("and %d more topics", len(notes)-maxNotes))
+	if len(notes) > maxNotes {
+		notes = append(notes[:maxNotes:maxNotes], fmt.Sprintf("and %d more topics", len(notes)-maxNotes))
 	}
+	f.notes = notes
 	failure = errors.Join(failure, l.keepTopicNotes(ctx, counterparts))
 	f.stale = failure != nil || changes > 0
 	return failure

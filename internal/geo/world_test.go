@@ -218,7 +218,7 @@ func (s *site) isolate(cut bool) {
 	s.cut[s.name] = cut
 	for w := range s.conns {
 		if cut && (w.from == s.name || w.to == s.name) {
-			_ = w.Conn.Close()
+			_ = w.Close()
 		}
 	}
 }

@@ -28,10 +28,10 @@ func (s *state) carried() int64 {
 
 // yieldsTo reports whether another cluster's start offset is the later one.
 func (k summary) yieldsTo(offset, movedMs int64) bool {
-	switch {
-	case k.Start == unset:
+	switch k.Start {
+	case unset:
 		return true
-	case k.Start == offset:
+	case offset:
 		return false
 	}
 	// At the same time it is the same start, once more data is here.

@@ -38,7 +38,7 @@ func TestAnyNodeGathersAllAndNamesTheSilent(t *testing.T) {
 		c := clustertest.New(t, 0)
 		start := func(id cluster.NodeID, edit func(*Options)) *Recorder {
 			node := c.Add(clustertest.Broker(id))
-			node.Cluster.Start(cluster.Hooks{})
+			node.Start(cluster.Hooks{})
 			options := Options{Cluster: node.Cluster, Store: node.Store, Peers: node.Server, Caller: node.Caller}
 			edit(&options)
 			r := New(options)
@@ -52,7 +52,7 @@ func TestAnyNodeGathersAllAndNamesTheSilent(t *testing.T) {
 			}
 		})
 		second := start(2, func(o *Options) { o.Store = silentStore{} })
-		c.Add(clustertest.Broker(3)).Cluster.Start(cluster.Hooks{}) // It has no recorder.
+		c.Add(clustertest.Broker(3)).Start(cluster.Hooks{}) // It has no recorder.
 		time.Sleep(2*sampleEvery + patience + time.Second)
 
 		history := second.Gather(t.Context())

@@ -277,9 +277,9 @@ func TestATenantsQuotaEvictsOnlyFromNamespacesThatEvict(t *testing.T) {
 			namespace, err := r.brokers[1].Tenancy.CreateNamespace(r.t.Context(), name, nil)
 			r.check(err)
 			r.check(r.brokers[1].Tenancy.SetPolicies(r.t.Context(), tenancy.Scope{Tenant: "acme", Namespace: namespace.Name}, tenancy.Change{Set: change}))
-			other := *r
-			other.id = namespace.ID
-			return other.topic("orders", 1, nil)[0]
+			defer func(own tenancy.NamespaceID) { r.id = own }(r.id)
+			r.id = namespace.ID
+			return r.topic("orders", 1, nil)[0]
 		}
 		kept := partitionIn("acme/payments", map[string]string{"quota.storage-action": "hold"})
 		old, recent := partitionIn("acme/logs", map[string]string{"quota.storage-action": "evict"}), r.topic("recent", 1, nil)[0]

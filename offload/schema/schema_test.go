@@ -144,7 +144,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 				t.Errorf("got %q, want %q", got.Text, want.Text)
 			}
 		}
-		wantRefused(t, kind, map[string]string{" \n": "empty", "\xff": "UTF-8", strings.Repeat(" ", MaxBytes) + text: "limit"})
+		wantRefused(t, kind, map[string]string{"\t \n": "empty", "\xff": "UTF-8", strings.Repeat(" ", MaxBytes) + text: "limit"})
 	}
 	wantRefused(t, "XML", map[string]string{"<a/>": "AVRO, PROTOBUF or JSON"})
 	wantReasons(t, "two types", parse(t, Avro, `"int"`).CanRead(parse(t, JSON, `{}`)), "the writer's is JSON")
