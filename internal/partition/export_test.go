@@ -3,6 +3,8 @@ package partition
 import (
 	"context"
 	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
 )
 
 // SetMaxObjectBytes is called before anything is offloaded.
@@ -19,3 +21,6 @@ func (m *Manager) SweepIfDue(last time.Time) time.Time { return m.sweepIfDue(las
 
 // MergeAtOnce spares short groups their wait, and lets a few hot segments merge, from the next change of their settings on.
 func (m *Manager) MergeAtOnce() { m.mergeAtOnce.Store(true) }
+
+// OffloadLag is the collector that Options.Metrics would get.
+func (m *Manager) OffloadLag() prometheus.Collector { return offloadLag{m} }
