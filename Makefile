@@ -75,7 +75,7 @@ lint-java:
 compat: build
 	.ci/install python java-clients kafka streams mirror minio etcd docker-compose prometheus kcat chromium
 	cd compat-tests && $(GO) test -count=1 -p 1 -timeout 20m $(ARGS) ./harness ./bench ./cluster ./clients ./differential \
-		./security ./console ./quotas ./archive ./schemas ./geo
+		./security ./console ./quotas ./archive ./deploy ./schemas ./geo
 
 # The runbook, and seeded faults under a checker, between clusters and within one: `make chaos CHAOS_DURATION=30m CHAOS_SEED=7`.
 # Each wait has a limit of its own, so the whole has none.
