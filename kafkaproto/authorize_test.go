@@ -346,7 +346,9 @@ func TestChangesAndRefusalsAreAudited(t *testing.T) {
 		wantCode(t, alice.commitOffset(9, commitRequest(at.group, at.topic, 0, 1)), nil)
 		wantCode(t, alice.commitOffset(9, commitRequest(at.group, alice.createTopic("other", 1), 0, 1)), nil)
 		alice.mustSucceed(newUserRequest(at.user))
-		alice.mustSucceed(&kmsg.AlterShareGroupOffsetsRequest{GroupID: at.shares})
+		alice.mustSucceed(&kmsg.AlterShareGroupOffsetsRequest{GroupID: at.shares, Topics: []kmsg.AlterShareGroupOffsetsRequestTopic{{
+			Topic: "other", Partitions: []kmsg.AlterShareGroupOffsetsRequestTopicPartition{{}},
+		}}})
 		b.audited(t)
 
 		var changed []string
