@@ -20,7 +20,6 @@ var franzTests = []string{
 	"TestGroupETL",
 	"TestTxnEtl",
 	"TestShareGroupETL",
-	"Test848RegexBrokerResolves",
 	"TestAddRemovePartitions",
 	"TestClient_Produce",
 	"TestClient_ProduceLargeMessages",
@@ -55,6 +54,10 @@ var franzTests = []string{
 
 // franzScramTests need a listener with auth, which the harness's Kafka lacks.
 var franzScramTests = []string{"TestSCRAMAuth", "TestSCRAMAuthBadCredentials"}
+
+// franzFirstTest takes records of __consumer_offsets for those that it waits for, and can then end too soon. So it runs
+// before any group has committed.
+const franzFirstTest = "Test848RegexBrokerResolves"
 
 const franzTimeout = 6 * time.Minute
 
@@ -108,7 +111,14 @@ func TestFranzGo(t *testing.T) {
 		tests = slices.Concat(tests, franzScramTests)
 		env = append(env, "KGO_TEST_SCRAM_SEEDS="+gated, "KGO_TEST_SCRAM=alice:"+rightPassword)
 	}
+	runFranzTests(t, binary, env, franzFirstTest)
 	defer s.raiseDeliveryLimits(t)()
+	runFranzTests(t, binary, env, tests...)
+	s.expectInNamespace(t)
+}
+
+func runFranzTests(t *testing.T, binary string, env []string, tests ...string) {
+	t.Helper()
 	output, err := harness.Command{
 		Path: binary,
 		Args: []string{
@@ -133,5 +143,4 @@ func TestFranzGo(t *testing.T) {
 	if t.Failed() {
 		t.Logf("the whole output:\n%s", output)
 	}
-	s.expectInNamespace(t)
 }
