@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os"
 	"slices"
 	"time"
 
@@ -11,6 +12,8 @@ import (
 const (
 	geoRoundTrip = 80 * time.Millisecond
 	geoLagMargin = 100 * time.Millisecond
+	// geoRamp lets two new clusters make their journal files and first touch their memory, as bulk's has.
+	geoRamp = 8 * time.Second
 	// offeredShare of bulk's rate is a little over the half that must be copied, or noise would decide the result.
 	offeredShare = 0.52
 	// maxGrowthPercent allows for the noise in two medians.
@@ -58,15 +61,31 @@ func geoLag(perSecond int) func(*bench, harness.T, workload) figures {
 	}
 }
 
+// moveData gives nodes that have not started their directories in another place.
+func moveData(t harness.T, nodes []*harness.Node, parent string) {
+	for _, node := range nodes {
+		dir, err := os.MkdirTemp(parent, "terrace-compat-")
+		harness.Check(t, "making a directory in -far-dir", err)
+		t.Cleanup(func() {
+			node.Kill(t)
+			harness.Check(t, "deleting "+dir, os.RemoveAll(dir))
+		})
+		node.DataDir = dir
+	}
+}
+
 // across runs a load on two new clusters that are a round trip apart, of which the second is a passive copy.
 func (b *bench) across(t harness.T, w workload, run func(load.Replication, load.Timing) (load.Copied, error)) (figures, load.Copied) {
-	region := func(name string) harness.Region {
+	region := func(name, dir string) harness.Region {
 		r := harness.NewRegion(name, b.newTerrace(t, harness.Nodes(clusterNodes)))
+		if dir != "" {
+			moveData(t, r.Nodes, dir)
+		}
 		r.Start(t)
 		r.Admin(t, "tenant", "create", "acme", "geo.allowed-clusters=near,far")
 		return r
 	}
-	near, far := region("near"), region("far")
+	near, far := region("near", ""), region("far", b.farDir)
 	near.AddRemote(t, far, harness.ProxyOptions{RoundTrip: geoRoundTrip})
 	far.AddRemote(t, near, harness.ProxyOptions{RoundTrip: geoRoundTrip})
 	near.Admin(t, "namespace", "create", namespace, "geo.clusters=near,far")
@@ -78,7 +97,9 @@ func (b *bench) across(t harness.T, w workload, run func(load.Replication, load.
 	own := &bench{options: b.options, clusters: map[string]servers{terrace: near.Cluster}, running: slices.Concat(b.running, both)}
 	source, _ := own.newTopic(t, w, terrace)
 	var marks []usage
-	timing := load.Timing{Ramp: rampTime, Measure: b.round, Mark: func() { marks = append(marks, usageOf(t, both)) }}
+	timing := load.Timing{Ramp: geoRamp, Measure: b.round, Mark: func() { marks = append(marks, usageOf(t, both)) }}
+	defer b.profile(t, near.Cluster, w.name+" near")()
+	defer b.profile(t, far.Cluster, w.name+" far")()
 	copied, err := run(load.Replication{Source: source, CopySeeds: far.Seeds()}, timing)
 	harness.Check(t, w.name, err)
 	return figures{

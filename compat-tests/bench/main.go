@@ -44,6 +44,7 @@ type options struct {
 	namespaces     int
 	chart          string
 	profiles       string
+	farDir         string
 }
 
 func main() {
@@ -91,6 +92,7 @@ func parseOptions(args []string) (options, error) {
 	flags.IntVar(&o.namespaces, "namespaces", 1000, "the namespaces of scale, each with 100 partitions")
 	flags.StringVar(&o.chart, "chart", "", "an SVG `file` to draw the comparison with Kafka in")
 	flags.StringVar(&o.profiles, "profiles", "", "a `directory` to save Terrace's CPU and heap profiles in, which slows it a little")
+	flags.StringVar(&o.farDir, "far-dir", "", "a `directory` on another device, for the second cluster of the geo workloads")
 	err := flags.Parse(args)
 	if err == nil && *quick {
 		// The flags that were given win over these.

@@ -132,6 +132,9 @@ func report(o options, machine string, r results) string {
 			text.WriteString("That leaves it cold, so the comparison flatters Terrace.\n")
 		}
 	}
+	if o.farDir != "" {
+		fmt.Fprintf(&text, "The second cluster's data was in %s.\n", o.farDir)
+	}
 	if len(o.terraceFlags) > 0 {
 		fmt.Fprintf(&text, "Terrace ran with `%s`.\n", strings.Join(o.terraceFlags, " "))
 	}
