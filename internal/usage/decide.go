@@ -53,6 +53,7 @@ type plan struct {
 	disks    []disk
 	at       time.Time
 	version  uint64 // Of tenancy.
+	quiet    bool   // Surveys may rest.
 }
 
 // A planner turns worlds into plans, and holds what lasts between them. It is for one goroutine.
@@ -122,6 +123,7 @@ func (pl *planner) decide(w *world) *plan {
 		a.shareDisks(w.brokers)
 		a.finishRelief()
 	}
+	p.quiet = quiet(w, p)
 	return p
 }
 

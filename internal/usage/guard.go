@@ -1,6 +1,7 @@
 package usage
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -55,6 +56,8 @@ type Options struct {
 	Audit   *access.Audit // Gets the refusals.
 	Log     zerolog.Logger
 	Metrics prometheus.Registerer
+
+	restPerPartition time.Duration // Tests have few partitions.
 }
 
 // Rates gives what is used of the quotas that others enforce.
@@ -102,6 +105,7 @@ type answer struct {
 
 // New starts a guard, and puts the coordinators under it.
 func New(options Options) *Guard {
+	options.restPerPartition = cmp.Or(options.restPerPartition, defaultRestPerPartition)
 	g := &Guard{
 		options: options, tenancy: options.Tenancy, sparseLog: options.Log.Sample(&zerolog.BurstSampler{Burst: logBurst, Period: time.Minute}),
 		surveys: cluster.NewExchange[survey](options.Cluster, options.Peers, "usage.survey.v1"),

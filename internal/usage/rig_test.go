@@ -96,6 +96,7 @@ func (r *rig) start(id cluster.NodeID) {
 	b.guard = New(Options{
 		Tenancy: b.Tenancy, Cluster: b.Cluster, Ledgers: b.Ledgers, Partitions: b.Partitions, Groups: b.groups,
 		Transactions: b.txn, Peers: b.Node.Server, Caller: b.Node.Caller, Audit: audit, Metrics: b.metrics,
+		restPerPartition: maxRest, // So every quota is tested on brokers that rest whenever they may.
 	})
 	r.t.Cleanup(b.stop)
 	r.brokers[id] = b

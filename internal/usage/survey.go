@@ -36,14 +36,20 @@ type surveying struct {
 	// cursors keeps a namespace's last full answer, so a coordinator that moves frees no backlog.
 	cursors map[tenancy.NamespaceID]partition.Cursors
 	askedAt map[tenancy.NamespaceID]time.Time
+
+	version   uint64 // Of the partitions and their settings, when they were last measured.
+	restUntil time.Time
 }
 
 func (g *Guard) runSurveys() {
 	s := &surveying{Guard: g, surveyor: g.options.Partitions.NewSurveyor()}
 	for pause := time.Duration(0); g.sleep(pause); {
 		s.refreshCursors()
+		if pause = surveyEvery; s.rests() {
+			s.publish(*s.survey.Load()) // Or the other brokers would forget it.
+			continue
+		}
 		s.measure()
-		pause = surveyEvery
 		p := g.plan.Load()
 		if p == nil {
 			continue
@@ -65,7 +71,8 @@ func (a *account) awaitsRelief() bool {
 
 // measure reads the meters first, so that a write which the survey misses is counted as a later one.
 func (s *surveying) measure() {
-	news := &survey{Admitted: map[tenancy.NamespaceID]int64{}}
+	s.version = s.options.Partitions.Version()
+	news := survey{Admitted: map[tenancy.NamespaceID]int64{}}
 	if p := s.plan.Load(); p != nil {
 		for id, a := range p.byID {
 			if bytes := a.meter.bytes.Load(); bytes > 0 {
@@ -77,11 +84,16 @@ func (s *surveying) measure() {
 		news.Admitted[id] = max(0, news.Admitted[id]-bytes)
 	}
 	news.Holdings = s.surveyor.Survey(s.cursors)
+	s.restUntil = time.Now().Add(s.restAfter(&news))
+	s.publish(news)
+}
+
+func (s *surveying) publish(news survey) {
 	if s.options.Archive != nil {
 		news.Archive = s.options.Archive()
 	}
-	s.survey.Store(news)
-	s.surveys.Post(*news)
+	s.survey.Store(&news)
+	s.surveys.Post(news)
 }
 
 func (g *Guard) runRelief() {
