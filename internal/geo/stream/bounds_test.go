@@ -64,3 +64,31 @@ func TestReceivedBatchesTakeNoRoomFromLocalOnes(t *testing.T) {
 		w.check(outcome.await(w.Context(), 1))
 	})
 }
+
+func TestAStalledStreamHoldsNoneOfItsRemotesReads(t *testing.T) {
+	inWorld(t, layout{clusters: two, partitions: slowWorkers}, func(w *world) {
+		a, b := w.sites["a"], w.sites["b"]
+		w.cut("a", "b", true)
+		value := strings.Repeat("x", 8<<10)
+		for index := range w.partitions {
+			a.append(index, batchOf(recordbatch.BuildOptions{}, value))
+		}
+		a.restart(1) // The tail cache has none of them now.
+		stall := make(chan struct{})
+		a.stall.Store(&stall)
+		w.cut("a", "b", false)
+
+		reads := func() int { return len(a.any().streams.allLinks()[0].reads) }
+		w.eventually("reads wait for the stream", func() bool { return len(a.statuses()) > 0 && a.statuses()[0].Flowing > 0 && reads() > 0 })
+		if time.Sleep(2 * turnPatience); reads() > 0 || a.statuses()[0].Records != slowWorkers {
+			w.Errorf("the stream holds %d reads, and stands at %+v", reads(), a.statuses())
+		}
+		close(stall)
+		w.settle()
+		for index := range w.partitions {
+			if got := b.read(index).values(); len(got) != 1 || got[0] != value {
+				w.Errorf("partition %d has %d records", index, len(got))
+			}
+		}
+	})
+}

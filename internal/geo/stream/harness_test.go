@@ -60,6 +60,7 @@ type site struct {
 	refusal   atomic.Pointer[error] // What the storage quotas answer.
 	beforeCut atomic.Pointer[func() error]
 	sentBytes atomic.Int64
+	stall     atomic.Pointer[chan struct{}] // New streams send no batch until it is closed.
 }
 
 type broker struct {
@@ -274,6 +275,9 @@ func (s *site) dial(_ context.Context, link Link, id cluster.NodeID) (io.ReadWri
 	near, far := newPipe(w.oneWay, func() bool { return w.cutsOf(s.name, to.name) != cuts })
 	near.written = &s.sentBytes
 	w.serving.Go(func() { _ = b.streams.Serve(context.Background(), Link{to.namespace, s.name}, far) })
+	if stall := s.stall.Load(); stall != nil {
+		return stalledPipe{near, *stall}, nil
+	}
 	return near, nil
 }
 

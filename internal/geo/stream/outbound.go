@@ -34,6 +34,9 @@ type outbound struct {
 	window     *semaphore.Weighted
 	unCredited atomic.Int64
 
+	turn        chan struct{} // Held by the slow worker whose read is being sent.
+	sendsSlowly atomic.Bool   // The last turn took so long that a read made ahead would be dropped.
+
 	sessions    map[uint32]*session
 	lastSession uint32
 	quick, slow []*session // Each is in at most one, once.
@@ -46,7 +49,7 @@ type outbound struct {
 func newOutbound(l *link, broker cluster.NodeID) *outbound {
 	o := &outbound{
 		link: l, broker: broker, work: make(chan struct{}, 1), window: semaphore.NewWeighted(windowBytes),
-		sessions: map[uint32]*session{}, usedAt: time.Now(),
+		turn: make(chan struct{}, 1), sessions: map[uint32]*session{}, usedAt: time.Now(),
 	}
 	o.ctx, o.cancel = context.WithCancelCause(l.ctx)
 	l.service.running.Go(o.run)

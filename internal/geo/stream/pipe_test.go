@@ -106,3 +106,19 @@ func (p *pipe) Close() error {
 	p.close()
 	return nil
 }
+
+// stalledPipe is a connection whose buffers have no room for a large write until a channel is closed.
+type stalledPipe struct {
+	*pipe
+	until chan struct{}
+}
+
+func (p stalledPipe) Write(data []byte) (int, error) {
+	if len(data) > 4<<10 {
+		select {
+		case <-p.until:
+		case <-p.closed:
+		}
+	}
+	return p.pipe.Write(data)
+}

@@ -35,8 +35,6 @@ const (
 	measureEvery   = time.Second
 	// defaultMemoryBytes is twice a window, since one namespace may take half.
 	defaultMemoryBytes = 2 * windowBytes
-	// readsPerRemote bounds the reads from bookies and buckets that are under way or being sent.
-	readsPerRemote = 32
 	// maxCuts bounds the tails that a broker sets aside at a time.
 	maxCuts = 4
 )

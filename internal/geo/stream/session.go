@@ -13,8 +13,7 @@ import (
 
 const (
 	// readBytes is one partition's turn on its stream.
-	readBytes   = 1 << 20
-	readTimeout = 30 * time.Second
+	readBytes = 1 << 20
 	// turnsPerSecond keeps the turns short under a low geo.rate.
 	turnsPerSecond = 16
 	// maxProblemBytes bounds what another cluster can put in a status or a log.
@@ -250,34 +249,25 @@ func (s *session) resume() error {
 
 // flow sends one read's worth.
 func (s *session) flow(wait bool) (more bool, err error) {
-	ln, l, ctx := s.lane, s.lane.link, s.stream.ctx
+	ln, o := s.lane, s.stream
 	maxBytes := int(min(readBytes, ln.source.Settings().Namespace.Policy.Geo.BytesPerSecond/turnsPerSecond))
-	holdsRead := false
-	release := func() {
-		if holdsRead {
-			holdsRead = false
-			<-l.reads
-		}
-	}
-	defer release()
-	if wait {
-		select {
-		case l.reads <- struct{}{}:
-			holdsRead = true
-		case <-ctx.Done():
-			return false, ctx.Err()
-		}
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, readTimeout)
-		defer cancel()
-	}
 	from := s.next // Only steps change it.
-	out, err := ln.source.ReadOutgoing(ctx, ln.terms.mirror, from, maxBytes, wait)
+	read := func(ctx context.Context) (partition.Outgoing, error) {
+		return ln.source.ReadOutgoing(ctx, ln.terms.mirror, from, maxBytes, wait)
+	}
+	var out partition.Outgoing
+	switch {
+	case !wait:
+		out, err = read(o.ctx)
+	case maxBytes < readBytes: // Under a low rate reads are small, and waiting for a turn would keep other namespaces waiting.
+		out, err = o.readSlowly(read)
+	default:
+		if out, err = o.readInTurn(read); err == nil {
+			defer o.endTurn(time.Now())
+		}
+	}
 	if err != nil {
 		return false, err
-	}
-	if maxBytes < readBytes {
-		release() // A low rate must not keep other namespaces waiting.
 	}
 	if out.Missed > from {
 		if !s.reportGap(from, out.Missed) {
