@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -127,27 +126,6 @@ func showArchiveProgress(cmd *cobra.Command, listing archiveListing) (stop func(
 			fmt.Fprintf(stderr, "read %s of at most %s\n", byteSize(progress.Bytes), byteSize(max(total, progress.Bytes)))
 		}
 	})
-}
-
-// reportEvery calls report from a goroutine of its own, until the function that it returns is called.
-func reportEvery(period time.Duration, report func()) (stop func()) {
-	var reporting sync.WaitGroup
-	stopped, ticker := make(chan struct{}), time.NewTicker(period)
-	reporting.Go(func() {
-		for {
-			select {
-			case <-ticker.C:
-				report()
-			case <-stopped:
-				return
-			}
-		}
-	})
-	return func() {
-		ticker.Stop()
-		close(stopped)
-		reporting.Wait()
-	}
 }
 
 func openArchiveStore(cmd *cobra.Command, store drivers.Config, location string) (objectstore.Driver, error) {

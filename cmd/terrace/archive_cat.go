@@ -74,7 +74,7 @@ Bytes can be %v{base64} or %v{hex}, numbers %V{big32}, and times %d{go#RFC3339#}
 }
 
 func chooseArchivePrinter(cmd *cobra.Command, layout string, raw bool) (archivePrinter, error) {
-	asJSON, formatted := cmd.Flag("output").Value.String() == jsonOutput, cmd.Flags().Changed("format")
+	asJSON, formatted := wantsJSON(cmd), cmd.Flags().Changed("format")
 	switch {
 	case asJSON && (formatted || raw):
 		return nil, errors.New("--output json cannot go with --format or --raw: choose one")

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net"
 	"net/url"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -17,6 +16,9 @@ import (
 )
 
 const (
+	defaultServer  = "http://127.0.0.1:9680"
+	serverVariable = "TERRACE_SERVER"
+
 	certsDirFlag = "certs-dir"
 	tokenFlag    = "token"
 )
@@ -28,17 +30,12 @@ type target struct {
 	token string
 }
 
-func addCredentialFlags(root *cobra.Command) {
+func addTargetFlags(root *cobra.Command) {
+	root.PersistentFlags().String("server", "", "a node's HTTP `URL` (default $"+serverVariable+", else "+defaultServer+")")
 	root.PersistentFlags().String(certsDirFlag, "",
 		"an operator's or user's `directory` from terrace certs; with a token, ca.crt is enough (default $"+variableOf(certsDirFlag)+")")
 	root.PersistentFlags().String(tokenFlag, "",
 		"an API or OIDC `token`, used in place of a certificate (default $"+variableOf(tokenFlag)+", which ps does not show)")
-}
-
-// flagOrVariable reads one of the root's flags, past any of the same name that a command has.
-func flagOrVariable(cmd *cobra.Command, name string) string {
-	typed, _ := cmd.Root().PersistentFlags().GetString(name)
-	return strings.TrimSpace(cmp.Or(typed, os.Getenv(variableOf(name))))
 }
 
 func targetOf(cmd *cobra.Command) (target, error) {

@@ -44,7 +44,7 @@ namespaces, topics, groups, stores and nodes.`,
 			if err != nil {
 				return err
 			}
-			if cmd.Flag("output").Value.String() == jsonOutput {
+			if wantsJSON(cmd) {
 				return showJSON(cmd.OutOrStdout(), map[string]string{"script": script.String()})
 			}
 			_, err = fmt.Fprint(cmd.OutOrStdout(), script.String())
@@ -61,7 +61,6 @@ var completers = map[string]completer{
 	"TENANT":                   completeTenants,
 	"TENANT/USER":              starting(completeTenants),
 	"TENANT[/NAMESPACE]/USER":  starting(completeTenants),
-	"NAMESPACE":                completeNamespaces,
 	"TENANT/NAMESPACE":         completeNamespaces,
 	"TENANT/NAMESPACE[/TOPIC]": completeTopics(completeNamespaces),
 	"TENANT/NAMESPACE/TOPIC":   completeTopics(starting(completeNamespaces)),
@@ -155,7 +154,7 @@ func completeList[Item any](path string, nameOf func(Item) string) completer {
 }
 
 var (
-	completeTenants    = completeList("/v1/tenants", func(t admin.Tenant) string { return t.Name })
+	completeTenants    = completeList(tenantsPath, func(t admin.Tenant) string { return t.Name })
 	completeNamespaces = completeList(namespacesPath, func(n admin.Namespace) string { return n.Name })
 )
 

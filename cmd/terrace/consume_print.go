@@ -13,7 +13,7 @@ import (
 type recordPrinter func(out *bufio.Writer, record *kgo.Record) error
 
 func (c *consumer) printer(cmd *cobra.Command) (recordPrinter, error) {
-	switch asJSON := cmd.Flag("output").Value.String() == jsonOutput; {
+	switch asJSON := wantsJSON(cmd); {
 	case asJSON && c.layout != "":
 		return nil, usageError(cmd, "give either --format or --output json")
 	case asJSON:

@@ -24,7 +24,7 @@ func newExportCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if cmd.Flag("output").Value.String() == jsonOutput {
+			if wantsJSON(cmd) {
 				return showJSON(cmd.OutOrStdout(), layout)
 			}
 			text, err := yaml.MarshalWithOptions(layout, yaml.IndentSequence(true), yaml.CustomMarshaler(quoteYAML))

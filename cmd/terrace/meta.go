@@ -32,7 +32,7 @@ func newMetaCommand() *cobra.Command {
 			return show(cmd, outcome, func(t *table) { t.row(outcome.Message) })
 		},
 	}
-	return group("meta", "Manage the embedded etcd, which holds the metadata", list, backup, newRestoreCommand(),
+	return group("meta", "Manage the embedded etcd, which holds the metadata", list, backup, newMetaRestoreCommand(),
 		nodeCommand("meta", "add", http.MethodPut, membersPath, "Make a running node a member, and wait until it has caught up"),
 		nodeCommand("meta", "remove", http.MethodDelete, membersPath, "Remove a member, which may be down"),
 	)

@@ -10,7 +10,7 @@ import (
 	"github.com/terrace/terrace/internal/node"
 )
 
-func newRestoreCommand() *cobra.Command {
+func newMetaRestoreCommand() *cobra.Command {
 	var config node.Config
 	cmd := &cobra.Command{
 		Use: "restore FILE", Short: "Fill an empty metadata store from a backup, with every node stopped", Args: arguments(1, 1),

@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/terrace/terrace/internal/admin"
-	"github.com/terrace/terrace/internal/usage"
 	"github.com/terrace/terrace/tenancy"
 )
 
@@ -68,17 +67,5 @@ func newPauseCommand(verb, short string) *cobra.Command {
 			}
 			return change(cmd, http.MethodPost, path+"/"+verb, nil)
 		},
-	}
-}
-
-// drawUsage ends the head of a tenant or a namespace, before its policies.
-func drawUsage(t *table, used *usage.Usage, warnings []string) {
-	for _, warning := range warnings {
-		t.row("Warning:", warning)
-	}
-	t.row()
-	if used != nil {
-		drawQuotas(t, used)
-		t.row()
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 )
 
 const (
@@ -35,6 +37,8 @@ func (f *outputFormat) Set(text string) error {
 	return nil
 }
 
+func wantsJSON(cmd *cobra.Command) bool { return cmd.Flag("output").Value.String() == jsonOutput }
+
 // printable escapes what a terminal would obey or hide: control characters, direction marks, broken UTF-8.
 func printable(text string) string {
 	var safe strings.Builder
@@ -52,7 +56,7 @@ func printable(text string) string {
 
 // show prints a reply: as JSON, or as the table that draw makes of it.
 func show(cmd *cobra.Command, reply any, draw func(*table)) error {
-	if cmd.Flag("output").Value.String() == jsonOutput {
+	if wantsJSON(cmd) {
 		return showJSON(cmd.OutOrStdout(), reply)
 	}
 	t := &table{tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)}
@@ -117,4 +121,13 @@ func when(condition bool, text string) string {
 		return text
 	}
 	return ""
+}
+
+func words(parts ...string) string {
+	return strings.Join(strings.Fields(strings.Join(parts, " ")), " ")
+}
+
+func isTerminal(stream any) bool {
+	file, isFile := stream.(*os.File)
+	return isFile && term.IsTerminal(int(file.Fd()))
 }

@@ -48,10 +48,6 @@ func (l policyLevel) target(args []string) (path string, rest []string, err erro
 	return path, args, err
 }
 
-func words(parts ...string) string {
-	return strings.Join(strings.Fields(strings.Join(parts, " ")), " ")
-}
-
 func (l policyLevel) changeCommand(verb, form, short, example string, parse func([]string) (admin.PolicyChange, error)) *cobra.Command {
 	names := len(strings.Fields(l.argument))
 	return confirming(&cobra.Command{

@@ -4,19 +4,14 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 )
 
 // progressEvery spaces the notes on work that takes long. Shorter work has none.
 const progressEvery = 10 * time.Second
-
-func isTerminal(stream any) bool {
-	file, isFile := stream.(*os.File)
-	return isFile && term.IsTerminal(int(file.Fd()))
-}
 
 // showStatus replaces the last line of a terminal. A pipe or a log gets nothing.
 func showStatus(cmd *cobra.Command, format string, args ...any) {
@@ -38,4 +33,25 @@ func showProgress(cmd *cobra.Command, doing func() string) (stop func()) {
 func position(file *os.File) int64 {
 	offset, _ := file.Seek(0, io.SeekCurrent)
 	return offset
+}
+
+// reportEvery calls report from a goroutine of its own, until the function that it returns is called.
+func reportEvery(period time.Duration, report func()) (stop func()) {
+	var reporting sync.WaitGroup
+	stopped, ticker := make(chan struct{}), time.NewTicker(period)
+	reporting.Go(func() {
+		for {
+			select {
+			case <-ticker.C:
+				report()
+			case <-stopped:
+				return
+			}
+		}
+	})
+	return func() {
+		ticker.Stop()
+		close(stopped)
+		reporting.Wait()
+	}
 }

@@ -4,23 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"runtime/debug"
 	"strings"
-	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"golang.org/x/term"
 
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/node"
 	"github.com/terrace/terrace/tenancy"
 )
-
-const logTimeFormat = "2006-01-02T15:04:05.000Z07:00"
 
 // serveFlags is the command line as typed. Those that need no parsing go straight into config.
 type serveFlags struct {
@@ -50,7 +45,7 @@ that --config names. Flags win over variables, and variables over the file.`,
 			if err := f.resolve(command.Flags()); err != nil {
 				return err
 			}
-			if command.Flag("output").Value.String() == jsonOutput && f.logFormat == "auto" {
+			if wantsJSON(command) && f.logFormat == "auto" {
 				f.logFormat = jsonOutput
 			}
 			log, err := newLogger(command.ErrOrStderr(), f.logLevel, f.logFormat)
@@ -143,26 +138,6 @@ func (f *serveFlags) resolve(flags *pflag.FlagSet) (err error) {
 		c.Kafka = append(c.Kafka, listener)
 	}
 	return nil
-}
-
-func newLogger(out io.Writer, levelName, format string) (zerolog.Logger, error) {
-	level, err := zerolog.ParseLevel(levelName)
-	if err != nil || level < zerolog.DebugLevel || level > zerolog.ErrorLevel {
-		return zerolog.Nop(), fmt.Errorf("--log-level %q: choose debug, info, warn or error", levelName)
-	}
-	log := zerolog.New(out).Level(level).Hook(zerolog.HookFunc(func(event *zerolog.Event, _ zerolog.Level, _ string) {
-		event.Str(zerolog.TimestampFieldName, time.Now().Format(logTimeFormat))
-	}))
-	file, isFile := out.(*os.File)
-	terminal := isFile && term.IsTerminal(int(file.Fd()))
-	switch format = strings.ToLower(format); {
-	case format == "text" || format == "auto" && terminal:
-		plain := !terminal || os.Getenv("NO_COLOR") != ""
-		return log.Output(zerolog.ConsoleWriter{Out: out, TimeFormat: time.TimeOnly, NoColor: plain}), nil
-	case format == "json" || format == "auto":
-		return log, nil
-	}
-	return zerolog.Nop(), fmt.Errorf("--log-format %q: choose text, json or auto", format)
 }
 
 func serve(ctx context.Context, config node.Config, log zerolog.Logger) error {

@@ -15,15 +15,9 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-
-	"github.com/terrace/terrace/tenancy"
 )
 
 const maxConfigBytes = 64 << 10
-
-func variableOf(flag string) string {
-	return "TERRACE_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
-}
 
 // applyVariables gives each flag that was not typed the value of its TERRACE_* variable.
 // A flag that repeats takes its values separated by semicolons.
@@ -119,9 +113,6 @@ func (v *configValues) UnmarshalYAML(node ast.Node) error {
 	return nil
 }
 
-// switchWords are what people write for a flag that is on or off.
-var switchWords = map[string]string{"yes": "true", "on": "true", "no": "false", "off": "false"}
-
 func setFlag(flags *pflag.FlagSet, name string, values []string) error {
 	if _, repeats := flags.Lookup(name).Value.(pflag.SliceValue); !repeats && len(values) > 1 {
 		return errors.New("takes one value, not a list")
@@ -136,19 +127,4 @@ func setFlag(flags *pflag.FlagSet, name string, values []string) error {
 		}
 	}
 	return nil
-}
-
-// sizeFlag is a number of bytes, typed as a policy's is. Zero stands for the flag's default.
-type sizeFlag int64
-
-func (f *sizeFlag) Type() string   { return "size" }
-func (f *sizeFlag) String() string { return "" }
-
-func (f *sizeFlag) Set(text string) error {
-	size, err := tenancy.ParseSize(text)
-	if err == nil && size == 0 {
-		err = errors.New("give a size above zero")
-	}
-	*f = sizeFlag(size)
-	return err
 }

@@ -9,16 +9,17 @@ import (
 	"github.com/terrace/terrace/tenancy"
 )
 
+const tenantsPath = "/v1/tenants"
+
 func newTenantCommand() *cobra.Command {
-	const collection = "/v1/tenants"
 	level := policyLevel{noun: "tenant", argument: "TENANT", sample: "acme", path: func(name string) (string, error) {
 		scope, err := tenancy.ParseTenant(name)
-		return collection + "/" + scope.String(), err
+		return tenantsPath + "/" + scope.String(), err
 	}}
 	list := &cobra.Command{
 		Use: "list", Short: "List the tenants", Args: arguments(0, 0), Example: "  terrace tenant list",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return query(cmd, collection, func(t *table, tenants []admin.Tenant) {
+			return query(cmd, tenantsPath, func(t *table, tenants []admin.Tenant) {
 				t.row("TENANT", "NAMESPACES", "TOPICS", "PARTITIONS")
 				for _, tenant := range tenants {
 					t.row(tenant.Name, len(tenant.Namespaces), tenant.Topics, tenant.Partitions)
@@ -35,7 +36,7 @@ func newTenantCommand() *cobra.Command {
 		return tenant.Policies
 	})
 	return group("tenant", "Manage tenants, whose namespaces inherit their policies",
-		level.createCommand(collection, "quota.partitions=500"), list, get,
+		level.createCommand(tenantsPath, "quota.partitions=500"), list, get,
 		level.setCommand("quota.partitions=500 retention.max-time=90d"), level.unsetCommand(),
 		level.deleteCommand("Delete a tenant, its namespaces and all their data"),
 	)

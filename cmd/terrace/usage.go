@@ -89,11 +89,7 @@ func drawHolders(t *table, report usage.Report) {
 	}
 }
 
-// drawQuotas shows the use of each quota, if that is known.
 func drawQuotas(t *table, u *usage.Usage) {
-	if u == nil {
-		return
-	}
 	t.row("Writes:", string(u.State)+when(u.Reason != "", " ("+u.Reason+")"))
 	t.row()
 	t.row("QUOTA", "USED", "LIMIT", "FULL")
@@ -118,4 +114,16 @@ func amount(value int64, unit string) string {
 
 func percent(part, whole int64) string {
 	return when(whole > 0, fmt.Sprintf("%.0f%%", 100*float64(part)/float64(whole)))
+}
+
+// drawUsage ends the head of a tenant or a namespace, before its policies.
+func drawUsage(t *table, used *usage.Usage, warnings []string) {
+	for _, warning := range warnings {
+		t.row("Warning:", warning)
+	}
+	t.row()
+	if used != nil {
+		drawQuotas(t, used)
+		t.row()
+	}
 }

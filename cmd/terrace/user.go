@@ -1,29 +1,21 @@
 package main
 
 import (
-	"errors"
-	"fmt"
-	"io"
 	"maps"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/terrace/terrace/internal/admin"
 	"github.com/terrace/terrace/tenancy"
 	"github.com/terrace/terrace/tenancy/access"
 )
 
-// maxPasswordInputBytes is more than the server takes, so that it is the one to say so.
-const maxPasswordInputBytes = 4096
-
 func userPath(name access.Name) string {
-	return "/v1/tenants" + segment(name.Tenant) + "/users" + segment(name.User)
+	return tenantsPath + segment(name.Tenant) + "/users" + segment(name.User)
 }
 
 func newUserCommand() *cobra.Command {
@@ -109,38 +101,6 @@ func readUserChange(cmd *cobra.Command, tenant string) (admin.UserChange, error)
 	return body, err
 }
 
-// readPassword drops what an editor or echo adds, a byte order mark and line ends, and keeps spaces.
-func readPassword(cmd *cobra.Command) (string, error) {
-	var input []byte
-	var err error
-	if file, isFile := cmd.InOrStdin().(*os.File); isFile && term.IsTerminal(int(file.Fd())) {
-		input, err = promptPassword(cmd, file)
-	} else {
-		input, err = io.ReadAll(io.LimitReader(cmd.InOrStdin(), maxPasswordInputBytes))
-	}
-	if err != nil {
-		return "", fmt.Errorf("reading the password: %w", err)
-	}
-	password := strings.TrimRight(strings.TrimPrefix(string(input), "\ufeff"), "\r\n")
-	if password == "" || strings.ToValidUTF8(password, "") != password {
-		return "", errors.New("standard input has no password: pipe in one line of UTF-8 text")
-	}
-	return password, nil
-}
-
-// promptPassword reads in raw mode, where Ctrl-C ends the line and so cannot leave the echo off.
-func promptPassword(cmd *cobra.Command, keyboard *os.File) ([]byte, error) {
-	state, err := term.MakeRaw(int(keyboard.Fd()))
-	if err != nil {
-		return nil, err
-	}
-	password, err := term.NewTerminal(struct {
-		io.Reader
-		io.Writer
-	}{keyboard, cmd.ErrOrStderr()}, "").ReadPassword("Password: ")
-	return []byte(password), errors.Join(err, term.Restore(int(keyboard.Fd()), state))
-}
-
 func rolesText(roles map[string]string) string {
 	var pairs []string
 	for _, namespace := range slices.Sorted(maps.Keys(roles)) {
@@ -159,7 +119,7 @@ func newUserListCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				path = "/v1/tenants" + segment(scope.Tenant) + "/users"
+				path = tenantsPath + segment(scope.Tenant) + "/users"
 			}
 			return query(cmd, path, func(t *table, users []admin.User) {
 				t.row("USER", "TENANT ADMIN", "PASSWORD", "HOME", "ROLES")

@@ -55,12 +55,14 @@ func newAPI(backend Backend, open *sessions, log zerolog.Logger) *http.ServeMux 
 	a.addRoutes()
 	a.addStores()
 	a.addTopics()
+	a.addOffload()
 	a.addStatus()
 	a.addBookies()
 	a.addMeta()
 	a.addRestore()
 	a.addUsers()
 	a.addTokens()
+	a.addProviders()
 	a.addApply()
 	a.addDeletions()
 	a.addUsage()
@@ -138,14 +140,6 @@ func serveChange[In any](a *api, op operation, handle func(context.Context, *In)
 		}
 		return outcome, err
 	}, options...)
-}
-
-// logged records a change unless it failed, and passes its error on.
-func (a *api) logged(ctx context.Context, outcome Outcome, err error) error {
-	if err == nil {
-		a.changed(ctx, outcome.Message)
-	}
-	return err
 }
 
 // nothing is the input of an operation that takes none.

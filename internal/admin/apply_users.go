@@ -14,24 +14,6 @@ type userStep struct {
 	run        func(context.Context) error
 }
 
-func (a *api) exportUsers(tenant string) map[string]UserLayout {
-	if a.Access == nil {
-		return nil
-	}
-	users := map[string]UserLayout{}
-	for _, user := range a.Access.Users(tenant) {
-		layout := UserLayout{Home: user.Home, Roles: map[string]string{}}
-		if user.TenantAdmin {
-			layout.Admin = new(true)
-		}
-		for namespace, role := range user.Roles {
-			layout.Roles[namespace] = role.String()
-		}
-		users[user.Name] = layout
-	}
-	return users
-}
-
 // planUsers notes its problems in the reading. Deletions come first, since they make room.
 func (a *api) planUsers(r *reading, plan *tenancy.Plan, prune bool) (steps []userStep) {
 	doomed := map[tenancy.Scope]bool{}

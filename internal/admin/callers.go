@@ -2,12 +2,12 @@ package admin
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
+	"github.com/terrace/terrace/ledgers"
 	"github.com/terrace/terrace/tenancy"
 	"github.com/terrace/terrace/tenancy/access"
 )
@@ -30,51 +30,6 @@ const (
 const callersKey = "x-callers"
 
 func (c callers) apply(op *huma.Operation) { op.Extensions[callersKey] = c }
-
-// A call is who sent a request, and what the audit log says of it.
-type call struct {
-	audit *access.Audit
-	event access.Event
-	// unpaused is set once no namespace of the caller's tenant was found paused: a layout may create thousands.
-	unpaused *bool
-}
-
-type callKey struct{}
-
-func eventOf(r *http.Request, who *access.Identity) access.Event {
-	return access.Event{Who: who, Source: r.RemoteAddr, Action: r.Method + " " + r.URL.Path}
-}
-
-func withCall(r *http.Request, who *access.Identity, audit *access.Audit) *http.Request {
-	return r.WithContext(context.WithValue(r.Context(), callKey{}, call{audit, eventOf(r, who), new(bool)}))
-}
-
-func callOf(ctx context.Context) call {
-	c, _ := ctx.Value(callKey{}).(call)
-	return c
-}
-
-// callerOf returns nil where no login is required.
-func callerOf(ctx context.Context) *access.Identity { return callOf(ctx).event.Who }
-
-// changed writes a change to the audit log.
-func (*api) changed(ctx context.Context, what string) {
-	c := callOf(ctx)
-	c.event.Detail = what
-	c.audit.Change(c.event)
-}
-
-// refused writes a refusal to the audit log, and returns it as an error.
-func refused(ctx context.Context, status int, format string, args ...any) huma.StatusError {
-	c := callOf(ctx)
-	c.event.Detail = fmt.Sprintf(format, args...)
-	c.audit.Refusal(c.event)
-	return huma.NewError(status, c.event.Detail)
-}
-
-func forbidden(ctx context.Context, format string, args ...any) huma.StatusError {
-	return refused(ctx, http.StatusForbidden, format, args...)
-}
 
 // authorize comes before every operation, and before its body is read.
 func (a *api) authorize(request huma.Context, next func(huma.Context)) {
@@ -137,4 +92,34 @@ func ownTenant(who *access.Identity, typed string) bool {
 
 func unknownTenant(ctx context.Context) error {
 	return refused(ctx, http.StatusNotFound, "that tenant does not exist, or is not yours: yours is %s", callerOf(ctx).Tenant)
+}
+
+// within returns what a request covers: the tenant that it names, else all that its caller runs.
+func within(ctx context.Context, tenant string) (tenancy.Scope, error) {
+	if tenant == "" {
+		if who := callerOf(ctx); !who.IsOperator() {
+			return tenancy.Scope{Tenant: who.Tenant}, nil
+		}
+		return tenancy.Scope{}, nil
+	}
+	if err := mayAdminister(ctx, tenant); err != nil {
+		return tenancy.Scope{}, err
+	}
+	return tenancy.ParseTenant(tenant)
+}
+
+// administered returns the tenants that the caller runs.
+func (a *api) administered(ctx context.Context) []string {
+	if who := callerOf(ctx); !who.IsOperator() {
+		return []string{who.Tenant}
+	}
+	return a.Tenancy.Tenants()
+}
+
+// forCaller makes the text of a failure in storage fit for whoever asked.
+func forCaller(ctx context.Context, failure string) string {
+	if callerOf(ctx).IsOperator() {
+		return failure
+	}
+	return ledgers.HideIDs(failure)
 }

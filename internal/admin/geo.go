@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// DefaultPromoteTimeout is how long a planned switch is waited for.
-	DefaultPromoteTimeout = 5 * time.Minute
+	// defaultPromoteTimeout is how long a planned switch is waited for.
+	defaultPromoteTimeout = 5 * time.Minute
 	// maxAnnounced is how many namespaces one change tells their other clusters of before it replies.
 	maxAnnounced = 4
 )
@@ -52,17 +52,6 @@ type promoteInput struct {
 	Tenant    string `path:"tenant"`
 	Namespace string `path:"namespace"`
 	Body      PromoteRequest
-}
-
-// addGeoPage serves other clusters, whose passes are good here and nowhere else.
-func (h *Handler) addGeoPage() {
-	h.mux.Handle(geo.PathPrefix, guard(h.options.Hosts, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if backend := h.backend.Load(); backend != nil && backend.Geo != nil {
-			backend.Geo.ServeHTTP(w, r)
-		} else {
-			refuse(w, http.StatusServiceUnavailable, "this node is starting")
-		}
-	})))
 }
 
 func (a *api) addGeo() {
@@ -104,7 +93,7 @@ func (a *api) listGeo(ctx context.Context, in *listNamespacesInput) ([]geo.Names
 	if _, err := a.Tenancy.Settings(scope); err != nil {
 		return nil, err
 	}
-	return a.geoStatus(ctx, a.namespacesOf(scope.Tenant)...), nil
+	return a.Geo.Status(ctx, callerOf(ctx), a.namespacesOf(scope.Tenant)), nil
 }
 
 // getGeo returns an empty list for a namespace that is not replicated.
@@ -113,20 +102,7 @@ func (a *api) getGeo(ctx context.Context, in *namespaceInput) ([]geo.NamespaceSt
 	if err != nil {
 		return nil, err
 	}
-	return a.geoStatus(ctx, n), nil
-}
-
-// geoStatus shows the remotes' addresses to the operator alone.
-func (a *api) geoStatus(ctx context.Context, namespaces ...*tenancy.Namespace) []geo.NamespaceStatus {
-	statuses := a.Geo.Status(ctx, namespaces)
-	for _, status := range statuses {
-		for i := range status.Remotes {
-			if link := &status.Remotes[i]; link.State == geo.Unreachable && !callerOf(ctx).IsOperator() {
-				link.Error, link.Outgoing.Problem = "the other cluster does not answer: ask the operator", ""
-			}
-		}
-	}
-	return statuses
+	return a.Geo.Status(ctx, callerOf(ctx), []*tenancy.Namespace{n}), nil
 }
 
 func (a *api) promote(ctx context.Context, in *promoteInput) (reply Promoted, err error) {
@@ -134,7 +110,7 @@ func (a *api) promote(ctx context.Context, in *promoteInput) (reply Promoted, er
 	if err != nil {
 		return reply, err
 	}
-	timeout := DefaultPromoteTimeout
+	timeout := defaultPromoteTimeout
 	if in.Body.Timeout != "" {
 		if timeout, err = tenancy.ParseTime(in.Body.Timeout); err != nil || timeout <= 0 {
 			return reply, huma.Error400BadRequest(fmt.Sprintf("the timeout cannot be %s: write a time such as 90s or 10m", tenancy.Quote(in.Body.Timeout)))
@@ -142,7 +118,7 @@ func (a *api) promote(ctx context.Context, in *promoteInput) (reply Promoted, er
 	}
 	waiting, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if reply.Promotion, err = a.Geo.Promote(waiting, n.ID, in.Body.Force); err != nil {
+	if reply.Promotion, err = a.Geo.Promote(waiting, callerOf(ctx), n.ID, in.Body.Force); err != nil {
 		return reply, err
 	}
 	reply.Outcome = describePromotion(n, reply.Promotion)
@@ -181,7 +157,7 @@ func (a *api) announce(ctx context.Context, changed ...*tenancy.Namespace) (warn
 		return nil
 	}
 	for _, n := range changed {
-		warnings = append(warnings, a.Geo.Announce(ctx, n)...)
+		warnings = append(warnings, a.Geo.Announce(ctx, callerOf(ctx), n)...)
 	}
 	return warnings
 }

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/danielgtaylor/huma/v2"
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
@@ -14,10 +13,6 @@ import (
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/tenancy"
 )
-
-func unconfirmed(format string, args ...any) error {
-	return huma.NewError(StatusUnconfirmed, fmt.Sprintf(format, args...))
-}
 
 func count(n int, noun string) string { return english.Plural(n, noun, "") }
 
@@ -131,4 +126,32 @@ func expired(segments []partition.SegmentDescription, settings tenancy.TopicSett
 		}
 	}
 	return segments
+}
+
+// lossOfKept says which kept objects a policy change deletes sooner than before, or returns "".
+func (a *api) lossOfKept(ctx context.Context, effects []tenancy.Effect) string {
+	var topics []*cluster.Topic
+	for _, effect := range effects {
+		before, after := &effect.Before.Policy, &effect.After.Policy
+		if before.OffloadKeep > 0 && (after.OffloadKeep < before.OffloadKeep || after.RetentionMaxTime < before.RetentionMaxTime) {
+			topics = append(topics, a.userTopics(effect.Before)...)
+		}
+	}
+	var lost loss
+	for _, d := range a.describeAll(ctx, topics) {
+		if d.err != nil {
+			lost.unknown++
+			continue
+		}
+		var kept loss
+		for _, p := range d.partitions {
+			p.StartOffset = p.ArchiveStart
+			kept.add(p, p.Kept)
+		}
+		lost.addTopic(kept)
+	}
+	if lost == (loss{}) {
+		return ""
+	}
+	return "of what offload.keep holds in the bucket, at once or sooner than before, " + lost.String()
 }

@@ -91,20 +91,6 @@ func (a *api) showNamespace(ctx context.Context, n *tenancy.Namespace) Namespace
 	return summary
 }
 
-// within returns what a request covers: the tenant that it names, else all that its caller runs.
-func within(ctx context.Context, tenant string) (tenancy.Scope, error) {
-	if tenant == "" {
-		if who := callerOf(ctx); !who.IsOperator() {
-			return tenancy.Scope{Tenant: who.Tenant}, nil
-		}
-		return tenancy.Scope{}, nil
-	}
-	if err := mayAdminister(ctx, tenant); err != nil {
-		return tenancy.Scope{}, err
-	}
-	return tenancy.ParseTenant(tenant)
-}
-
 func (a *api) listNamespaces(ctx context.Context, in *listNamespacesInput) ([]Namespace, error) {
 	scope, err := within(ctx, in.Tenant)
 	if err != nil {
@@ -130,15 +116,6 @@ func (a *api) getNamespace(ctx context.Context, in *namespaceInput) (Namespace, 
 	summary.Warnings = append(summary.Warnings, a.poolWarnings([]*tenancy.Namespace{n})...)
 	summary.Policies, err = a.settings(scopeOf(n), summary.Partitions)
 	return summary, err
-}
-
-// usageOrWarning lets the policies be shown while usage cannot.
-func (a *api) usageOrWarning(ctx context.Context, scope tenancy.Scope) (*usage.Usage, []string) {
-	used, err := a.usageOf(ctx, scope)
-	if err != nil {
-		return nil, []string{"usage is not known: " + err.Error()}
-	}
-	return used, nil
 }
 
 func (a *api) pauseNamespace(ctx context.Context, in *namespaceInput) (Outcome, error) {

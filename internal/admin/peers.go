@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	methodSync   = "admin.sync"
-	methodSeen   = "admin.seen"
-	methodStatus = "admin.status"
+	methodSync   = "admin.sync.v1"
+	methodSeen   = "admin.seen.v1"
+	methodStatus = "admin.status.v1"
 
 	// peerTimeout is how long a request waits for a cache or a broker before it goes on without.
 	peerTimeout = 2 * time.Second

@@ -154,13 +154,3 @@ func (c *registryCall) need(roles access.Role) error {
 	}
 	return nil
 }
-
-// logInByPassword is SASL's PLAIN, and is slowed and audited as that. A bare name is looked for in the path's tenant.
-func logInByPassword(r *http.Request, logins *access.Registry, user, password string) (*access.Identity, error) {
-	origin := access.Origin{Source: r.RemoteAddr}
-	if scope, err := tenancy.ParseTenant(r.PathValue("tenant")); err == nil {
-		origin.Tenant, origin.Outright = scope.Tenant, true
-	}
-	_, who, err := logins.Begin(string(access.MethodPlain), origin).Step(r.Context(), []byte("\x00"+user+"\x00"+password))
-	return who, err
-}

@@ -4,9 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"runtime/debug"
 	"slices"
-	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -47,20 +45,6 @@ type NodeStatus struct {
 type brokerReport struct {
 	Version       string `json:"version"`
 	MetaAvailable bool   `json:"meta_available"`
-}
-
-// release is set by the linker, in `make dist`.
-var release string
-
-// Version names this build: its release, or else what the Go toolchain recorded in it.
-func Version() string {
-	if release != "" {
-		return release
-	}
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return strings.Trim(info.Main.Version, "()")
-	}
-	return "devel"
 }
 
 func (a *api) addStatus() {

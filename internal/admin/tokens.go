@@ -42,19 +42,11 @@ type tokenInput struct {
 	Token string `path:"token" doc:"The token's ID"`
 }
 
-type providerInput struct {
-	Provider string `path:"provider"`
-}
-
 func (a *api) addTokens() {
-	const tokens, providers = "/v1/tokens", "/v1/oidc"
+	const tokens = "/v1/tokens"
 	serve(a, operation{http.MethodGet, tokens, "List the tokens of all the caller's tenants", requestTimeout}, a.listTokens, tenantAdmins)
 	serve(a, operation{http.MethodPost, tokens, "Create a token", requestTimeout}, a.createToken, tenantAdmins)
 	serveChange(a, operation{http.MethodDelete, tokens + "/{token}", "Revoke a token, and end its connections", requestTimeout}, a.revokeToken, tenantAdmins)
-
-	serve(a, operation{http.MethodGet, providers, "List OIDC providers", requestTimeout}, a.listProviders)
-	serveChange(a, operation{http.MethodPost, providers, "Try an OIDC provider, and define or replace it", requestTimeout}, a.putProvider)
-	serveChange(a, operation{http.MethodDelete, providers + "/{provider}", "Delete an OIDC provider", requestTimeout}, a.deleteProvider)
 }
 
 func describeToken(token access.Token) Token {
@@ -125,17 +117,4 @@ func (a *api) revokeToken(ctx context.Context, in *tokenInput) (Outcome, error) 
 		return Outcome{}, refused(ctx, http.StatusNotFound, "%v", err) // It may be another tenant's.
 	}
 	return done("revoked %s", describeToken(token)), err
-}
-
-func (a *api) listProviders(context.Context, *nothing) ([]access.Provider, error) {
-	return a.Access.Providers(), nil
-}
-
-func (a *api) putProvider(ctx context.Context, in *struct{ Body access.Provider }) (Outcome, error) {
-	p := in.Body
-	return done("provider %s: tokens from %s for %s log in as %s", p.Name, p.Issuer, p.Audience, p.User), a.Access.PutProvider(ctx, p)
-}
-
-func (a *api) deleteProvider(ctx context.Context, in *providerInput) (Outcome, error) {
-	return done("deleted provider %s", in.Provider), a.Access.DeleteProvider(ctx, in.Provider)
 }

@@ -41,11 +41,10 @@ func (a *api) getUsage(ctx context.Context, in *usageInput) (usage.Report, error
 }
 
 func (a *api) usageQuery(ctx context.Context, in *usageInput) (query usage.Query, err error) {
-	who, tenant := callerOf(ctx), in.Tenant
 	switch {
-	case in.Bookie != "" && !who.IsOperator():
+	case in.Bookie != "" && !callerOf(ctx).IsOperator():
 		return query, notOperator(ctx)
-	case in.Bookie != "" && tenant != "":
+	case in.Bookie != "" && in.Tenant != "":
 		return query, huma.Error400BadRequest("a bookie is shown with all that hold it: leave out either the tenant or the bookie")
 	case in.Bookie != "":
 		b, err := a.findBookie(in.Bookie, func(b ledgers.BookieStatus) bool { return b.State != ledgers.BookieForgotten && !b.Replaced })
@@ -53,15 +52,8 @@ func (a *api) usageQuery(ctx context.Context, in *usageInput) (query usage.Query
 			err = huma.Error409Conflict(describeBookie(b) + " is forgotten or replaced, so what it holds is unknown")
 		}
 		return usage.Query{Bookie: b.ID.String()}, err
-	case tenant == "" && who.IsOperator():
-		return query, nil
-	case tenant == "":
-		tenant = who.Tenant
 	}
-	if err := mayAdminister(ctx, tenant); err != nil {
-		return query, err
-	}
-	if query.Scope, err = tenancy.ParseTenant(tenant); err == nil {
+	if query.Scope, err = within(ctx, in.Tenant); err == nil {
 		_, err = a.Tenancy.Settings(query.Scope) // A mistyped tenant is not an empty one.
 	}
 	return query, err
@@ -81,4 +73,13 @@ func (a *api) usageOf(ctx context.Context, scope tenancy.Scope) (*usage.Usage, e
 		return nil, err
 	}
 	return &found[0], nil
+}
+
+// usageOrWarning lets the policies be shown while usage cannot.
+func (a *api) usageOrWarning(ctx context.Context, scope tenancy.Scope) (*usage.Usage, []string) {
+	used, err := a.usageOf(ctx, scope)
+	if err != nil {
+		return nil, []string{"usage is not known: " + err.Error()}
+	}
+	return used, nil
 }

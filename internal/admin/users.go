@@ -90,14 +90,6 @@ func (a *api) whoami(ctx context.Context, _ *nothing) (Caller, error) {
 	return caller, nil
 }
 
-// administered returns the tenants that the caller runs.
-func (a *api) administered(ctx context.Context) []string {
-	if who := callerOf(ctx); !who.IsOperator() {
-		return []string{who.Tenant}
-	}
-	return a.Tenancy.Tenants()
-}
-
 func (a *api) listUsers(ctx context.Context, _ *nothing) ([]User, error) {
 	return a.usersOf(a.administered(ctx)...), nil
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -160,23 +159,4 @@ func (k *Keyring) Covers(host string) bool {
 
 func covers(pair *tls.Certificate, host string) bool {
 	return pair != nil && pair.Leaf.VerifyHostname(host) == nil
-}
-
-// inUse lists the certificates by the file that each came from.
-func (c *keys) inUse() map[string][]*x509.Certificate {
-	files := map[string][]*x509.Certificate{authorityFile: c.authorities.certificates}
-	if c.etcdAuthorities.pool != nil {
-		files[etcdAuthority] = c.etcdAuthorities.certificates
-	}
-	for name, pair := range map[string]*tls.Certificate{ownPair: c.own, publicPair: c.public, etcdPair: c.etcd} {
-		if pair != nil {
-			files[name+certificateSuffix] = []*x509.Certificate{pair.Leaf}
-		}
-	}
-	return files
-}
-
-// longestLived stands for a file: of two authorities, the one that expires first is on its way out.
-func longestLived(certificates []*x509.Certificate) *x509.Certificate {
-	return slices.MaxFunc(certificates, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
 }

@@ -9,17 +9,13 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
-
-	"github.com/prometheus/client_golang/prometheus"
 )
 
 const (
 	// reloadInterval spaces the readings of the directory. Reading sees every way of changing a
 	// file, also a swap of symbolic links or a write through a network file system.
 	reloadInterval = 2 * time.Second
-	// A certificate is warned of in the last third of its life, and at most expiryNotice before its end.
-	expiryNotice  = 30 * 24 * time.Hour
-	warningPeriod = time.Hour
+	warningPeriod  = time.Hour
 )
 
 // watchState keeps a lasting fault from filling the log.
@@ -60,7 +56,7 @@ func (k *Keyring) reload() {
 		}
 	}
 	k.reportFailure(err)
-	k.warnOfExpiry(next)
+	k.warnOfExpiry()
 }
 
 func (k *Keyring) reportFailure(err error) {
@@ -74,15 +70,14 @@ func (k *Keyring) reportFailure(err error) {
 	}
 }
 
-func (k *Keyring) warnOfExpiry(current *keys) {
+func (k *Keyring) warnOfExpiry() {
 	if time.Since(k.watch.expiryLogged) < warningPeriod {
 		return
 	}
-	for file, certificates := range current.inUse() {
-		certificate := longestLived(certificates)
-		if time.Until(certificate.NotAfter) < min(expiryNotice, certificate.NotAfter.Sub(certificate.NotBefore)/3) {
+	for _, expiry := range k.Expiries() {
+		if time.Now().After(expiry.RenewFrom) {
 			k.watch.expiryLogged = time.Now()
-			k.log.Warn().Str("file", filepath.Join(k.dir, file)).Time("expires", certificate.NotAfter).
+			k.log.Warn().Str("file", filepath.Join(k.dir, expiry.File)).Time("expires", expiry.At).
 				Msg("a certificate is near its end, after which new connections fail: renew it")
 		}
 	}
@@ -96,29 +91,4 @@ func (k *Keyring) warnOfOpenKeys() {
 			k.log.Warn().Str("file", path).Msg("every user of this machine may read a key: chmod 600 it")
 		}
 	}
-}
-
-var (
-	expiryMetric = prometheus.NewDesc("terrace_certs_expiry_timestamp_seconds",
-		"When the certificate in use from each file expires.", []string{"file"}, nil)
-	failingMetric = prometheus.NewDesc("terrace_certs_reload_failing",
-		"1 while a file in --certs-dir is bad and an older one stays in use, else 0.", nil, nil)
-)
-
-type collector struct{ keyring *Keyring }
-
-func (collector) Describe(to chan<- *prometheus.Desc) {
-	to <- expiryMetric
-	to <- failingMetric
-}
-
-func (c collector) Collect(to chan<- prometheus.Metric) {
-	for file, certificates := range c.keyring.current.Load().inUse() {
-		to <- prometheus.MustNewConstMetric(expiryMetric, prometheus.GaugeValue, float64(longestLived(certificates).NotAfter.Unix()), file)
-	}
-	failing := 0.0
-	if c.keyring.watch.failing.Load() {
-		failing = 1
-	}
-	to <- prometheus.MustNewConstMetric(failingMetric, prometheus.GaugeValue, failing)
 }
