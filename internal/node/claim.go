@@ -21,7 +21,7 @@ import (
 // A node that began alone and has lost its disks looks, to itself, like a new one. Only its former
 // cluster knows better, so each node there keeps telling every absent one whose it is.
 const (
-	methodClaim = "node.claim"
+	methodClaim = "node.claim.v1"
 
 	claimInterval = time.Second
 	// claimWait is how long a node that others can reach listens for a claim before it founds a

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	methodJoin  = "node.join"
-	methodGreet = "node.greet"
+	methodJoin  = "node.join.v1"
+	methodGreet = "node.greet.v1"
 
 	joinTimeout  = 3 * time.Second
 	greetTimeout = 500 * time.Millisecond

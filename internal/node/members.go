@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	methodEnrol      = "node.enrol"
-	methodMemberSize = "node.member-size"
+	methodEnrol      = "node.enrol.v1"
+	methodMemberSize = "node.member-size.v1"
 
 	memberSizeTimeout = time.Second
 )

@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	methodDescribe = "partition.describe"
-	methodOffload  = "partition.offload"
-	methodVolumes  = "partition.volumes"
+	methodDescribe = "partition.describe.v1"
+	methodOffload  = "partition.offload.v1"
+	methodVolumes  = "partition.volumes.v1"
 
 	describeWorkers = 32
 	// An owner that is away or unaware is asked again, or its successor is, for this long.

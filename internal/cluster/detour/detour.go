@@ -69,7 +69,7 @@ type route struct {
 
 // New returns a router, which relays from then on.
 func New(options Options) *Router {
-	r := &Router{options: options, relay: options.Service + ".relay", probe: options.Service + ".probe", to: map[cluster.NodeID]*route{}}
+	r := &Router{options: options, relay: options.Service + ".relay.v1", probe: options.Service + ".probe.v1", to: map[cluster.NodeID]*route{}}
 	peer.Handle(options.Peers, r.relay, r.serveRelay)
 	peer.Handle(options.Peers, r.probe, func(context.Context, struct{}) (struct{}, error) { return struct{}{}, nil })
 	return r

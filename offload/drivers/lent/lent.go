@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	method = "store.lent"
+	method = "store.lent.v1"
 	// chunkBytes keeps a call, with its data in base64, within the peers' limit.
 	chunkBytes = 512 << 10
 )
