@@ -5,34 +5,11 @@ import (
 	"errors"
 	"iter"
 
-	"golang.org/x/time/rate"
-
 	"github.com/terrace/terrace/offload/objectstore"
 )
 
 // ErrForeign means that a key lies in an archive which this cluster may only read.
 var ErrForeign = errors.New("the archive belongs to another cluster")
-
-// Terms are what a namespace's policy says about its uploads. The zero value says nothing.
-type Terms struct {
-	// StorageClass takes the place of the store's own. A directory has none.
-	StorageClass string
-	// Rate counts bytes.
-	Rate *rate.Limiter
-}
-
-// pace waits until the terms allow that many more bytes.
-func (t Terms) pace(ctx context.Context, bytes int) error {
-	if t.Rate == nil || t.Rate.Limit() == rate.Inf {
-		return nil
-	}
-	for burst := max(t.Rate.Burst(), 1); bytes > 0; bytes -= burst {
-		if err := t.Rate.WaitN(ctx, min(bytes, burst)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
 
 // SetGuard has every write and delete put to a guard first, and refused with its error.
 func (s *Service) SetGuard(guard func(ctx context.Context, store, key string) error) {

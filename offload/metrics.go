@@ -1,6 +1,9 @@
 package offload
 
 import (
+	"context"
+	"errors"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
@@ -38,5 +41,11 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		}),
 		cacheHits:   lookups.WithLabelValues("hit"),
 		cacheMisses: lookups.WithLabelValues("miss"),
+	}
+}
+
+func (s *Service) countFailure(ctx context.Context, object Object, operation string) {
+	if !errors.Is(ctx.Err(), context.Canceled) {
+		s.metrics.errors.WithLabelValues(object.Store, operation).Inc()
 	}
 }

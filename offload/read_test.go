@@ -139,7 +139,7 @@ func TestHungStoreHoldsUpNeitherAnotherNorClose(t *testing.T) {
 		m.hold("get .idx")
 		for range 2 * maxDownloads {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-			_, err := s.Read(ctx, NewObject("cold", testName), 0, 1)
+			_, err := s.Read(ctx, s.NewObject("cold", testName), 0, 1)
 			if cancel(); !errors.Is(err, context.DeadlineExceeded) {
 				t.Fatal(err)
 			}

@@ -21,7 +21,7 @@ func uploadAs(t *testing.T, s *Service, namespace string, partition int32, batch
 	name := testName
 	name.Namespace, name.Partition = namespace, partition
 	object := s.NewObject("cold", name)
-	_, err := s.Upload(t.Context(), object, SegmentInfo{Name: name, EndOffset: 1 << 20}, sourceOf(batches))
+	_, err := s.Upload(t.Context(), Terms{}, object, SegmentInfo{Name: name, EndOffset: 1 << 20}, sourceOf(batches))
 	must(t, err)
 	return object
 }

@@ -21,7 +21,6 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/terrace/terrace/internal/meta"
-	"github.com/terrace/terrace/internal/recordbatch"
 	"github.com/terrace/terrace/offload/drivers/file"
 	"github.com/terrace/terrace/offload/internal/format"
 	"github.com/terrace/terrace/offload/objectstore"
@@ -58,27 +57,6 @@ type (
 	// Manifest describes an uploaded segment.
 	Manifest = format.Manifest
 )
-
-// Entry is a batch on its way to the archive.
-type Entry struct {
-	Batch  recordbatch.Batch
-	Origin Origin
-}
-
-// Source returns a segment's next batches in order, and none at its end.
-type Source func(ctx context.Context) ([]Entry, error)
-
-// Object names one upload of a segment.
-type Object struct {
-	Store string `json:"store"`
-	// Stem is the key without the store's prefix or an extension.
-	Stem string `json:"stem"`
-}
-
-// NewObject names a fresh upload of no cluster, which no sweep touches. See also Service.NewObject.
-func NewObject(store string, name SegmentName) Object {
-	return Object{Store: store, Stem: name.Stem(uuid.Must(uuid.NewV7()))}
-}
 
 // Options configure a Service.
 type Options struct {

@@ -1,7 +1,6 @@
 package offload
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +8,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"time"
 
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/offload/internal/format"
@@ -19,10 +17,6 @@ import (
 const (
 	maxStores           = 1024
 	maxStoreRecordBytes = 8 << 10
-	// probeTimeout is short enough for an operator to get the reason before the CLI gives up.
-	probeTimeout = 20 * time.Second
-	// probePrefix cannot be a tenant's, since a tenant's name has no dot.
-	probePrefix = "terrace.probe/"
 )
 
 var (
@@ -217,56 +211,6 @@ func (s *Service) commit(ctx context.Context, expected meta.Revision, op meta.Op
 		return err
 	}
 	return s.follower.Await(ctx, revision)
-}
-
-// inspect runs a short operation on a driver of its own.
-func (s *Service) inspect(ctx context.Context, config StoreConfig, do func(context.Context, objectstore.Driver) error) error {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	driver, err := s.options.OpenDriver(ctx, config)
-	if err != nil {
-		return err
-	}
-	defer driver.Close()
-	return do(ctx, driver)
-}
-
-// probe tries each permission that offloading needs, so that none is found lacking hours later.
-func (s *Service) probe(ctx context.Context, config StoreConfig) error {
-	err := s.inspect(ctx, config, func(ctx context.Context, driver objectstore.Driver) error {
-		key := probePrefix + s.NewUploadID().String()
-		if err := driver.Put(ctx, key, []byte(key)); err != nil {
-			return err
-		}
-		return errors.Join(readBack(ctx, driver, key), beginAndAbort(ctx, driver, key), driver.Delete(ctx, key))
-	})
-	if err != nil {
-		return fmt.Errorf("%w: %w", ErrInvalidStore, err)
-	}
-	return nil
-}
-
-// beginAndAbort has something to abort, since the store is not asked otherwise.
-func beginAndAbort(ctx context.Context, driver objectstore.Driver, key string) error {
-	if _, err := driver.Begin(ctx, key); err != nil {
-		return err
-	}
-	return driver.Abort(ctx, key)
-}
-
-func readBack(ctx context.Context, driver objectstore.Driver, key string) error {
-	switch data, err := driver.Get(ctx, key, 1, int64(len(key)-2)); {
-	case err != nil:
-		return err
-	case !bytes.Equal(data, []byte(key[1:len(key)-1])):
-		return fmt.Errorf("a ranged read of %s does not return what was written", key)
-	}
-	for listed, err := range driver.List(ctx, probePrefix) {
-		if err != nil || listed == key {
-			return err
-		}
-	}
-	return fmt.Errorf("a listing lacks %s, which was just written", key)
 }
 
 // findOwnSegment returns the stem of some segment that this cluster wrote to a store, or "".

@@ -3,7 +3,6 @@ package offload
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 	"errors"
 	"io/fs"
 	"maps"
@@ -20,46 +19,10 @@ import (
 	"github.com/terrace/terrace/offload/objectstore"
 )
 
-const (
-	// gravesPrefix is followed by a store's name, a slash, and the last element of a stem.
-	gravesPrefix = "graves/"
-	graveVersion = 1
-
-	// GraveLife is how long a dead upload is remembered, in case its writer is still at it.
-	GraveLife = 7 * 24 * time.Hour
-	// maxFindings bounds what a sweep lists by name. It counts and removes any number.
-	maxFindings = 1000
-	// clusterTagAt is where the bytes begin that an upload's ID shares with its cluster's.
-	clusterTagAt = 10
-)
+// maxFindings bounds what a sweep lists by name. It counts and removes any number.
+const maxFindings = 1000
 
 var uploadIDInKey = regexp.MustCompile(`[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}`)
-
-// NewUploadID returns a version 7 UUID that ends as the cluster's ID does. So a key alone tells
-// whose upload it is and when that began, which no listing of unfinished uploads does.
-func (s *Service) NewUploadID() uuid.UUID {
-	// The library's own never go back in time, and so would stay ahead of a clock that was corrected.
-	id := uuid.New()
-	binary.BigEndian.PutUint64(id[:], uint64(time.Now().UnixMilli())<<16|0x7000|binary.BigEndian.Uint64(id[:])&0xfff)
-	copy(id[clusterTagAt:], s.options.ClusterID[clusterTagAt:])
-	return id
-}
-
-// NewObject names a fresh upload. It does no I/O.
-func (s *Service) NewObject(store string, name SegmentName) Object {
-	return Object{Store: store, Stem: name.Stem(s.NewUploadID())}
-}
-
-type grave struct {
-	Object Object `json:"object"`
-	DugMs  int64  `json:"dug_ms"`
-}
-
-// Grave is the record that an upload can never be adopted, and yet may still arrive: its writer
-// has lost the partition, and may not know. Whoever removes the upload's mark commits this with it.
-func Grave(object Object) meta.Op {
-	return meta.Put(gravesPrefix+object.Store+"/"+path.Base(object.Stem), graveVersion, grave{object, time.Now().UnixMilli()})
-}
 
 // FindingKind says what a sweep has found.
 type FindingKind string
@@ -118,7 +81,7 @@ func (s *Service) Sweep(ctx context.Context, store string, options SweepOptions)
 			return w.swept, err
 		}
 		w.graves[g.Object.Stem] = true
-		if began.Sub(time.UnixMilli(g.DugMs)) > max(GraveLife, options.OlderThan) {
+		if began.Sub(time.UnixMilli(g.DugMs)) > max(graveLife, options.OlderThan) {
 			expired = append(expired, meta.Delete(kv.Key))
 		}
 	}
@@ -133,28 +96,6 @@ func (s *Service) Sweep(ctx context.Context, store string, options SweepOptions)
 		return w.swept, err
 	}
 	return w.swept, s.commitAll(ctx, expired)
-}
-
-func (s *Service) commitAll(ctx context.Context, ops []meta.Op) error {
-	for some := range slices.Chunk(ops, meta.MaxTxnItems) {
-		if _, err := s.options.Store.Commit(ctx, meta.Txn{Then: some}); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// forgetGraves is for a store that is being deleted.
-func (s *Service) forgetGraves(ctx context.Context, store string) error {
-	records, _, err := s.options.Store.List(ctx, gravesPrefix+store+"/")
-	if err != nil {
-		return err
-	}
-	ops := make([]meta.Op, len(records))
-	for i, kv := range records {
-		ops[i] = meta.Delete(kv.Key)
-	}
-	return s.commitAll(ctx, ops)
 }
 
 type sweep struct {
@@ -183,8 +124,6 @@ func segmentOf(key string) (stem, ext string) {
 	}
 	return stem, ext
 }
-
-func isProbe(key string) bool { return path.Dir(key)+"/" == probePrefix }
 
 // unreferenced filters stems of one directory. An upload is recorded before its first byte is
 // written, so asking after the listing misses none that is under way.
@@ -339,13 +278,4 @@ func (w *sweep) judge(ctx context.Context, stem string, listed []string) (Findin
 		return FoundUnreferenced, nil
 	}
 	return FoundIncomplete, nil
-}
-
-// deleteProbe does not ask the guard, since a probe is in no namespace's archive.
-func (s *Service) deleteProbe(ctx context.Context, store, key string) error {
-	st, err := s.storeNamed(ctx, store)
-	if err != nil {
-		return err
-	}
-	return st.use(ctx, func(d objectstore.Driver) error { return d.Delete(ctx, key) })
 }

@@ -97,7 +97,7 @@ func TestSweepRemovesOnlyItsOwnLeftovers(t *testing.T) {
 			if graves, _, err := s.options.Store.List(t.Context(), gravesPrefix); err != nil || len(graves) != want {
 				t.Errorf("%d graves, %v; want %d", len(graves), err, want)
 			}
-			time.Sleep(GraveLife)
+			time.Sleep(graveLife)
 		}
 	})
 }

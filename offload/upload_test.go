@@ -23,8 +23,8 @@ func TestLocalStoreHoldsTheBatchesByteForByte(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "archive")
 	s := openService(t, Options{LocalDir: dir})
 	batches := makeBatches(15, wholeBlock) // Two parts.
-	object, aborted := NewObject(LocalStore, testName), []AbortedTxn{{ProducerID: 7, FirstOffset: 10, LastOffset: 500}}
-	manifest, err := s.Upload(t.Context(), object, SegmentInfo{Name: testName, EndOffset: 150, Aborted: aborted}, sourceOf(batches))
+	object, aborted := s.NewObject(LocalStore, testName), []AbortedTxn{{ProducerID: 7, FirstOffset: 10, LastOffset: 500}}
+	manifest, err := s.Upload(t.Context(), Terms{}, object, SegmentInfo{Name: testName, EndOffset: 150, Aborted: aborted}, sourceOf(batches))
 	must(t, err)
 
 	stored, err := os.ReadFile(filepath.Join(dir, object.Stem+".log"))
@@ -100,8 +100,8 @@ func TestUploadRefusesWhatItCouldNotReadBack(t *testing.T) {
 	}
 	escaping := testName
 	escaping.Topic = "../../x"
-	for _, object := range []Object{NewObject("cold", escaping), NewObject("cold", testName)} {
-		if _, err := s.Upload(t.Context(), object, SegmentInfo{Name: escaping}, sourceOf(nil)); err == nil {
+	for _, object := range []Object{s.NewObject("cold", escaping), s.NewObject("cold", testName)} {
+		if _, err := s.Upload(t.Context(), Terms{}, object, SegmentInfo{Name: escaping}, sourceOf(nil)); err == nil {
 			t.Errorf("%s was taken", object.Stem)
 		}
 	}
@@ -162,7 +162,7 @@ func TestUploadKeepsToItsTerms(t *testing.T) {
 		must(t, s.CreateStore(t.Context(), coldStore))
 		terms := Terms{StorageClass: "STANDARD_IA", Rate: rate.NewLimiter(100<<10, 1<<10)}
 		began, info := time.Now(), SegmentInfo{Name: testName, EndOffset: 100}
-		_, err := s.UploadOn(t.Context(), terms, s.NewObject("cold", testName), info, sourceOf(makeBatches(4, quarterBlock)))
+		_, err := s.Upload(t.Context(), terms, s.NewObject("cold", testName), info, sourceOf(makeBatches(4, quarterBlock)))
 		must(t, err)
 		if took := time.Since(began).Round(time.Second); took != 10*time.Second || !slices.Equal(classes, []string{"", "STANDARD_IA"}) {
 			t.Errorf("1,000 KiB at 100 KiB/s took %v, in drivers of the classes %q", took, classes)

@@ -2,11 +2,8 @@ package main
 
 import (
 	"bufio"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"time"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -32,14 +29,15 @@ func newArchiveCatCommand() *cobra.Command {
 		Short: "Print the archived records' values, a line each",
 		Long: `Prints committed records, partition after partition, in the order of their offsets and each once.
 A null value is an empty line. With --output json, each line is a JSON object that also has the
-record's topic, partition, offset, timestamp, key and headers.
+record's topic, partition, offset, timestamp, key and headers. A pipe gets the bytes as they are, and a
+terminal gets control characters escaped.
 
 --decode prints keys and values that are in a schema registry's wire format as JSON, using the
 schemas that are saved in the archive. A value that does not decode is printed as it is, and the
 command then fails at its end.
 
 --format takes %t (topic), %p (partition), %o (offset), %d (Unix milliseconds), %k (key), %v (value),
-%K and %V (their lengths), %H (how many headers), %h{%k=%v;} (each header), %%, \\n, \\t and \\xNN.
+%K and %V (their lengths), %H (how many headers), %h{%k=%v;} (each header), %%, \n, \t and \xNN.
 Bytes can be %v{base64} or %v{hex}, numbers %V{big32}, and times %d{go#RFC3339#}.`,
 		Example: "  terrace archive cat data/archive acme/prod/orders\n" +
 			"  terrace archive cat data/archive acme/prod/orders --decode\n" +
@@ -87,21 +85,31 @@ func chooseArchivePrinter(cmd *cobra.Command, layout string, raw bool) (archiveP
 	case !formatted:
 		layout = `%v\n`
 	}
-	formatter, err := kgo.NewRecordFormatter(layout)
-	if err != nil {
-		return nil, fmt.Errorf("--format: %w; `terrace archive cat --help` lists what it takes", err)
-	}
+	write, err := formatPrinter(cmd, layout)
 	return func(out *bufio.Writer, p archive.Partition, record archiveRecord) error {
-		shown := kgo.Record{
-			Topic: p.Topic, Partition: p.Index, Offset: record.Offset, Timestamp: time.UnixMilli(archiveTimeMs(record.Record)),
-			Key: record.Key, Value: record.Value, LeaderEpoch: -1, ProducerID: -1, ProducerEpoch: -1,
-		}
-		for _, header := range record.Headers {
-			shown.Headers = append(shown.Headers, kgo.RecordHeader(header))
-		}
-		_, err := out.Write(formatter.AppendRecord(out.AvailableBuffer(), &shown))
-		return err
-	}, nil
+		return write(out, asKafkaRecord(p, record.Record))
+	}, err
+}
+
+func printArchiveLine(out *bufio.Writer, p archive.Partition, record archiveRecord) error {
+	line := newRecordLine(asKafkaRecord(p, record.Record))
+	line.Topic, line.Aborted = archiveTopic(p), record.Aborted
+	line.showDecoded(record)
+	return line.print(out)
+}
+
+func asKafkaRecord(p archive.Partition, record archive.Record) *kgo.Record {
+	shown := &kgo.Record{
+		Topic: p.Topic, Partition: p.Index, Offset: record.Offset, Timestamp: record.Time,
+		Key: record.Key, Value: record.Value, LeaderEpoch: -1, ProducerID: -1, ProducerEpoch: -1,
+	}
+	if record.Time.IsZero() {
+		shown.Timestamp = time.UnixMilli(-1)
+	}
+	for _, header := range record.Headers {
+		shown.Headers = append(shown.Headers, kgo.RecordHeader(header))
+	}
+	return shown
 }
 
 func catArchive(cmd *cobra.Command, listing archiveListing, decoder *archiveDecoder, printer archivePrinter) error {
@@ -144,70 +152,4 @@ func warnBeforeCat(cmd *cobra.Command, listing archiveListing) {
 			note(cmd, "note: it stops at the first gap, unless you pass --allow-gaps")
 		}
 	}
-}
-
-func printArchiveLine(out *bufio.Writer, p archive.Partition, record archiveRecord) error {
-	encoder := json.NewEncoder(out)
-	encoder.SetEscapeHTML(false)
-	line := newArchiveLine(p, record.Record)
-	line.showDecoded(record)
-	return encoder.Encode(line)
-}
-
-func archiveTimeMs(record archive.Record) int64 {
-	if record.Time.IsZero() {
-		return -1
-	}
-	return record.Time.UnixMilli()
-}
-
-// archiveLine is a record in JSON Lines.
-type archiveLine struct {
-	Topic     string `json:"topic"`
-	Partition int32  `json:"partition"`
-	Offset    int64  `json:"offset"`
-	Timestamp int64  `json:"timestamp"` // Unix milliseconds, or -1.
-	archivePair
-	Headers []archivePair `json:"headers"`
-	Aborted bool          `json:"aborted,omitempty"`
-	// With --decode, a key or value that has a schema ID is JSON of any type.
-	KeySchemaID   int32  `json:"key_schema_id,omitempty"`
-	ValueSchemaID int32  `json:"value_schema_id,omitempty"`
-	DecodeError   string `json:"decode_error,omitempty"`
-}
-
-// archivePair is a key and a value. Each is a string or null, unless it is not UTF-8: then it
-// is under the name that ends in _base64.
-type archivePair struct {
-	Key         any    `json:"key,omitempty"`
-	KeyBase64   []byte `json:"key_base64,omitempty"`
-	Value       any    `json:"value,omitempty"`
-	ValueBase64 []byte `json:"value_base64,omitempty"`
-}
-
-func newArchiveLine(p archive.Partition, record archive.Record) archiveLine {
-	line := archiveLine{
-		Topic: archiveTopic(p), Partition: p.Index, Offset: record.Offset, Timestamp: archiveTimeMs(record),
-		archivePair: newArchivePair(record.Key, record.Value), Headers: []archivePair{}, Aborted: record.Aborted,
-	}
-	for _, header := range record.Headers {
-		line.Headers = append(line.Headers, newArchivePair([]byte(header.Key), header.Value))
-	}
-	return line
-}
-
-func newArchivePair(key, value []byte) (pair archivePair) {
-	pair.Key, pair.KeyBase64 = textOrBinary(key)
-	pair.Value, pair.ValueBase64 = textOrBinary(value)
-	return pair
-}
-
-func textOrBinary(data []byte) (text any, binary []byte) {
-	switch {
-	case data == nil:
-		return json.RawMessage("null"), nil
-	case utf8.Valid(data):
-		return string(data), nil
-	}
-	return nil, data
 }

@@ -99,7 +99,7 @@ func (d *archiveDecoder) outcome() error {
 }
 
 // showDecoded puts the decoded parts of a record into its line as JSON, and not as strings.
-func (l *archiveLine) showDecoded(record archiveRecord) {
+func (l *recordLine) showDecoded(record archiveRecord) {
 	if l.KeySchemaID = record.keySchema; record.keySchema != 0 {
 		l.Key = json.RawMessage(record.Key)
 	}

@@ -30,6 +30,8 @@ func TestArchiveFormatsAreBinarySafe(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", flags, got, want)
 		}
 	}
+	f.upload("marks", 3, 0, 0, []recordbatch.Record{{Value: []byte("<\x1b\x7f\u009b\u202eé")}})
+	f.run("cat DIR acme/prod/marks --output json", 0, `"value":"<\u001b\u007f\u009b\u202eé"`)
 	f.run("cat DIR --format %z", 1, "--format", "--help")
 	f.run("cat DIR --raw --output json", 1, "choose one")
 }
@@ -42,6 +44,7 @@ func TestArchiveLsAndVerifySelect(t *testing.T) {
 		}
 		f.run("verify DIR "+flags, 0, "1 segment intact")
 	}
+	f.run("verify DIR --from-time 7d", 1, "no segment is within")
 	f.run("verify DIR --from-offset 50", 1, "no segment is within")
 }
 

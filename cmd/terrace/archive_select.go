@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
-	"time"
 
 	"github.com/google/uuid"
 	"github.com/spf13/cobra"
@@ -42,16 +40,16 @@ func (s *archiveSelection) addRangeFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.Int64Var(&s.fromOffset, "from-offset", 0, "begin at this offset")
 	flags.Int64Var(&s.toOffset, "to-offset", 0, "stop before this offset")
-	flags.StringVar(&s.fromTime, "from-time", "", "only at or after this time: RFC 3339, a date in UTC, or Unix milliseconds")
-	flags.StringVar(&s.toTime, "to-time", "", "only before this time")
+	flags.StringVar(&s.fromTime, "from-time", "", "only at or after this `time`: "+momentForms)
+	flags.StringVar(&s.toTime, "to-time", "", "only before this `time`")
 }
 
 func (s *archiveSelection) filter(hasToOffset bool) (filter archive.Filter, err error) {
 	filter.FromOffset, filter.ToOffset = s.fromOffset, s.toOffset
-	if filter.FromTime, err = parseArchiveTime("--from-time", s.fromTime); err != nil {
+	if filter.FromTime, err = parseMoment("--from-time", s.fromTime); err != nil {
 		return filter, err
 	}
-	if filter.ToTime, err = parseArchiveTime("--to-time", s.toTime); err != nil {
+	if filter.ToTime, err = parseMoment("--to-time", s.toTime); err != nil {
 		return filter, err
 	}
 	switch {
@@ -63,21 +61,6 @@ func (s *archiveSelection) filter(hasToOffset bool) (filter archive.Filter, err 
 		return filter, errors.New("--to-time is exclusive, so it must be after --from-time")
 	}
 	return filter, nil
-}
-
-func parseArchiveTime(flag, text string) (time.Time, error) {
-	if text == "" {
-		return time.Time{}, nil
-	}
-	if ms, err := strconv.ParseInt(text, 10, 64); err == nil {
-		return time.UnixMilli(ms), nil
-	}
-	for _, layout := range []string{time.RFC3339, time.DateOnly} {
-		if t, err := time.Parse(layout, text); err == nil {
-			return t, nil
-		}
-	}
-	return time.Time{}, fmt.Errorf("%s: %q is not a time: write 2026-03-01T12:00:00Z, 2026-03-01 or Unix milliseconds", flag, text)
 }
 
 // narrow keeps the partitions that the flags name, and insists that each of those exists.

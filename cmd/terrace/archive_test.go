@@ -51,8 +51,8 @@ func (f *archiveFixture) upload(topic string, id byte, partition int32, base int
 	name := offload.SegmentName{Tenant: "acme", Namespace: "prod", Topic: topic, TopicID: uuid.UUID{id}, Partition: partition, BaseOffset: base}
 	entries := []offload.Entry{{Batch: recordbatch.Build(records, recordbatch.BuildOptions{})}}
 	entries[0].Batch.SetBaseOffset(base)
-	object := offload.NewObject(offload.LocalStore, name)
-	_, err := f.service.Upload(f.Context(), object, offload.SegmentInfo{Name: name, EndOffset: base + int64(len(records))},
+	object := f.service.NewObject(offload.LocalStore, name)
+	_, err := f.service.Upload(f.Context(), offload.Terms{}, object, offload.SegmentInfo{Name: name, EndOffset: base + int64(len(records))},
 		func(context.Context) (next []offload.Entry, _ error) {
 			next, entries = entries, nil
 			return next, nil

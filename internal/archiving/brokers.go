@@ -1,23 +1,18 @@
 package archiving
 
 import (
-	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/fnv"
-	"slices"
+	"iter"
 	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/terrace/terrace/internal/cluster"
-	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/peer"
-	"github.com/terrace/terrace/offload/state"
 	"github.com/terrace/terrace/tenancy"
 )
 
@@ -95,35 +90,8 @@ func askBrokers[Req, Resp any](ctx context.Context, s *Service, method string, l
 	return replies, failures
 }
 
-// digests change when a namespace's start offsets, group offsets or schemas do. The brokers' add
-// up to a sum that does not depend on which of them has which partition.
-type digests map[tenancy.NamespaceID]uint64
-
-func (s *Service) answerDigests(context.Context, struct{}) (digests, error) {
-	sums, hash, scratch := digests{}, fnv.New64a(), make([]byte, 0, 64)
-	for outline := range s.options.Partitions.Outlines(writable) {
-		first, second := outline.Start, outline.KeptFrom
-		if name := outline.Topic.Name; name == cluster.OffsetsTopic || name == cluster.ShareStateTopic || name == cluster.SchemasTopic {
-			first, second = outline.End, 0
-		} else if outline.Topic.Internal {
-			continue
-		}
-		scratch = append(scratch[:0], outline.Topic.ID[:]...)
-		for _, number := range []int64{int64(outline.Index), first, second} {
-			scratch = binary.BigEndian.AppendUint64(scratch, uint64(number))
-		}
-		hash.Reset()
-		hash.Write(scratch)
-		sums[outline.Topic.Namespace] += hash.Sum64()
-	}
-	return sums, nil
-}
-
-// start is a partition's index, its start offset, and the offset from which its archive is kept.
-type start [3]int64
-
 // local yields the namespace's partitions that this broker has loaded, internal ones apart.
-func (s *Service) local(namespace tenancy.NamespaceID) func(func(*partition.Partition, partition.Outline) bool) {
+func (s *Service) local(namespace tenancy.NamespaceID) iter.Seq2[*partition.Partition, partition.Outline] {
 	return func(yield func(*partition.Partition, partition.Outline) bool) {
 		for _, topic := range s.userTopics(namespace) {
 			for index := range topic.Partitions {
@@ -137,85 +105,6 @@ func (s *Service) local(namespace tenancy.NamespaceID) func(func(*partition.Part
 			}
 		}
 	}
-}
-
-func (s *Service) answerStarts(_ context.Context, namespace tenancy.NamespaceID) (map[cluster.TopicID][]start, error) {
-	starts := map[cluster.TopicID][]start{}
-	for _, outline := range s.local(namespace) {
-		if outline.Start > 0 {
-			starts[outline.Topic.ID] = append(starts[outline.Topic.ID], start{int64(outline.Index), outline.Start, outline.KeptFrom})
-		}
-	}
-	return starts, nil
-}
-
-type groupsRequest struct {
-	Namespace tenancy.NamespaceID `json:"namespace"`
-	Partition cluster.PartitionID `json:"partition"`
-	Share     bool                `json:"share,omitempty"`
-}
-
-func (s *Service) answerGroups(ctx context.Context, request groupsRequest) ([]state.Group, error) {
-	read := s.options.Groups.Committed
-	if request.Share {
-		read = s.options.Shares.Committed
-	}
-	committed, err := read(ctx, request.Namespace, request.Partition)
-	var found []state.Group
-	for id, offsets := range committed {
-		group := state.Group{ID: state.Text(id)}
-		for p, o := range offsets {
-			group.Offsets = append(group.Offsets, state.Offset{
-				TopicID: p.Topic, Partition: p.Index, Offset: o.Offset, LeaderEpoch: o.LeaderEpoch, Metadata: state.Text(o.Metadata),
-			})
-		}
-		slices.SortFunc(group.Offsets, func(a, b state.Offset) int {
-			return cmp.Or(slices.Compare(a.TopicID[:], b.TopicID[:]), cmp.Compare(a.Partition, b.Partition))
-		})
-		found = append(found, group)
-	}
-	return found, err
-}
-
-type commitRequest struct {
-	Namespace tenancy.NamespaceID `json:"namespace"`
-	Group     state.Group         `json:"group"`
-	Share     bool                `json:"share,omitempty"`
-}
-
-type commitReply struct {
-	HasMembers bool `json:"has_members,omitempty"`
-}
-
-// answerCommit passes the request on to the group's coordinator, unless that is here.
-func (s *Service) answerCommit(ctx context.Context, request commitRequest) (commitReply, error) {
-	group := string(request.Group.ID)
-	broker, err := s.options.Groups.Find(ctx, request.Namespace, group)
-	if err != nil {
-		return commitReply{}, err
-	}
-	if broker != s.options.Cluster.Self().ID {
-		// Two brokers cannot pass it back and forth, since each has caught up first.
-		if err := s.options.Cluster.Sync(ctx); err != nil {
-			return commitReply{}, err
-		}
-		return ask(ctx, s, broker, methodCommit, s.answerCommit, request)
-	}
-	offsets := groups.Offsets{}
-	for _, o := range request.Group.Offsets {
-		offsets[cluster.PartitionID{Topic: o.TopicID, Index: o.Partition}] = groups.Offset{
-			Offset: o.Offset, LeaderEpoch: o.LeaderEpoch, Metadata: string(o.Metadata),
-		}
-	}
-	if request.Share {
-		busy, err := s.options.Shares.Restore(ctx, request.Namespace, group, offsets)
-		return commitReply{HasMembers: busy}, err
-	}
-	err = s.options.Groups.Commit(ctx, request.Namespace, group, groups.CommitRequest{Generation: groups.NoGeneration, Offsets: offsets})
-	if errors.Is(err, groups.ErrUnknownMember) || errors.Is(err, groups.ErrShareGroup) {
-		return commitReply{HasMembers: true}, nil
-	}
-	return commitReply{}, err
 }
 
 // catchUp is for a request that follows a change which was made through another node.

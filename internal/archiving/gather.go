@@ -1,15 +1,12 @@
 package archiving
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/terrace/terrace/internal/cluster"
-	"github.com/terrace/terrace/internal/statelog"
 	"github.com/terrace/terrace/offload/state"
 	"github.com/terrace/terrace/tenancy"
 )
@@ -54,19 +51,6 @@ func (s *Service) gather(ctx context.Context, seen sighting) gathering {
 	return g
 }
 
-// savedPolicies includes what the namespace inherits, since a new cluster has none of that, and
-// retention even where it is the default, since a new cluster's may be shorter.
-func savedPolicies(settings []tenancy.Setting) map[string]string {
-	policies := map[string]string{}
-	for _, setting := range settings {
-		chosen := setting.Source != tenancy.SourceDefault && setting.Source != tenancy.SourceRouting
-		if chosen || setting.Key == "retention.time" || setting.Key == "retention.size" {
-			policies[setting.Key] = setting.Value
-		}
-	}
-	return policies
-}
-
 func (s *Service) gatherStarts(ctx context.Context, namespace tenancy.NamespaceID, topics map[cluster.TopicID]state.Topic) error {
 	if len(topics) == 0 {
 		return nil
@@ -89,42 +73,6 @@ func raise(offsets []int64, index int, to int64) {
 	if index < len(offsets) {
 		offsets[index] = max(offsets[index], to)
 	}
-}
-
-// gatherGroups reads one of the two logs that have groups' offsets.
-func (s *Service) gatherGroups(
-	ctx context.Context, namespace tenancy.NamespaceID, topics map[cluster.TopicID]state.Topic, logName string,
-) (all []state.Group, wasMissed func(group string) bool, failures error) {
-	log, found := s.options.Cluster.Topic(namespace, logName)
-	missed := map[cluster.PartitionID]bool{}
-	wasMissed = func(group string) bool { return found && missed[statelog.PartitionOf(log, group)] }
-	if !found || len(topics) == 0 {
-		return nil, wasMissed, nil
-	}
-	for index := range log.Partitions {
-		id := cluster.PartitionID{Topic: log.ID, Index: index}
-		owner := func(context.Context) (cluster.NodeID, error) {
-			ownership, _ := s.options.Cluster.Owner(id)
-			return ownership.Broker, nil
-		}
-		groups, err := askWho(ctx, s, owner, methodGroups, s.answerGroups, groupsRequest{namespace, id, logName == cluster.ShareStateTopic})
-		if missed[id] = err != nil; err != nil {
-			failures = errors.Join(failures, fmt.Errorf("the group offsets in partition %d of %s: %w", index, log.Name, err))
-			continue
-		}
-		for _, group := range groups {
-			group.Offsets = slices.DeleteFunc(group.Offsets, func(o state.Offset) bool { return topics[o.TopicID].Name == "" })
-			if len(group.Offsets) > 0 {
-				all = append(all, group)
-			}
-		}
-	}
-	sortGroups(all)
-	return all, wasMissed, failures
-}
-
-func sortGroups(groups []state.Group) {
-	slices.SortFunc(groups, func(a, b state.Group) int { return cmp.Compare(a.ID, b.ID) })
 }
 
 func (g gathering) expiry() (sum int64) {
@@ -185,4 +133,17 @@ func withMissed(groups, previous []state.Group, missed func(group string) bool) 
 	}
 	sortGroups(groups)
 	return groups
+}
+
+// start is a partition's index, its start offset, and the offset from which its archive is kept.
+type start [3]int64
+
+func (s *Service) answerStarts(_ context.Context, namespace tenancy.NamespaceID) (map[cluster.TopicID][]start, error) {
+	starts := map[cluster.TopicID][]start{}
+	for _, outline := range s.local(namespace) {
+		if outline.Start > 0 {
+			starts[outline.Topic.ID] = append(starts[outline.Topic.ID], start{int64(outline.Index), outline.Start, outline.KeptFrom})
+		}
+	}
+	return starts, nil
 }

@@ -6,9 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/tenancy"
 )
 
@@ -19,13 +17,9 @@ func describesCluster(key string) bool {
 		slices.Contains([]string{"ledger.replicas", "ledger.ack-quorum", "offload.store", "offload.allowed-stores", "writes.paused"}, key)
 }
 
-func scopeOf(n *tenancy.Namespace) tenancy.Scope {
-	return tenancy.Scope{Tenant: n.Tenant, Namespace: n.Name}
-}
-
 // restorePolicies applies what has changed in the saved policies since the last restore.
 func (s *Service) restorePolicies(ctx context.Context, n *tenancy.Namespace, src *source) error {
-	r, err := s.editRecord(ctx, n, func(*record) bool { return false })
+	r, err := s.recordOf(ctx, n)
 	if err != nil {
 		return err
 	}
@@ -82,46 +76,15 @@ func isRefusal(err error) bool {
 	return errors.Is(err, tenancy.ErrInvalid) || errors.Is(err, tenancy.ErrConflict) || errors.Is(err, tenancy.ErrNotFound)
 }
 
-// retentionLifts returns the configs that keep retention from deleting a topic's restored records
-// at once. Where its settings are not known, they keep it from ever doing so.
-func retentionLifts(n *tenancy.Namespace, t *sourceTopic, now time.Time) (lifts map[string]string, err error) {
-	lifts = map[string]string{}
-	byTime, bySize := wouldExpire(n.TopicSettings(t.Configs), t.partitions, now)
-	if byTime || t.unsaved {
-		lifts["retention.ms"] = "-1"
-	}
-	if bySize || t.unsaved && n.Policy.RetentionBytes != tenancy.Unlimited {
-		lifts["retention.bytes"] = "-1"
-	}
-	configs := maps.Clone(lifts)
-	for name, value := range t.Configs {
-		if _, lifted := lifts[name]; !lifted {
-			configs[name] = value
+// savedPolicies includes what the namespace inherits, since a new cluster has none of that, and
+// retention even where it is the default, since a new cluster's may be shorter.
+func savedPolicies(settings []tenancy.Setting) map[string]string {
+	policies := map[string]string{}
+	for _, setting := range settings {
+		chosen := setting.Source != tenancy.SourceDefault && setting.Source != tenancy.SourceRouting
+		if chosen || setting.Key == "retention.time" || setting.Key == "retention.size" {
+			policies[setting.Key] = setting.Value
 		}
 	}
-	if byTime, _ = wouldExpire(n.TopicSettings(configs), t.partitions, now); byTime {
-		return nil, refusef("retention.max-time would delete restored records of %s at once: raise it with `terrace namespace set %s`, "+
-			"or pass --apply-retention. Until then the namespace is read-only", t.Name, n)
-	}
-	return lifts, nil
-}
-
-// wouldExpire looks at each partition's oldest segment, since retention works from the front.
-func wouldExpire(settings tenancy.TopicSettings, partitions []partition.Archived, now time.Time) (byTime, bySize bool) {
-	for _, p := range partitions {
-		first := slices.IndexFunc(p.Segments, func(s partition.ArchivedSegment) bool { return s.End > p.Start })
-		if first < 0 || !settings.Delete {
-			continue
-		}
-		newestMs, restBytes := p.Segments[first].MaxTimeMs, int64(0)
-		if newestMs < 0 {
-			newestMs = p.Segments[first].CreatedMs
-		}
-		for _, s := range p.Segments[first+1:] {
-			restBytes += s.Bytes
-		}
-		byTime = byTime || settings.RetentionTime != tenancy.Unlimited && now.UnixMilli()-newestMs >= settings.RetentionTime.Milliseconds()
-		bySize = bySize || restBytes >= settings.RetentionBytes
-	}
-	return byTime, bySize
+	return policies
 }

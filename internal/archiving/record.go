@@ -59,6 +59,10 @@ func (s *Service) editRecord(ctx context.Context, n *tenancy.Namespace, edit fun
 	}
 }
 
+func (s *Service) recordOf(ctx context.Context, n *tenancy.Namespace) (record, error) {
+	return s.editRecord(ctx, n, func(*record) bool { return false })
+}
+
 // records reads every namespace's, and passes over those that it cannot decode.
 func (s *Service) records(ctx context.Context) ([]record, error) {
 	stored, _, err := s.options.Store.List(ctx, recordPrefix)

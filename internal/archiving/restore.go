@@ -22,8 +22,6 @@ const (
 	maxAttaches = 32
 	// maxRereads bounds how often a restore begins again because the archive or a partition changed.
 	maxRereads = 5
-	// maxCommitOffsets keeps one call to a coordinator small, whatever the offsets' metadata.
-	maxCommitOffsets = 100
 	// maxWarnings bounds a restore's report.
 	maxWarnings = 100
 )
@@ -212,7 +210,7 @@ func (s *Service) checkUnused(ctx context.Context, request Request) error {
 		if other.Deleted || dirOf(other) != request.dir() || scopeOf(other) == request.To {
 			continue
 		}
-		r, err := s.editRecord(ctx, other, func(*record) bool { return false })
+		r, err := s.recordOf(ctx, other)
 		if err != nil {
 			return err
 		}
@@ -267,53 +265,6 @@ func (s *Service) restoreTopics(ctx context.Context, n *tenancy.Namespace, src *
 		return err
 	})
 	return errors.Join(err, c.Sync(ctx))
-}
-
-// restoreGroups commits the saved offsets, none beyond the end of its partition.
-func (s *Service) restoreGroups(ctx context.Context, n *tenancy.Namespace, src *source, saved []state.Group, share bool) error {
-	partitions := make(map[cluster.TopicID][]partition.Archived, len(src.topics))
-	for _, t := range src.topics {
-		partitions[t.ID] = t.partitions
-	}
-	busy, ahead := make(chan state.Text, len(saved)), make(chan state.Text, len(saved))
-	err := inParallel(ctx, maxAttaches, saved, func(ctx context.Context, group state.Group) error {
-		var offsets []state.Offset
-		isAhead := false
-		for _, o := range group.Offsets {
-			if o.Partition < 0 || int(o.Partition) >= len(partitions[o.TopicID]) {
-				continue
-			}
-			// With an epoch that the partition has yet to reach, a client would ignore its leader.
-			if p := partitions[o.TopicID][o.Partition]; o.Offset > p.End() || o.LeaderEpoch > p.MaxEpoch {
-				isAhead = isAhead || o.Offset > p.End()
-				o.Offset, o.LeaderEpoch = min(o.Offset, p.End()), -1
-			}
-			offsets = append(offsets, o)
-		}
-		if isAhead {
-			ahead <- group.ID
-		}
-		for group.Offsets = range slices.Chunk(offsets, maxCommitOffsets) {
-			reply, err := askWho(ctx, s, s.controller, methodCommit, s.answerCommit, commitRequest{n.ID, group, share})
-			if err != nil {
-				return fmt.Errorf("restoring the offsets of group %q: %w", group.ID, err)
-			}
-			if reply.HasMembers {
-				busy <- group.ID
-				break
-			}
-		}
-		return nil
-	})
-	close(busy)
-	close(ahead)
-	for id := range ahead {
-		src.warn("group %q had read records that the archive lacks, so it goes on from the restored end", id)
-	}
-	for id := range busy {
-		src.warn("group %q has members here, or is of another type, so it keeps its own offsets", id)
-	}
-	return err
 }
 
 func (s *source) report(request Request) Restored {

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/rs/zerolog"
 
 	"github.com/terrace/terrace/internal/cluster"
@@ -25,7 +24,6 @@ import (
 	"github.com/terrace/terrace/internal/schemas"
 	"github.com/terrace/terrace/internal/shares"
 	"github.com/terrace/terrace/offload"
-	"github.com/terrace/terrace/offload/schema"
 	"github.com/terrace/terrace/offload/state"
 	"github.com/terrace/terrace/tenancy"
 )
@@ -44,9 +42,7 @@ type Options struct {
 	Partitions *partition.Manager
 	Groups     *groups.Service
 	Shares     *shares.Service
-	Schemas    *schemas.Service // Nil saves and restores none.
-	// Schema, if set, returns a namespace's schema, or nil if it has no such ID. After an error it may be asked again.
-	Schema func(ctx context.Context, namespace tenancy.NamespaceID, name schema.Name) (*schema.Schema, int32, error)
+	Schemas    *schemas.Service // Nil saves and restores none, and gives Parquet no typed columns.
 	// LocalRoom, if set, says how many more bytes a namespace may put in the local store.
 	LocalRoom func(tenancy.NamespaceID) int64
 	Peers     *peer.Server
@@ -55,7 +51,7 @@ type Options struct {
 	Metrics   prometheus.Registerer
 }
 
-// Service is one node's part in all that.
+// Service is one node's part in saving, exporting and restoring archives.
 type Service struct {
 	options  Options
 	troubles zerolog.Logger // Sampled, since a store that is down fails every namespace.
@@ -71,11 +67,6 @@ type Service struct {
 	restoring   turns[tenancy.Scope]
 	// tending is held by a namespace's background work on this broker's partitions, and its rest after a failure.
 	tending turns[tenancy.NamespaceID]
-}
-
-type metrics struct {
-	states, parquetRecords, parquetBytes prometheus.Counter
-	failures                             *prometheus.CounterVec
 }
 
 // New starts a service.
@@ -94,21 +85,6 @@ func New(options Options) *Service {
 	s.every(janitorEvery, janitor.look)
 	s.every(exportEvery, s.tendPartitions())
 	return s
-}
-
-func newMetrics(registerer prometheus.Registerer) metrics {
-	with := promauto.With(registerer)
-	counter := func(name, help string) prometheus.Counter {
-		return with.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
-	}
-	return metrics{
-		states:         counter("terrace_archive_saved_states_total", "Versions of a namespace's state that were saved to a store."),
-		parquetRecords: counter("terrace_archive_parquet_records_total", "Records that were written as Parquet."),
-		parquetBytes:   counter("terrace_archive_parquet_bytes_total", "Bytes of Parquet files that were written."),
-		failures: with.NewCounterVec(prometheus.CounterOpts{
-			Name: "terrace_archive_failures_total", Help: "Failed rounds of work on state, Parquet, clean-up or a read-only restore.",
-		}, []string{"work"}),
-	}
 }
 
 // Close stops the background work, and waits for it.
@@ -191,43 +167,6 @@ func (s *Service) userTopics(namespace tenancy.NamespaceID) []*cluster.Topic {
 	return topics
 }
 
-// turns lets one goroutine at a time work on each key.
-type turns[Key comparable] struct {
-	held sync.Map // From a Key to a channel that is closed when its turn ends.
-}
-
-// try returns the function that ends the turn, or else a channel that is closed when another's ends.
-func (t *turns[Key]) try(key Key) (end func(), busy <-chan struct{}) {
-	mine := make(chan struct{})
-	if other, taken := t.held.LoadOrStore(key, mine); taken {
-		return nil, other.(chan struct{})
-	}
-	return func() {
-		t.held.Delete(key)
-		close(mine)
-	}, nil
-}
-
-func (t *turns[Key]) take(ctx context.Context, key Key) (end func(), err error) {
-	for {
-		end, busy := t.try(key)
-		if end != nil {
-			return end, nil
-		}
-		select {
-		case <-busy:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
-}
-
-// spawn does work in a goroutine of a group, unless it is another's turn.
-func (t *turns[Key]) spawn(group *sync.WaitGroup, key Key, work func()) {
-	if end, _ := t.try(key); end != nil {
-		group.Go(func() {
-			defer end()
-			work()
-		})
-	}
+func scopeOf(n *tenancy.Namespace) tenancy.Scope {
+	return tenancy.Scope{Tenant: n.Tenant, Namespace: n.Name}
 }

@@ -23,7 +23,7 @@ func (n *Node) startArchiving(backend *admin.Backend, partitions *partition.Mana
 	options := archiving.Options{
 		Store: backend.Store, Identity: n.identity, Tenancy: backend.Tenancy, Cluster: n.cluster, Stores: backend.Stores,
 		Partitions: partitions, Groups: coordinator, Shares: queues, Peers: n.peers, Caller: n.caller, Log: n.log, Metrics: n.metrics,
-		Schemas: backend.Schemas, Schema: backend.Schemas.Find,
+		Schemas: backend.Schemas,
 	}
 	if guard, isBroker := backend.Usage.(*usage.Guard); isBroker {
 		options.LocalRoom = guard.LocalStoreRoom

@@ -144,7 +144,7 @@ func (p *Partition) upload(ctx context.Context, s segment) (adopted bool, err er
 		return false, err
 	}
 	info := offload.SegmentInfo{Name: name, EndOffset: piece.End, Aborted: archivedAborts(aborted)}
-	if _, err := m.offload.UploadOn(ctx, p.uploadTerms(), object, info, batchesOf(reader, piece)); err != nil {
+	if _, err := m.offload.Upload(ctx, p.uploadTerms(), object, info, batchesOf(reader, piece)); err != nil {
 		p.failedUpload = object
 		return false, p.abandonUpload(object, fmt.Errorf("offload offsets %d to %d: %w", piece.Base, piece.End, err))
 	}

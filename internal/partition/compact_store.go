@@ -75,7 +75,7 @@ func (ps *pass) writeObject(ctx context.Context, out *rewrite, batches offload.S
 		if out.Object.Store != ps.Settings().offloadStore() {
 			terms.StorageClass = "" // An earlier store may not have the class.
 		}
-		_, err = ps.manager.offload.UploadOn(ctx, terms, out.Object, info, batches)
+		_, err = ps.manager.offload.Upload(ctx, terms, out.Object, info, batches)
 	}
 	return err
 }

@@ -4,27 +4,20 @@ import (
 	"context"
 	"fmt"
 	"log"
-	"path/filepath"
 	"time"
 
 	"github.com/terrace/terrace/offload/archive"
-	"github.com/terrace/terrace/offload/drivers"
 )
 
 func Example() {
 	ctx := context.Background()
-	dir, err := filepath.Abs("testdata/v1")
+	// For S3: archive.Store{URL: "s3://bucket/prefix"}, with an Endpoint if it is not AWS.
+	reader, err := archive.Open(ctx, archive.Store{URL: "testdata/v1"})
 	if err != nil {
 		log.Fatal(err)
 	}
-	// For S3: drivers.Config{URL: "s3://bucket/prefix"}, with an Endpoint if it is not AWS.
-	bucket, err := drivers.Open(ctx, drivers.Config{URL: "file://" + dir})
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer bucket.Close()
+	defer reader.Close()
 
-	reader := archive.NewReader(bucket)
 	partitions, err := reader.List(ctx, "acme/prod/orders")
 	if err != nil {
 		fmt.Println(err)
@@ -47,17 +40,12 @@ func Example() {
 
 func ExampleReader_Verify() {
 	ctx := context.Background()
-	dir, err := filepath.Abs("testdata/v1")
+	reader, err := archive.Open(ctx, archive.Store{URL: "testdata/v1"})
 	if err != nil {
 		log.Fatal(err)
 	}
-	bucket, err := drivers.Open(ctx, drivers.Config{URL: "file://" + dir})
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer bucket.Close()
+	defer reader.Close()
 
-	reader := archive.NewReader(bucket)
 	partitions, err := reader.List(ctx, "")
 	if err != nil {
 		fmt.Println(err)
@@ -77,17 +65,12 @@ func ExampleReader_Verify() {
 
 func ExampleFilter() {
 	ctx := context.Background()
-	dir, err := filepath.Abs("testdata/v1")
+	reader, err := archive.Open(ctx, archive.Store{URL: "testdata/v1"})
 	if err != nil {
 		log.Fatal(err)
 	}
-	bucket, err := drivers.Open(ctx, drivers.Config{URL: "file://" + dir})
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer bucket.Close()
+	defer reader.Close()
 
-	reader := archive.NewReader(bucket)
 	partitions, err := reader.List(ctx, "acme/prod/orders")
 	if err != nil {
 		fmt.Println(err)

@@ -41,7 +41,8 @@ func (r *Reader) List(ctx context.Context, scope string) ([]Partition, error) {
 	return partitions, err
 }
 
-// Relist returns a partition as the archive has it at present, which may be with no segments.
+// Relist returns a partition as the archive has it at present, which may be with no segments. It
+// lists that partition alone, by its names, TopicID and Index.
 func (r *Reader) Relist(ctx context.Context, p Partition) (Partition, error) {
 	name := format.Name{Tenant: p.Tenant, Namespace: p.Namespace, Topic: p.Topic, TopicID: p.TopicID, Partition: p.Index}
 	partitions, err := r.list(ctx, path.Dir(name.Stem(uuid.Nil))+"/")

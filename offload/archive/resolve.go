@@ -90,17 +90,3 @@ func markSuperseded(segments []Segment) {
 		s.segment.Superseded = false
 	}
 }
-
-// Gaps returns the ranges between segments that none covers. Their records are lost, or lie in
-// another store, or have yet to be uploaded. Offsets that compaction removed are not gaps, and
-// nor are those that are deleted.
-func (p Partition) Gaps() []Gap {
-	var gaps []Gap
-	spans := resolve(p.Segments)
-	for i := 1; i < len(spans); i++ {
-		if from := max(spans[i-1].to, p.KeptFrom); from < spans[i].from && !p.Deleted {
-			gaps = append(gaps, Gap{From: from, To: spans[i].from})
-		}
-	}
-	return gaps
-}

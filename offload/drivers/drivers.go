@@ -1,5 +1,5 @@
-// Package drivers opens a store with the driver that its description names. Other programs may
-// use it to hand offload/archive a bucket; its subpackages are not offered to them.
+// Package drivers opens a store with the driver that its description names. It and its
+// subpackages are not offered to other programs, which have archive.Open.
 package drivers
 
 import (

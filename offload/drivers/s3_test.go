@@ -16,6 +16,7 @@ import (
 	"github.com/johannesboyne/gofakes3"
 	"github.com/johannesboyne/gofakes3/backend/s3mem"
 
+	"github.com/terrace/terrace/offload/archive"
 	"github.com/terrace/terrace/offload/drivers"
 	"github.com/terrace/terrace/offload/objectstore"
 )
@@ -258,6 +259,36 @@ func TestOldVersionsAreMeasured(t *testing.T) {
 		want := objectstore.Holdings{Objects: 1, Bytes: 5, OldVersions: 3, OldBytes: 10} // One is the delete marker.
 		if got, err := driver.(objectstore.Measurer).Measure(t.Context(), "a/"); err != nil || got != want {
 			t.Errorf("measured %+v, %v", got, err)
+		}
+	})
+}
+
+func TestArchiveOpensWithEitherDriver(t *testing.T) {
+	onS3(t, func(t *testing.T, s *server, config drivers.Config) {
+		driver, sample := open(t, config), os.DirFS("../archive/testdata/v1")
+		must(t, fs.WalkDir(sample, ".", func(key string, entry fs.DirEntry, err error) error {
+			if err != nil || entry.IsDir() {
+				return err
+			}
+			data, err := fs.ReadFile(sample, key)
+			must(t, err)
+			return driver.Put(t.Context(), key, data)
+		}))
+		file := filepath.Join(t.TempDir(), "credentials")
+		must(t, os.WriteFile(file, []byte("[analyst]\naws_access_key_id = from-file\naws_secret_access_key = secret\n"), 0o600))
+
+		reader, err := archive.Open(t.Context(), archive.Store{
+			URL: config.URL, Driver: config.Driver, Endpoint: config.Endpoint, Region: config.Region, Profile: "analyst", CredentialsFile: file,
+		})
+		must(t, err)
+		defer reader.Close()
+		partitions, err := reader.List(t.Context(), "acme/prod/orders")
+		if err != nil || len(partitions) != 1 || len(partitions[0].Segments) != 2 {
+			t.Fatalf("listed %+v: %v", partitions, err)
+		}
+		must(t, reader.Verify(t.Context(), partitions[0].Segments[0]))
+		if signed := s.lastRequest().Header.Get("Authorization"); !strings.Contains(signed, "from-file/") || !strings.Contains(signed, config.Region) {
+			t.Errorf("signed with %s", signed)
 		}
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/url"
 	"path/filepath"
 	"regexp"
@@ -60,6 +59,25 @@ type Location struct {
 
 // DirURL returns the URL of a directory, given by its absolute path.
 func DirURL(dir string) string { return (&url.URL{Scheme: "file", Path: dir}).String() }
+
+// At returns the description with a URL or a directory's path, and with its paths taken from the
+// working directory.
+func (c Config) At(location string) (_ Config, err error) {
+	if location == "" {
+		return c, errors.New("the URL is empty: write s3://bucket/prefix or a directory")
+	}
+	if c.URL = location; !strings.Contains(location, "://") {
+		dir, err := filepath.Abs(location)
+		if err != nil {
+			return c, err
+		}
+		c.URL = DirURL(dir)
+	}
+	if c.CredentialsFile != "" {
+		c.CredentialsFile, err = filepath.Abs(c.CredentialsFile)
+	}
+	return c, err
+}
 
 var legalBucket = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$`)
 
@@ -136,22 +154,6 @@ func checkEndpoint(endpoint string) error {
 	if err != nil || u.Hostname() == "" || (u.Scheme != "http" && u.Scheme != "https") ||
 		u.User != nil || u.Path != "" || u.RawQuery != "" || u.Fragment != "" {
 		return errors.New("the endpoint must be http://host:port or https://host:port, with no credentials or path")
-	}
-	return nil
-}
-
-// CheckKey refuses a key that could name something outside its store.
-func CheckKey(key string) error {
-	if !fs.ValidPath(key) || key == "." {
-		return fmt.Errorf("%q is not a key: %w", key, fs.ErrInvalid)
-	}
-	return nil
-}
-
-// CheckPrefix does the same for the prefix of a listing.
-func CheckPrefix(prefix string) error {
-	if dir, ok := strings.CutSuffix(prefix, "/"); prefix != "" && (!ok || CheckKey(dir) != nil) {
-		return fmt.Errorf("%q is not a prefix: %w", prefix, fs.ErrInvalid)
 	}
 	return nil
 }

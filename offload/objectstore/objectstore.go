@@ -1,4 +1,5 @@
-// Package objectstore is what offload asks of a store, and how a store is described.
+// Package objectstore is what offload asks of a store, and how a store is described. It is not
+// offered to other programs.
 //
 // When a driver's write or delete returns nil, it is durable and visible to every later read.
 // After an error it may or may not have happened. Drivers are safe for concurrent use.
@@ -10,12 +11,8 @@ import (
 	"iter"
 )
 
-const (
-	// MinPartBytes is the least that a part may hold, unless it is the last.
-	MinPartBytes = 5 << 20
-	// MaxParts bounds the parts of an upload.
-	MaxParts = 10_000
-)
+// MinPartBytes is the least that a part may hold, unless it is the last.
+const MinPartBytes = 5 << 20
 
 // Driver is one store. Keys are slash-separated paths below the store's URL. An error names the
 // object, and matches fs.ErrNotExist if that is missing, or fs.ErrPermission if access is refused.

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/big"
-	"reflect"
 	"strconv"
 	"strings"
 	"time"
@@ -141,32 +140,4 @@ func scaled(number json.RawMessage, scale int) *big.Int {
 		return nil
 	}
 	return n.Num()
-}
-
-// widerSchema is a schema with more fields after its own. A parquetgo.Group would sort them all.
-type widerSchema struct {
-	parquetgo.Node
-	fields []parquetgo.Field
-}
-
-func (s widerSchema) Fields() []parquetgo.Field { return s.fields }
-
-func (s widerSchema) GoType() reflect.Type { return reflect.TypeFor[map[string]any]() }
-
-// fileOptions returns the schema with the typed columns, and how to write those.
-func (t *table) fileOptions(plain *parquetgo.Schema) []parquetgo.WriterOption {
-	wider := widerSchema{plain, append([]parquetgo.Field(nil), plain.Fields()...)}
-	options := []parquetgo.WriterOption{parquetgo.PageBufferSize(typedPageBytes)}
-	add := func(name string, node parquetgo.Node) {
-		if node.Type().Kind() == parquetgo.ByteArray {
-			node, options = parquetgo.Encoded(node, &parquetgo.Plain), append(options, parquetgo.SkipPageBounds(name))
-		}
-		wider.fields = append(wider.fields, parquetgo.Group{name: parquetgo.Optional(node)}.Fields()...)
-	}
-	add("schema_id", parquetgo.Int(32))
-	add("decode_error", parquetgo.String())
-	for _, c := range t.columns {
-		add(c.name, c.node())
-	}
-	return append(options, parquetgo.NewSchema(plain.Name(), wider))
 }

@@ -9,7 +9,6 @@ package parquet
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,17 +16,11 @@ import (
 	"path"
 	"regexp"
 	"strconv"
-	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/terrace/terrace/offload/internal/format"
 	"github.com/terrace/terrace/offload/state"
-)
-
-const (
-	markerVersion  = 1
-	maxMarkerBytes = 64 << 10
 )
 
 // Partition says whose files these are. Their keys, under <tenant>/<namespace>/parquet/<topic>/:
@@ -88,93 +81,4 @@ func List(ctx context.Context, store state.Reader, dir state.Dir, topic string) 
 			}
 		}
 	}
-}
-
-// Marker says how far a partition's files are complete. It is stored as sealed JSON, and replaced
-// after each run.
-type Marker struct {
-	Version   int       `json:"version"`
-	TopicID   uuid.UUID `json:"topic_id"`
-	Partition int32     `json:"partition"`
-	// CompleteTo is the first offset that may be missing.
-	CompleteTo int64     `json:"complete_to"`
-	Updated    time.Time `json:"updated"`
-	Author
-}
-
-// Author is who writes a partition's files. It is zero for an export.
-type Author struct {
-	Writer state.Writer `json:"writer,omitzero"`
-	// Incarnation changes when the cluster's metadata is restored from a backup.
-	Incarnation uint64 `json:"incarnation,omitempty"`
-}
-
-// Mark stores the partition's marker.
-func (p Partition) Mark(ctx context.Context, store state.Store, by Author, completeTo int64) error {
-	data, err := Marker{markerVersion, p.TopicID, p.Index, completeTo, time.Now().UTC(), by}.encode()
-	if err != nil {
-		return err
-	}
-	return store.Put(ctx, p.markerKey(), data)
-}
-
-func (m Marker) encode() ([]byte, error) {
-	data, err := json.MarshalIndent(m, "", "  ")
-	return format.Seal(data), err
-}
-
-// Marker returns the partition's marker, or the zero Marker if it has none.
-func (p Partition) Marker(ctx context.Context, store state.Reader) (marker Marker, err error) {
-	data, err := store.Get(ctx, p.markerKey(), 0, maxMarkerBytes)
-	if errors.Is(err, fs.ErrNotExist) {
-		return marker, nil
-	} else if err != nil {
-		return marker, err
-	}
-	if err := format.Unseal(data, markerVersion, &marker); err != nil {
-		return Marker{}, fmt.Errorf("%s: %w; once it is deleted, the next run writes it again", p.markerKey(), err)
-	}
-	return marker, nil
-}
-
-// Position is where a partition's files end. The offsets from Done to Pending are a run that may
-// lack some of its files. Invariant: Done <= Pending.
-type Position struct {
-	Done, Pending int64
-	Writer        state.Writer
-}
-
-// Survey is what one listing shows of a topic's name.
-type Survey struct {
-	lastRuns map[Partition]Position
-	marked   map[Partition]bool
-}
-
-// SurveyTopic lists the files of a topic's name.
-func SurveyTopic(ctx context.Context, store state.Reader, dir state.Dir, topic string) (*Survey, error) {
-	s := &Survey{map[Partition]Position{}, map[Partition]bool{}}
-	for object, err := range List(ctx, store, dir, topic) {
-		switch {
-		case err != nil:
-			return nil, err
-		case object.IsMarker:
-			s.marked[object.Partition] = true
-		case object.To > s.lastRuns[object.Partition].Pending:
-			s.lastRuns[object.Partition] = Position{Done: object.From, Pending: object.To}
-		}
-	}
-	return s, nil
-}
-
-// Position says where to go on with a partition of that topic.
-func (s *Survey) Position(ctx context.Context, store state.Reader, p Partition) (Position, error) {
-	position := s.lastRuns[p]
-	if !s.marked[p] {
-		return position, nil
-	}
-	marker, err := p.Marker(ctx, store)
-	if position.Writer = marker.Writer; marker.CompleteTo >= position.Pending {
-		position.Done, position.Pending = marker.CompleteTo, marker.CompleteTo
-	}
-	return position, err
 }

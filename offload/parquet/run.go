@@ -12,8 +12,6 @@ import (
 	"strings"
 	"time"
 
-	parquetgo "github.com/parquet-go/parquet-go"
-
 	"github.com/terrace/terrace/offload/archive"
 	"github.com/terrace/terrace/offload/state"
 )
@@ -26,37 +24,9 @@ const (
 	recordOverheadBytes = 192
 	headerOverheadBytes = 64
 
-	// typedPageBytes is the buffer of each column in a file that may have hundreds.
-	typedPageBytes = 32 << 10
-
 	// lastTimeMs ends the year 9999. Many readers fail on a whole file for one later timestamp.
 	lastTimeMs = 253_402_300_799_999
 	dayMs      = 24 * 60 * 60 * 1000
-)
-
-// columns gives the schema. Rows are built by hand, which keeps null apart from empty.
-type columns struct {
-	Partition int32  `parquet:"partition"`
-	Offset    int64  `parquet:"offset,delta"`
-	Timestamp int64  `parquet:"timestamp,optional,timestamp(millisecond)"`
-	Key       []byte `parquet:"key,optional,plain"`
-	Value     []byte `parquet:"value,optional,plain"`
-	Headers   []struct {
-		Key   string `parquet:"key,plain"`
-		Value []byte `parquet:"value,optional,plain"`
-	} `parquet:"headers,list"`
-}
-
-// The leaves of columns, in order.
-const (
-	partitionColumn = iota
-	offsetColumn
-	timestampColumn
-	keyColumn
-	valueColumn
-	headerKeyColumn
-	headerValueColumn
-	plainColumns
 )
 
 // Run is the committed records from the offset From up to To, in memory.
@@ -140,57 +110,4 @@ func (r *Run) Write(ctx context.Context, store state.Store, by Author) (files, w
 		files, written = files+1, written+int64(len(data))
 	}
 	return files, written, r.partition.Mark(ctx, store, by, r.To)
-}
-
-// encodeFile adds the columns of typed, unless that is nil.
-func encodeFile(partition int32, records []archive.Record, typed *table) ([]byte, error) {
-	var out bytes.Buffer
-	plain := parquetgo.SchemaOf(columns{})
-	options := []parquetgo.WriterOption{plain}
-	if typed != nil {
-		options = typed.fileOptions(plain)
-	}
-	writer := parquetgo.NewWriter(&out, append(options, parquetgo.Compression(&parquetgo.Snappy),
-		parquetgo.KeyValueMetadata("terrace.version", "1"), parquetgo.DataPageStatistics(false),
-		// Bounds are whole values, which may be large, and nobody searches by their order.
-		parquetgo.SkipPageBounds("key"), parquetgo.SkipPageBounds("value"), parquetgo.SkipPageBounds("headers", "list", "element", "value"))...)
-	rows := make([]parquetgo.Row, 1)
-	for _, record := range records {
-		if rows[0] = appendRow(rows[0][:0], partition, record); typed != nil {
-			rows[0] = typed.appendCells(rows[0], record)
-		}
-		if _, err := writer.WriteRows(rows); err != nil {
-			return nil, err
-		}
-	}
-	err := writer.Close()
-	return out.Bytes(), err
-}
-
-func appendRow(row parquetgo.Row, partition int32, record archive.Record) parquetgo.Row {
-	timestamp := parquetgo.NullValue().Level(0, 0, timestampColumn)
-	if ms, known := timeMs(record); known {
-		timestamp = parquetgo.Int64Value(ms).Level(0, 1, timestampColumn)
-	}
-	row = append(row,
-		parquetgo.Int32Value(partition).Level(0, 0, partitionColumn), parquetgo.Int64Value(record.Offset).Level(0, 0, offsetColumn),
-		timestamp, optional(record.Key, 0, 0, keyColumn), optional(record.Value, 0, 0, valueColumn))
-	if len(record.Headers) == 0 {
-		return append(row, optional(nil, 0, 0, headerKeyColumn), optional(nil, 0, 0, headerValueColumn))
-	}
-	for i, header := range record.Headers {
-		row = append(row, parquetgo.ByteArrayValue([]byte(header.Key)).Level(min(i, 1), 1, headerKeyColumn))
-	}
-	for i, header := range record.Headers {
-		row = append(row, optional(header.Value, min(i, 1), 1, headerValueColumn))
-	}
-	return row
-}
-
-// optional is bytes that may be null, inside depth lists.
-func optional(data []byte, repetition, depth, column int) parquetgo.Value {
-	if data == nil {
-		return parquetgo.NullValue().Level(repetition, depth, column)
-	}
-	return parquetgo.ByteArrayValue(data).Level(repetition, depth+1, column)
 }

@@ -121,7 +121,7 @@ func (r *avroReader) value(t *avroType, depth int) error {
 	case avro.Bytes, avro.Fixed:
 		return r.binary(t)
 	}
-	if depth == MaxPayloadDepth {
+	if depth == maxPayloadDepth {
 		return errTooDeep
 	}
 	if t.kind == avro.Record {

@@ -66,7 +66,7 @@ func TestAvroPayloadsThatDoNotMatch(t *testing.T) {
 	long := parse(t, Avro, `{"type":"array","items":{"type":"enum","name":"E","symbols":["`+strings.Repeat("A", 50_000)+`"]}}`)
 	_, err := long.AppendJSON(nil, []byte("\x40"+strings.Repeat("\x00", 33)))
 	wantError(t, "long symbols", err, "too long as JSON")
-	if columns := parse(t, Avro, avroRecord(repeat(300, `{"name":"f<i>","type":"int"}`, ","))).language.(*avroType).Columns(); len(columns) != MaxColumns {
+	if columns := parse(t, Avro, avroRecord(repeat(300, `{"name":"f<i>","type":"int"}`, ","))).language.(*avroType).Columns(); len(columns) != maxColumns {
 		t.Errorf("got %d columns", len(columns))
 	}
 }
@@ -120,9 +120,9 @@ func TestAvroSchemasThatAreRefused(t *testing.T) {
 		avroRecord(`{"name":"a","type":["null","R"],"default":{"a":null}}`):                              "",
 		avroRecord(`{"name":"a","type":{"type":"fixed","name":"F","size":1000000000000},"default":"a"}`): "",
 		expanding: "",
-		`{"type":"fixed","size":1,"name":"` + strings.Repeat("n", maxNameBytes+1) + `"}`:                   "at most 1024",
-		strings.Repeat(`{"type":"array","items":`, MaxDepth) + `"int"` + strings.Repeat("}", MaxDepth):     "",
-		strings.Repeat(`{"type":"array","items":`, MaxDepth+1) + `"int"` + strings.Repeat("}", MaxDepth+1): "nested more than 64",
+		`{"type":"fixed","size":1,"name":"` + strings.Repeat("n", maxNameBytes+1) + `"}`:                           "at most 1024",
+		strings.Repeat(`{"type":"array","items":`, maxTextDepth) + `"int"` + strings.Repeat("}", maxTextDepth):     "",
+		strings.Repeat(`{"type":"array","items":`, maxTextDepth+1) + `"int"` + strings.Repeat("}", maxTextDepth+1): "nested more than 64",
 	})
 }
 

@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// MaxColumns bounds a Root's columns. Later fields get none.
-	MaxColumns = 256
+	// maxColumns bounds a Root's columns. Later fields get none.
+	maxColumns = 256
 	// maxColumnDepth is how many records deep fields become columns of their own.
 	maxColumnDepth = 4
 	// MaxDecimalDigits is what a decimal column holds.
@@ -55,7 +55,7 @@ func flatten[T comparable](root T, describe func(T) (Column, iter.Seq2[string, T
 		before := len(columns)
 		if fields != nil && len(path) < maxColumnDepth && !slices.Contains(within, t) {
 			for name, field := range fields {
-				if len(columns) == MaxColumns {
+				if len(columns) == maxColumns {
 					return
 				}
 				walk(field, append(slices.Clip(path), name), append(within, t))

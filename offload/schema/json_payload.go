@@ -32,7 +32,7 @@ type jsonChecker struct {
 }
 
 func (n *jsonNode) read(payload []byte) (tree, error) {
-	value, err := readTree(payload, MaxPayloadDepth, new(int), maxPayloadValues)
+	value, err := readTree(payload, maxPayloadDepth, new(int), maxPayloadValues)
 	if err != nil {
 		return value, fmt.Errorf("the payload: %w", err)
 	}

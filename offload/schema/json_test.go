@@ -30,7 +30,7 @@ func TestJSONDecodes(t *testing.T) {
 		``: "not JSON", `{"id":1} x`: "not JSON", "{\"id\":1,\"a\":\"\xff\"}": "UTF-8", `{}`: `member "id" is missing`,
 		`{"id":1.5}`: "at /id: got number, want integer", `{"id":1,"next":{"id":2,"tags":["a",1]}}`: "at /next/tags/1: got number",
 		`{"id":"a","id":1}`: "at /id", `{"id":1e1000}`: "exponent", `{"id":1,"buyer":{"vip":1}}`: "at /buyer: it does not match exactly one",
-		strings.Repeat("[", MaxPayloadDepth+1) + strings.Repeat("]", MaxPayloadDepth+1): "nested more than 100",
+		strings.Repeat("[", maxPayloadDepth+1) + strings.Repeat("]", maxPayloadDepth+1): "nested more than 100",
 	} {
 		wantError(t, payload, s.Validate([]byte(payload)), phrase)
 	}
@@ -96,7 +96,7 @@ func TestJSONSchemasThatAreRefused(t *testing.T) {
 		`{"pattern":"` + strings.Repeat("[ab]{1000}", 300) + `"}`:                                          "instructions",
 		`{"anyOf":[` + repeat(maxSubschemas, "{}", ",") + `]}`:                                             "objects and booleans",
 		`{"properties":{"` + strings.Repeat("n", 30_000) + `":{"anyOf":[` + repeat(99, "{}", ",") + `]}}}`: "bytes of paths",
-		strings.Repeat(`{"not":`, MaxDepth) + "{}" + strings.Repeat("}", MaxDepth):                         "nested more than 64",
+		strings.Repeat(`{"not":`, maxTextDepth) + "{}" + strings.Repeat("}", maxTextDepth):                 "nested more than 64",
 		`{` + draft2020 + `"$dynamicAnchor":"a","items":{"$id":"b","$dynamicAnchor":"a"}}`:                 "not supported",
 	})
 }

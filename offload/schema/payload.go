@@ -20,7 +20,7 @@ const (
 var (
 	errTruncated     = errors.New("the payload ends too soon")
 	errNotUTF8       = errors.New("the string is not UTF-8")
-	errTooDeep       = fmt.Errorf("the payload is nested more than %d deep", MaxPayloadDepth)
+	errTooDeep       = fmt.Errorf("the payload is nested more than %d deep", maxPayloadDepth)
 	errTooMuchWork   = fmt.Errorf("checking the payload takes more than %d steps and %d for each byte, or %d in all: simplify the schema", baseSteps, stepsPerByte, maxSteps)
 	errTooLongAsText = errors.New("the payload is too long as JSON")
 )

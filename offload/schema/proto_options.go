@@ -37,7 +37,7 @@ func (p *protoPrinter) options(options proto.Message) (settings []string) {
 	known := options.ProtoReflect().New()
 	data, err := proto.MarshalOptions{AllowPartial: true}.Marshal(options)
 	if err == nil {
-		err = proto.UnmarshalOptions{Resolver: p.extensions, AllowPartial: true, RecursionLimit: MaxDepth}.Unmarshal(data, known.Interface())
+		err = proto.UnmarshalOptions{Resolver: p.extensions, AllowPartial: true, RecursionLimit: maxTextDepth}.Unmarshal(data, known.Interface())
 	}
 	p.err = cmp.Or(p.err, err)
 	room := MaxBytes

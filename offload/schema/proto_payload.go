@@ -100,7 +100,7 @@ func wireType(kind protoreflect.Kind) protowire.Type {
 // zigzag varints. A count of zero means the first message.
 func (s *protoSchema) choose(payload []byte) (chosen *protoMessage, rest []byte, err error) {
 	count, size := binary.Varint(payload)
-	if size <= 0 || count < 0 || count > MaxDepth {
+	if size <= 0 || count < 0 || count > maxTextDepth {
 		return nil, nil, errors.New("the payload does not begin with Protobuf's message indexes")
 	}
 	rest = payload[size:]
@@ -139,7 +139,7 @@ func (s *protoSchema) validate(payload []byte) error {
 // check walks a message, and adds what decoding it would take to memory. As in any reader, a field
 // that the schema lacks need only be well formed.
 func (m *protoMessage) check(data []byte, depth int, memory *int) error {
-	if *memory += decodedMessageBytes; depth > MaxPayloadDepth {
+	if *memory += decodedMessageBytes; depth > maxPayloadDepth {
 		return errTooDeep
 	}
 	var seen []bool

@@ -123,7 +123,7 @@ func TestProtobufDecodes(t *testing.T) {
 		t.Errorf("checking allocates %v times", allocations)
 	}
 	deep := ""
-	for range MaxPayloadDepth {
+	for range maxPayloadDepth {
 		deep = "\x6a" + string([]byte{byte(len(deep)) | 0x80, byte(len(deep) >> 7)}) + deep
 	}
 	for payload, phrase := range map[string]string{
@@ -219,7 +219,7 @@ func TestProtobufSchemasThatAreRefused(t *testing.T) {
 		proto3 + `message M { required int32 a = 1; }`:                                                                                "required",
 		`message M { optional group G = 1 {} }`:                                                                                       "groups are not supported",
 		`message ` + strings.Repeat("n", maxNameBytes+1) + ` {}`:                                                                      "more than 1024",
-		`option (a) = ` + strings.Repeat("{a:", MaxDepth+1):                                                                           "nested more than 64",
+		`option (a) = ` + strings.Repeat("{a:", maxTextDepth+1):                                                                       "nested more than 64",
 		`option java_package = "` + strings.Repeat("{", 99) + `"; /* ` + strings.Repeat("{", 99) + ` */`:                              "",
 		strings.Repeat(";", maxElements+1):                                                                                            "tokens",
 		encodeFile(t, &descriptorpb.FileDescriptorProto{MessageType: []*messageProto{{Name: new("M {} message N")}}}):                 "invalid",

@@ -7,7 +7,7 @@ import (
 	"unicode/utf8"
 )
 
-var errTooLargeInAll = fmt.Errorf("the schema and its references have more than %d bytes together", MaxTotalBytes)
+var errTooLargeInAll = fmt.Errorf("the schema and its references have more than %d bytes together", maxTotalBytes)
 
 // Reference gives a name, as the schema's text uses it, to a version of a subject.
 type Reference struct {
@@ -47,7 +47,7 @@ func gather(source Source, resolve Resolver) (imports []imported, bytes int, err
 			if err != nil {
 				return fmt.Errorf("the reference %q: %w", clip(reference.Name, maxErrorBytes), err)
 			}
-			if bytes += len(found.Text); bytes > MaxTotalBytes {
+			if bytes += len(found.Text); bytes > maxTotalBytes {
 				return errTooLargeInAll
 			}
 			if err := follow(found.References); err != nil {

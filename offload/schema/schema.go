@@ -18,14 +18,14 @@ import (
 const (
 	// MaxBytes bounds a schema's text, as given and as stored.
 	MaxBytes = 1 << 20
-	// MaxTotalBytes bounds it together with all that it refers to.
-	MaxTotalBytes = 4 << 20
+	// maxTotalBytes bounds it together with all that it refers to.
+	maxTotalBytes = 4 << 20
 	// MaxReferences bounds the schemas that one refers to, directly or not.
 	MaxReferences = 100
-	// MaxDepth bounds the nesting of brackets in a schema's text.
-	MaxDepth = 64
-	// MaxPayloadDepth bounds the nesting of a payload.
-	MaxPayloadDepth = 100
+	// maxTextDepth bounds the nesting of brackets in a schema's text.
+	maxTextDepth = 64
+	// maxPayloadDepth bounds the nesting of a payload.
+	maxPayloadDepth = 100
 
 	// maxElements bounds the JSON values, or the Protobuf tokens, of a schema with its references.
 	maxElements = 200_000
@@ -101,7 +101,7 @@ func Parse(source Source, resolve Resolver) (*Schema, error) {
 }
 
 func parseText(t Type, text string, imports []imported, importedBytes int) (p parsed, err error) {
-	if len(text)+importedBytes > MaxTotalBytes {
+	if len(text)+importedBytes > maxTotalBytes {
 		return p, errTooLargeInAll
 	}
 	defer func() {

@@ -248,7 +248,7 @@ func FuzzSchema(f *testing.F) {
 		if valid := s.Validate(payload) == nil; valid != (err == nil) && !errors.Is(err, errTooLongAsText) || err == nil && !json.Valid(out) {
 			t.Errorf("valid is %t, and decoding gives %s and %v", valid, out, err)
 		}
-		if root, err := s.Root(payload); err == nil && len(root.Columns()) > MaxColumns {
+		if root, err := s.Root(payload); err == nil && len(root.Columns()) > maxColumns {
 			t.Error("too many columns")
 		}
 	})

@@ -250,3 +250,28 @@ func (t *tree) appendTo(dst []byte, style treeStyle) []byte {
 	}
 	return append(dst, brackets[1])
 }
+
+// plain returns the value as encoding/json would with UseNumber.
+func (t *tree) plain() any {
+	switch t.kind {
+	case jsonObject:
+		members := make(map[string]any, len(t.items))
+		for i := range t.items {
+			members[t.items[i].name] = t.items[i].plain()
+		}
+		return members
+	case jsonArray:
+		items := make([]any, len(t.items))
+		for i := range t.items {
+			items[i] = t.items[i].plain()
+		}
+		return items
+	case jsonString:
+		return t.text
+	case jsonNumber:
+		return json.Number(t.text)
+	case jsonBoolean:
+		return t.text == "true"
+	}
+	return nil
+}

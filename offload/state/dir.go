@@ -1,31 +1,23 @@
 package state
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"iter"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/google/uuid"
-
-	"github.com/terrace/terrace/offload/internal/format"
 )
 
 // The keys under <tenant>/<namespace>/state/:
 //
 //	<cluster-id>.<namespace-id>[.<incarnation>]/<sequence:020d>.<upload-id>.json    a State
 //	claims/<sequence:020d>.<cluster-id>.json                                        a Claim
-const (
-	claimsName = "claims"
-	// keptVersions leaves a reader something to fall back on, and time to read what it has listed.
-	keptVersions = 3
-)
+const claimsName = "claims"
 
 // Reader is the part of a store that reading needs.
 type Reader interface {
@@ -114,221 +106,4 @@ func (d Dir) list(ctx context.Context, store Reader, prefix string) ([]version, 
 	}
 	slices.SortFunc(versions, func(a, b version) int { return strings.Compare(a.key, b.key) })
 	return versions, nil
-}
-
-// Saved is all that a directory's state/ says.
-type Saved struct {
-	// States has the latest of each writer's incarnations. Those that were taken over come first, then the older.
-	States []State
-	// Claims are in the order in which they were made.
-	Claims []Claim
-	// Unreadable names the objects that were passed over as damaged, or as too new.
-	Unreadable []error
-}
-
-// Load reads the claims, and each directory's latest state that can be read.
-func (d Dir) Load(ctx context.Context, store Reader) (Saved, error) {
-	saved, err := d.load(ctx, store, d.prefix(), nil)
-	slices.SortFunc(saved.States, func(a, b State) int {
-		return cmp.Or(cmp.Compare(saved.lastClaimOf(a.Writer), saved.lastClaimOf(b.Writer)), a.Saved.Compare(b.Saved))
-	})
-	return saved, err
-}
-
-// Latest returns what a writer saved last, in any incarnation, or the zero State.
-func (d Dir) Latest(ctx context.Context, store Reader, writer Writer) (State, error) {
-	return d.latest(ctx, store, d.prefix(), writer)
-}
-
-// LatestOf is Latest for one incarnation.
-func (d Dir) LatestOf(ctx context.Context, store Reader, writer Writer, incarnation uint64) (State, error) {
-	return d.latest(ctx, store, d.prefixOf(writer, incarnation), writer)
-}
-
-func (d Dir) latest(ctx context.Context, store Reader, prefix string, writer Writer) (State, error) {
-	saved, err := d.load(ctx, store, prefix, &writer)
-	if err != nil || len(saved.States) == 0 {
-		return State{}, err
-	}
-	return slices.MaxFunc(saved.States, func(a, b State) int { return a.Saved.Compare(b.Saved) }), nil
-}
-
-// Claims is Load for the claims alone.
-func (d Dir) Claims(ctx context.Context, store Reader) ([]Claim, error) {
-	saved, err := d.load(ctx, store, d.claimsPrefix(), nil)
-	return saved.Claims, errors.Join(append(saved.Unreadable, err)...)
-}
-
-// load reads only one writer's states, unless that is nil.
-func (d Dir) load(ctx context.Context, store Reader, prefix string, only *Writer) (saved Saved, err error) {
-	versions, err := d.list(ctx, store, prefix)
-	if err != nil {
-		return Saved{}, err
-	}
-	found := map[string]bool{} // By directory.
-	for _, v := range slices.Backward(versions) {
-		if found[path.Dir(v.key)] || only != nil && (v.isClaim || v.writer != *only) {
-			continue
-		}
-		data, err := store.Get(ctx, v.key, 0, MaxBytes)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue // It has been deleted since it was listed.
-		} else if err != nil {
-			return Saved{}, err
-		}
-		if err := saved.add(v, data); err != nil {
-			saved.Unreadable = append(saved.Unreadable, fmt.Errorf("%s: %w", v.key, err))
-		} else if !v.isClaim {
-			found[path.Dir(v.key)] = true
-		}
-	}
-	slices.Reverse(saved.Claims)
-	return saved, nil
-}
-
-func (s *Saved) add(v version, data []byte) error {
-	if v.isClaim {
-		var claim Claim
-		err := format.Unseal(data, formatVersion, &claim)
-		if err == nil {
-			s.Claims = append(s.Claims, claim)
-		}
-		return err
-	}
-	decoded, err := decodeState(data, v.writer)
-	if err == nil && decoded.Incarnation != v.incarnation {
-		err = fmt.Errorf("%w: another incarnation saved it", format.ErrDamaged)
-	}
-	if err == nil {
-		s.States = append(s.States, decoded)
-	}
-	return err
-}
-
-func (s Saved) lastClaimOf(writer Writer) int {
-	for i, claim := range slices.Backward(s.Claims) {
-		if claim.Writer == writer {
-			return i
-		}
-	}
-	return -1
-}
-
-// Disowns reports whether a cluster's segment reaches past where another cluster took its
-// partition over. Those offsets have been given to other records.
-func (s Saved) Disowns(cluster, topic uuid.UUID, partition int32, end int64) bool {
-	for _, claim := range slices.Backward(s.Claims) {
-		if claim.Finished && claim.ClusterID == cluster {
-			return false
-		}
-		if ends, restored := claim.Ends[topic]; restored && (int(partition) >= len(ends) || end > ends[partition]) {
-			return true
-		}
-	}
-	return false
-}
-
-// Save writes a state as the next version of its writer's incarnation, and deletes all but the last few of those.
-func (d Dir) Save(ctx context.Context, store Store, s State) error {
-	s.Version = formatVersion
-	older, err := d.append(ctx, store, d.prefixOf(s.Writer, s.Incarnation), uuid.New(), s)
-	if err != nil {
-		return err
-	}
-	return deleteAll(ctx, store, older[:max(0, len(older)+1-keptVersions)])
-}
-
-// Claim writes a claim after all that exist.
-func (d Dir) Claim(ctx context.Context, store Store, claim Claim) error {
-	claim.Version = formatVersion
-	_, err := d.append(ctx, store, d.claimsPrefix(), claim.ClusterID, claim)
-	return err
-}
-
-func (d Dir) append(ctx context.Context, store Store, prefix string, id uuid.UUID, object any) (older []version, err error) {
-	data, err := encode(object)
-	if err != nil {
-		return nil, fmt.Errorf("the state of %s: %w", d, err)
-	}
-	if older, err = d.list(ctx, store, prefix); err != nil {
-		return nil, err
-	}
-	sequence := uint64(1)
-	if len(older) > 0 {
-		sequence = older[len(older)-1].sequence + 1
-	}
-	return older, store.Put(ctx, versionKey(prefix, sequence, id), data)
-}
-
-// Owner returns the cluster that made the last claim, or uuid.Nil. It costs one listing.
-func (d Dir) Owner(ctx context.Context, store Reader) (uuid.UUID, error) {
-	claims, err := d.list(ctx, store, d.claimsPrefix())
-	if err != nil || len(claims) == 0 {
-		return uuid.Nil, err
-	}
-	return claims[len(claims)-1].writer.ClusterID, nil
-}
-
-// Withdraw deletes a writer's claims, which frees the former owner. Another namespace of its cluster
-// may have claimed the archive since, and those claims stay.
-func (d Dir) Withdraw(ctx context.Context, store Store, writer Writer) error {
-	claims, err := d.list(ctx, store, d.claimsPrefix())
-	if err != nil {
-		return err
-	}
-	var own []version
-	for _, v := range slices.Backward(claims) {
-		if v.writer.ClusterID != writer.ClusterID {
-			continue
-		}
-		var claim Claim
-		data, err := store.Get(ctx, v.key, 0, MaxBytes)
-		if err == nil {
-			err = format.Unseal(data, formatVersion, &claim)
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", v.key, err)
-		}
-		if claim.Writer == writer {
-			own = append(own, v)
-		}
-	}
-	return deleteAll(ctx, store, own)
-}
-
-// Remove deletes a writer's states, of every incarnation. If it made the last claim, the states of the clusters that it
-// has stopped go too, and last of all the claims.
-func (d Dir) Remove(ctx context.Context, store Store, writer Writer) error {
-	claims, err := d.Claims(ctx, store)
-	if err != nil {
-		return err
-	}
-	versions, err := d.list(ctx, store, d.prefix())
-	if err != nil {
-		return err
-	}
-	owns := len(claims) > 0 && claims[len(claims)-1].Writer == writer
-	var first, last []version
-	for _, v := range versions {
-		switch {
-		case v.isClaim && owns:
-			last = append(last, v)
-		case v.writer == writer || owns && v.writer.ClusterID != writer.ClusterID:
-			first = append(first, v)
-		}
-	}
-	schemas, err := d.schemasBeside(ctx, store, writer, first)
-	if err != nil {
-		return err
-	}
-	return deleteAll(ctx, store, slices.Concat(schemas, first, last))
-}
-
-func deleteAll(ctx context.Context, store Store, versions []version) error {
-	for _, v := range versions {
-		if err := store.Delete(ctx, v.key); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -17,9 +17,6 @@ import (
 	"github.com/terrace/terrace/offload/schema"
 )
 
-// MaxSchemasBytes bounds a Schemas in JSON.
-const MaxSchemasBytes = 64 << 20
-
 // Schemas is a namespace's schema registry at one moment. It changes far less often than a State,
 // which names it by its digest, so it is an object of its own, in sealed JSON:
 //
@@ -107,7 +104,7 @@ func (d Dir) Schemas(ctx context.Context, store Reader, of State) (*Schemas, err
 		return nil, fmt.Errorf("%w: the name of the schemas of %s is impossible", format.ErrDamaged, d)
 	}
 	key, saved := d.schemasKey(of), &Schemas{}
-	data, err := store.Get(ctx, key, 0, MaxBytes)
+	data, err := store.Get(ctx, key, 0, maxObjectBytes)
 	if err == nil {
 		err = format.Unseal(data, formatVersion, saved)
 	}

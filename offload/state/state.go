@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// MaxBytes bounds an object, and so the memory of its readers.
-	MaxBytes = 256 << 20
+	// maxObjectBytes bounds an object, and so the memory of its readers.
+	maxObjectBytes = 256 << 20
 
 	formatVersion = 1
 )
@@ -127,29 +127,13 @@ func (t *Text) UnmarshalJSON(data []byte) error {
 	return err
 }
 
-// Claim says that a writer has taken the archive over. A take-over writes two: one that stops the
-// former cluster, and then a finished one. It is stored as sealed JSON.
-type Claim struct {
-	Version int `json:"version"`
-	Writer
-	Time     time.Time `json:"time"`
-	Finished bool      `json:"finished"`
-	// From wrote the state that was restored. It is zero if there was none.
-	From Writer `json:"from,omitzero"`
-	// Ends has the end offset of each restored partition, by topic.
-	Ends map[uuid.UUID][]int64 `json:"end_offsets,omitempty"`
-	// Leftovers are the stems of the segments that were superseded or had expired, which the
-	// former cluster can no longer delete.
-	Leftovers []string `json:"leftovers,omitempty"`
-}
-
 func encode(object any) ([]byte, error) {
 	data, err := json.Marshal(object)
 	if err != nil {
 		return nil, err
 	}
-	if data = format.Seal(data); len(data) > MaxBytes {
-		return nil, fmt.Errorf("it would take %d bytes, and the limit is %d", len(data), MaxBytes)
+	if data = format.Seal(data); len(data) > maxObjectBytes {
+		return nil, fmt.Errorf("it would take %d bytes, and the limit is %d", len(data), maxObjectBytes)
 	}
 	return data, nil
 }

@@ -20,8 +20,12 @@ const (
 	ManifestExt = ".json"
 )
 
-// ErrDamaged means that an object's bytes are not those that were written.
-var ErrDamaged = errors.New("damaged")
+var (
+	// ErrDamaged means that an object's bytes are not those that were written.
+	ErrDamaged = errors.New("damaged")
+	// ErrGone means that an object is missing, and so is its manifest.
+	ErrGone = errors.New("it was replaced or deleted after it was listed")
+)
 
 // Name says where in which partition a segment begins.
 type Name struct {

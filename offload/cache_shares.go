@@ -3,7 +3,6 @@ package offload
 import (
 	"container/list"
 	"maps"
-	"strings"
 	"time"
 )
 
@@ -23,15 +22,6 @@ type share struct {
 	usedBytes, unreadBytes int64
 	streams                map[string]time.Time // When each partition, by its directory, was last read.
 }
-
-// namespace returns "tenant/namespace".
-func (o Object) namespace() string {
-	tenant, rest, _ := strings.Cut(o.Stem, "/")
-	name, _, _ := strings.Cut(rest, "/")
-	return o.Stem[:min(len(tenant)+1+len(name), len(o.Stem))]
-}
-
-func (o Object) directory() string { return o.Stem[:strings.LastIndexByte(o.Stem, '/')+1] }
 
 func (c *cache) shareOf(namespace string) *share {
 	s := c.shares[namespace]

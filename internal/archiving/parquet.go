@@ -4,17 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/terrace/terrace/internal/partition"
-	"github.com/terrace/terrace/internal/recordbatch"
 	"github.com/terrace/terrace/internal/statelog"
-	"github.com/terrace/terrace/offload"
-	"github.com/terrace/terrace/offload/archive"
-	"github.com/terrace/terrace/offload/objectstore"
 	"github.com/terrace/terrace/offload/parquet"
 	"github.com/terrace/terrace/offload/schema"
 	"github.com/terrace/terrace/tenancy"
@@ -29,12 +24,9 @@ const (
 	maxExports = 2
 	// maxExportFailures ends a namespace's round, since its store is then probably down.
 	maxExportFailures = 3
-	exportReadBytes   = 1 << 20
 	// runAllowanceBytes is more than a run's files take, typed columns included. A run gets the time for that at offload.rate.
 	runAllowanceBytes = 128 << 20
 )
-
-var errNoRoom = errors.New("the tenant has no room left on the local store's disk: delete records, offload to another store, or set offload.parquet=off")
 
 func exports(n *tenancy.Namespace) bool { return archives(n) && n.Policy.OffloadParquet }
 
@@ -108,41 +100,6 @@ func (s *Service) export(ctx context.Context, id tenancy.NamespaceID) error {
 	return errors.Join(failures...)
 }
 
-// pacedBucket writes one round's files on a namespace's terms.
-type pacedBucket struct {
-	objectstore.Driver
-	stores *offload.Service
-	name   string
-	terms  offload.Terms
-	// room is nil for a store that is on none of the cluster's disks. A compressed batch can be
-	// a thousand times larger as Parquet, so holding producers back would not keep one from filling.
-	room func() int64
-	// leftBytes counts what the round writes, which room is slow to show.
-	leftBytes int64
-}
-
-func (s *Service) newPacedBucket(n *tenancy.Namespace) *pacedBucket {
-	store := n.Policy.OffloadStore
-	b := &pacedBucket{
-		Driver: s.options.Stores.Bucket(store), stores: s.options.Stores, name: store, terms: s.options.Partitions.UploadTerms(n),
-		leftBytes: tenancy.Unlimited,
-	}
-	if store == offload.LocalStore && s.options.LocalRoom != nil {
-		b.room = func() int64 { return s.options.LocalRoom(n.ID) / int64(max(1, len(s.options.Cluster.Brokers()))) }
-	}
-	return b
-}
-
-func (b *pacedBucket) Put(ctx context.Context, key string, data []byte) error {
-	if b.room != nil {
-		if b.leftBytes = min(b.leftBytes, b.room()); int64(len(data)) > b.leftBytes {
-			return errNoRoom
-		}
-		b.leftBytes -= int64(len(data))
-	}
-	return b.stores.Put(ctx, b.terms, b.name, key, data)
-}
-
 // exporter is one round over a namespace's partitions.
 type exporter struct {
 	*Service
@@ -189,9 +146,9 @@ func (e exporter) step(ctx context.Context, p *partition.Partition, target parqu
 		return false, nil
 	}
 	run, err := target.Gather(committed(ctx, p), parquet.Position{Done: at.Done, Pending: at.Pending}, end)
-	if err == nil && e.options.Schema != nil {
+	if err == nil && e.options.Schemas != nil {
 		err = run.UseSchemas(ctx, func(ctx context.Context, name schema.Name) (*schema.Schema, int32, error) {
-			return e.options.Schema(ctx, e.namespace.ID, name)
+			return e.options.Schemas.Find(ctx, e.namespace.ID, name)
 		})
 	}
 	if err != nil {
@@ -236,56 +193,4 @@ func (e exporter) survey(ctx context.Context, p *partition.Partition, target par
 
 func (s *Service) author(namespace tenancy.NamespaceID) parquet.Author {
 	return parquet.Author{Writer: s.writer(namespace), Incarnation: s.options.Identity.ProducerIncarnation}
-}
-
-// committed reads a partition as a read_committed consumer does, and passes over what retention has dropped.
-func committed(ctx context.Context, p *partition.Partition) parquet.Source {
-	return func(from, to int64) iter.Seq2[archive.Record, error] {
-		return func(yield func(archive.Record, error) bool) {
-			for next := from; next < to; {
-				var aborted []partition.AbortedTxn
-				batches, offsets, err := p.Read(ctx, next, partition.Limit{Bytes: exportReadBytes, AtLeastOne: true, Committed: true, Aborted: &aborted})
-				if errors.Is(err, partition.ErrOffsetOutOfRange) && offsets.Start > next {
-					next = offsets.Start
-					continue
-				}
-				if err == nil && len(batches) == 0 {
-					err = fmt.Errorf("offset %d is not stable", next)
-				}
-				if err != nil {
-					yield(archive.Record{}, err)
-					return
-				}
-				for _, batch := range batches {
-					if !batch.IsControl() && !isAborted(batch, aborted) && !yieldRecords(batch, next, to, yield) {
-						return
-					}
-					next = batch.LastOffset() + 1
-				}
-			}
-		}
-	}
-}
-
-func isAborted(batch recordbatch.Batch, aborted []partition.AbortedTxn) bool {
-	return batch.IsTransactional() && slices.ContainsFunc(aborted, func(txn partition.AbortedTxn) bool {
-		return txn.ProducerID == batch.ProducerID() && txn.FirstOffset <= batch.LastOffset() && batch.BaseOffset() <= txn.LastOffset
-	})
-}
-
-func yieldRecords(batch recordbatch.Batch, from, to int64, yield func(archive.Record, error) bool) bool {
-	for stored, err := range batch.Records() {
-		if err != nil {
-			yield(archive.Record{}, err)
-			return false
-		}
-		record := archive.Record{Offset: stored.Offset, Time: time.UnixMilli(stored.Timestamp), Key: stored.Key, Value: stored.Value}
-		for _, header := range stored.Headers {
-			record.Headers = append(record.Headers, archive.Header(header))
-		}
-		if stored.Offset >= to || stored.Offset >= from && !yield(record, nil) {
-			return false
-		}
-	}
-	return true
 }
