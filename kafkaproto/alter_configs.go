@@ -221,21 +221,6 @@ func refuseIncrementalAlterConfigs(req *kmsg.IncrementalAlterConfigsRequest, rea
 	return resp
 }
 
-func configsRefusal(kind kmsg.ConfigResourceType, reason string) error {
-	switch kind {
-	case kmsg.ConfigResourceTypeTopic:
-		return topicRefusal(reason)
-	case kmsg.ConfigResourceTypeGroupConfig:
-		return explain(errGroupRefused, "%s", reason)
-	default:
-		return clusterRefusal(reason)
-	}
-}
-
-func clusterRefusal(reason string) error {
-	return explain(kerr.ClusterAuthorizationFailed, "%s", reason)
-}
-
 func alteredConfigs(resource configResource, err error) kmsg.AlterConfigsResponseResource {
 	return kmsg.AlterConfigsResponseResource{
 		ResourceType: resource.kind, ResourceName: resource.name, ErrorCode: errorCode(err), ErrorMessage: errorMessage(err),

@@ -2,18 +2,13 @@ package kafkaproto
 
 import (
 	"context"
-	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// apiTable is every API that the server has. It both advertises and checks versions.
+// apiTable is every API that the server has, in the order of their keys. It both advertises and checks versions.
 func apiTable() []*api {
-	return slices.Concat(brokerAPIs(), loginAPIs(), shareRecordAPIs())
-}
-
-func brokerAPIs() []*api {
 	return []*api{
 		// librdkafka stops compressing unless Produce is advertised from version 0.
 		onConn(kmsg.Produce, 3, 13, (*conn).produce).advertisedFrom(0),
@@ -30,9 +25,11 @@ func brokerAPIs() []*api {
 		handled(0, 5, serveSyncGroup, refuseSyncGroup),
 		handled(0, 6, serveDescribeGroups, refuseDescribeGroups).limitedTo(maxAdminElements),
 		handled(0, 5, serveListGroups, refuseListGroups),
+		onConn(kmsg.SASLHandshake, 0, 1, (*conn).saslHandshake),
 		onConn(kmsg.ApiVersions, 0, 5, (*conn).apiVersions),
 		handled(0, 7, serveCreateTopics, refuseCreateTopics).limitedTo(maxAdminElements),
 		handled(0, 6, serveDeleteTopics, refuseDeleteTopics).limitedTo(maxAdminElements),
+		handled(0, 2, serveDeleteRecords, refuseDeleteRecords).limitedTo(maxAdminElements),
 		handled(0, 5, serveInitProducerID, refuseInitProducerID),
 		handled(0, 4, serveOffsetForLeaderEpoch, refuseOffsetForLeaderEpoch),
 		handled(0, 5, serveAddPartitionsToTxn, refuseAddPartitionsToTxn).limitedTo(maxAdminElements),
@@ -40,32 +37,39 @@ func brokerAPIs() []*api {
 		handled(0, 5, serveEndTxn, refuseEndTxn),
 		handled(1, 2, serveWriteTxnMarkers, refuseWriteTxnMarkers).limitedTo(maxAdminElements),
 		handled(0, 6, serveTxnOffsetCommit, refuseTxnOffsetCommit),
-		handled(0, 0, serveDescribeTransactions, refuseDescribeTransactions).limitedTo(maxAdminElements),
-		handled(0, 2, serveListTransactions, refuseListTransactions),
-		handled(0, 4, serveDescribeConfigs, refuseDescribeConfigs).limitedTo(maxAdminElements),
-		handled(0, 3, serveCreatePartitions, refuseCreatePartitions).limitedTo(maxAdminElements),
-		handled(0, 3, serveDeleteGroups, refuseDeleteGroups).limitedTo(maxAdminElements),
-		handled(0, 0, serveOffsetDelete, refuseOffsetDelete),
-		handled(0, 1, serveConsumerGroupHeartbeat, refuseConsumerGroupHeartbeat),
-		handled(0, 1, serveConsumerGroupDescribe, refuseConsumerGroupDescribe).limitedTo(maxAdminElements),
-		handled(1, 1, serveShareGroupHeartbeat, refuseShareGroupHeartbeat),
-		handled(1, 1, serveShareGroupDescribe, refuseShareGroupDescribe).limitedTo(maxAdminElements),
-		handled(0, 2, serveDescribeCluster, refuseDescribeCluster),
-		handled(0, 2, serveDeleteRecords, refuseDeleteRecords).limitedTo(maxAdminElements),
 		handled(0, 3, serveDescribeACLs, refuseDescribeACLs),
 		handled(0, 3, serveCreateACLs, refuseCreateACLs).limitedTo(maxAdminElements),
 		handled(0, 3, serveDeleteACLs, refuseDeleteACLs).limitedTo(maxAdminElements),
+		handled(0, 4, serveDescribeConfigs, refuseDescribeConfigs).limitedTo(maxAdminElements),
 		handled(0, 2, serveAlterConfigs, refuseAlterConfigs).limitedTo(maxAdminElements),
 		handled(0, 5, serveDescribeLogDirs, refuseDescribeLogDirs),
+		onConn(kmsg.SASLAuthenticate, 0, 2, (*conn).saslAuthenticate),
+		handled(0, 3, serveCreatePartitions, refuseCreatePartitions).limitedTo(maxAdminElements),
+		handled(0, 3, serveDeleteGroups, refuseDeleteGroups).limitedTo(maxAdminElements),
 		handled(0, 2, serveElectLeaders, refuseElectLeaders).limitedTo(maxAdminElements),
 		handled(0, 1, serveIncrementalAlterConfigs, refuseIncrementalAlterConfigs).limitedTo(maxAdminElements),
 		handled(0, 1, serveAlterReassignments, refuseAlterReassignments).limitedTo(maxAdminElements),
 		handled(0, 0, serveListReassignments, refuseListReassignments),
-		handled(0, 1, serveListConfigResources, refuseListConfigResources),
-		handled(0, 0, serveDescribeTopicPartitions, refuseDescribeTopicPartitions),
-		handled(0, 0, serveDescribeProducers, refuseDescribeProducers).limitedTo(maxAdminElements),
+		handled(0, 0, serveOffsetDelete, refuseOffsetDelete),
 		handled(0, 1, serveDescribeClientQuotas, refuseDescribeClientQuotas).limitedTo(maxAdminElements),
 		handled(0, 1, serveAlterClientQuotas, refuseAlterClientQuotas).limitedTo(maxAdminElements),
+		handled(0, 0, serveDescribeScram, refuseDescribeScram).limitedTo(maxScramElements),
+		handled(0, 0, serveAlterScram, refuseAlterScram).limitedTo(maxScramElements),
+		handled(0, 2, serveDescribeCluster, refuseDescribeCluster),
+		handled(0, 0, serveDescribeProducers, refuseDescribeProducers).limitedTo(maxAdminElements),
+		handled(0, 0, serveDescribeTransactions, refuseDescribeTransactions).limitedTo(maxAdminElements),
+		handled(0, 2, serveListTransactions, refuseListTransactions),
+		handled(0, 1, serveConsumerGroupHeartbeat, refuseConsumerGroupHeartbeat),
+		handled(0, 1, serveConsumerGroupDescribe, refuseConsumerGroupDescribe).limitedTo(maxAdminElements),
+		handled(0, 1, serveListConfigResources, refuseListConfigResources),
+		handled(0, 0, serveDescribeTopicPartitions, refuseDescribeTopicPartitions),
+		handled(1, 1, serveShareGroupHeartbeat, refuseShareGroupHeartbeat),
+		handled(1, 1, serveShareGroupDescribe, refuseShareGroupDescribe).limitedTo(maxAdminElements),
+		onConn(kmsg.ShareFetch, 1, 2, (*conn).shareFetch),
+		onConn(kmsg.ShareAcknowledge, 1, 2, (*conn).shareAcknowledge),
+		handled(0, 1, serveDescribeShareOffsets, refuseDescribeShareOffsets).limitedTo(maxAdminElements),
+		handled(0, 0, serveAlterShareOffsets, refuseAlterShareOffsets).limitedTo(maxAdminElements),
+		handled(0, 0, serveDeleteShareOffsets, refuseDeleteShareOffsets).limitedTo(maxAdminElements),
 	}
 }
 

@@ -22,13 +22,6 @@ const (
 	alterQuotasTimeout = 20 * time.Second
 )
 
-var (
-	describeClientQuotasLayout = layout{structsOf(fieldString, fieldInt8, fieldString), fieldInt8}
-	alterClientQuotasLayout    = layout{
-		structsOf(structsOf(fieldString, fieldString), structsOf(fieldString, fieldInt64, fieldInt8)), fieldInt8,
-	}
-)
-
 // partOf returns the part of an entity that a type names, or nil.
 func partOf(e *quota.Entity, entityType string) *quota.Name {
 	switch entityType {
@@ -156,7 +149,7 @@ func quotaEntity(parts []kmsg.AlterClientQuotasRequestEntryEntity) (e quota.Enti
 }
 
 func refuseAlterClientQuotas(req *kmsg.AlterClientQuotasRequest, reason string) *kmsg.AlterClientQuotasResponse {
-	refusal := explain(kerr.ClusterAuthorizationFailed, "%s", reason)
+	refusal := clusterRefusal(reason)
 	return answerQuotaEntries(req, func(*kmsg.AlterClientQuotasRequestEntry) error { return refusal })
 }
 

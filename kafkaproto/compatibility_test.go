@@ -1,10 +1,7 @@
 package kafkaproto
 
 import (
-	"flag"
 	"fmt"
-	"os"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -12,9 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/docstest"
 )
-
-var update = flag.Bool("update", false, "rewrite the generated tables of docs/compatibility.md")
 
 func apiRows() string {
 	var rows strings.Builder
@@ -65,21 +61,6 @@ func limitRows() string {
 }
 
 func TestCompatibilityPage(t *testing.T) {
-	const path = "../docs/compatibility.md"
-	page, err := os.ReadFile(path)
-	check(t, err)
-	want := string(page)
-	for name, rows := range map[string]string{"apis": apiRows(), "limits": limitRows()} {
-		begin, end := "<!-- generated: "+name+" -->\n", "<!-- end -->"
-		block := regexp.MustCompile("(?s)" + begin + ".*?" + end)
-		if !block.MatchString(want) {
-			t.Fatalf("%s has no block that begins %q", path, begin)
-		}
-		want = block.ReplaceAllLiteralString(want, begin+rows+end)
-	}
-	if *update {
-		check(t, os.WriteFile(path, []byte(want), 0o644))
-	} else if want != string(page) {
-		t.Errorf("%s is out of date: run go test ./kafkaproto -run TestCompatibilityPage -update", path)
-	}
+	docstest.Want(t, "compatibility.md", "apis", apiRows())
+	docstest.Want(t, "compatibility.md", "limits", limitRows())
 }

@@ -2,14 +2,10 @@ package kafkaproto
 
 import (
 	"context"
-	"errors"
 	"math"
-	"slices"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/tenancy/acl"
 )
@@ -21,7 +17,7 @@ const (
 
 func serveConsumerGroupDescribe(ctx context.Context, s *scope, req *kmsg.ConsumerGroupDescribeRequest) *kmsg.ConsumerGroupDescribeResponse {
 	resp := new(kmsg.ConsumerGroupDescribeResponse)
-	for _, id := range distinctGroups(req.Groups) {
+	for _, id := range distinctIDs(req.Groups) {
 		description, err := s.describeConsumers(ctx, id)
 		described := describedConsumerGroup(id, description, err)
 		if req.IncludeAuthorizedOperations && err == nil {
@@ -46,22 +42,10 @@ func (s *scope) describeConsumers(ctx context.Context, id string) (groups.Consum
 	return description, err
 }
 
-// mayKnowAssignments withholds, as Kafka does, a group that is assigned a topic of which the client is not to know.
-func (s *scope) mayKnowAssignments(members []groups.ConsumerMember) error {
-	for _, member := range members {
-		for _, run := range groups.ByTopic(slices.Concat(member.Assignment, member.Target)) {
-			if _, err := s.findCached(topicRef{id: run[0].Topic, byID: true, need: acl.Describe}); errors.Is(err, kerr.TopicAuthorizationFailed) {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
 func refuseConsumerGroupDescribe(req *kmsg.ConsumerGroupDescribeRequest, reason string) *kmsg.ConsumerGroupDescribeResponse {
 	resp := new(kmsg.ConsumerGroupDescribeResponse)
-	for _, id := range distinctGroups(req.Groups) {
-		resp.Groups = append(resp.Groups, describedConsumerGroup(id, groups.ConsumerDescription{}, explain(errGroupRefused, "%s", reason)))
+	for _, id := range distinctIDs(req.Groups) {
+		resp.Groups = append(resp.Groups, describedConsumerGroup(id, groups.ConsumerDescription{}, groupRefusal(reason)))
 	}
 	return resp
 }
@@ -85,15 +69,4 @@ func (s *scope) describedConsumer(member groups.ConsumerMember) kmsg.ConsumerGro
 		described.MemberType = classicMemberType
 	}
 	return described
-}
-
-// describedAssignment leaves out deleted topics.
-func (s *scope) describedAssignment(ids []cluster.PartitionID) (assignment kmsg.Assignment) {
-	for _, run := range groups.ByTopic(ids) {
-		if topic, err := s.findCached(topicRef{id: run[0].Topic, byID: true, need: acl.Describe}); err == nil {
-			assignment.TopicPartitions = append(assignment.TopicPartitions,
-				kmsg.AssignmentTopicPartition{TopicID: topic.ID, Topic: topic.Name, Partitions: indexesOf(run)})
-		}
-	}
-	return assignment
 }

@@ -77,16 +77,8 @@ func consumerHeartbeat(s *scope, req *kmsg.ConsumerGroupHeartbeatRequest) groups
 	return beat
 }
 
-func indexesOf(ids []cluster.PartitionID) []int32 {
-	indexes := make([]int32, len(ids))
-	for i, id := range ids {
-		indexes[i] = id.Index
-	}
-	return indexes
-}
-
 func refuseConsumerGroupHeartbeat(_ *kmsg.ConsumerGroupHeartbeatRequest, reason string) *kmsg.ConsumerGroupHeartbeatResponse {
-	return failedConsumerHeartbeat(explain(errGroupRefused, "%s", reason))
+	return failedConsumerHeartbeat(groupRefusal(reason))
 }
 
 func failedConsumerHeartbeat(err error) *kmsg.ConsumerGroupHeartbeatResponse {

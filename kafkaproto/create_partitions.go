@@ -15,7 +15,7 @@ func serveCreatePartitions(ctx context.Context, s *scope, req *kmsg.CreatePartit
 	s.refresh(ctx)
 
 	resp := kmsg.NewPtrCreatePartitionsResponse()
-	for wanted, err := range distinct(req.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic }) {
+	for wanted, err := range flagRepeats(req.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic }) {
 		if err == nil {
 			err = growTopic(ctx, s, &wanted, req.ValidateOnly)
 		}

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
-	"time"
 
 	"github.com/google/uuid"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -16,45 +14,11 @@ import (
 	"github.com/terrace/terrace/tenancy/acl"
 )
 
-const (
-	// Some clients send a timeout of zero, and still expect the change to be made.
-	minAdminTimeout = 5 * time.Second
-	maxAdminTimeout = 2 * time.Minute
-
-	// reportedReplicas is the replication factor that clients see: the owner alone.
-	reportedReplicas = 1
-)
-
-func adminContext(ctx context.Context, timeoutMs int32) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, min(max(time.Duration(timeoutMs)*time.Millisecond, minAdminTimeout), maxAdminTimeout))
-}
-
-// distinct yields each item whose key comes for the first time, with an error if it comes again.
-func distinct[Item any, Key comparable](items []Item, key func(Item) Key) func(func(Item, error) bool) {
-	return func(yield func(Item, error) bool) {
-		counts := make(map[Key]int, len(items))
-		for _, item := range items {
-			counts[key(item)]++
-		}
-		for _, item := range items {
-			count := counts[key(item)]
-			delete(counts, key(item))
-			var err error
-			if count > 1 {
-				err = explain(kerr.InvalidRequest, "the request names this topic more than once")
-			}
-			if count > 0 && !yield(item, err) {
-				return
-			}
-		}
-	}
-}
-
 func serveCreateTopics(ctx context.Context, s *scope, req *kmsg.CreateTopicsRequest) *kmsg.CreateTopicsResponse {
 	ctx, cancel := adminContext(ctx, req.TimeoutMillis)
 	defer cancel()
 	resp := kmsg.NewPtrCreateTopicsResponse()
-	for wanted, err := range distinct(req.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }) {
+	for wanted, err := range flagRepeats(req.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }) {
 		var topic *cluster.Topic
 		if err == nil {
 			topic, err = createTopic(ctx, s, &wanted, req.ValidateOnly)
@@ -144,18 +108,6 @@ func partitionCount(s *scope, wanted *kmsg.CreateTopicsRequestTopic) (int32, err
 		}
 	}
 	return int32(len(assignment)), nil
-}
-
-func checkReplicas(s *scope, replicas []int32) error {
-	if len(replicas) == 0 {
-		return explain(kerr.InvalidReplicaAssignment, "a partition's assignment names no broker")
-	}
-	for i, id := range replicas {
-		if _, known := s.broker(id); !known || slices.Contains(replicas[:i], id) {
-			return explain(kerr.InvalidReplicaAssignment, "broker %d is unknown, or is named twice for one partition", id)
-		}
-	}
-	return nil
 }
 
 func refuseCreateTopics(req *kmsg.CreateTopicsRequest, reason string) *kmsg.CreateTopicsResponse {

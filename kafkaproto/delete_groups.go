@@ -10,7 +10,7 @@ import (
 )
 
 func serveDeleteGroups(ctx context.Context, s *scope, req *kmsg.DeleteGroupsRequest) *kmsg.DeleteGroupsResponse {
-	ids := distinctGroups(req.Groups)
+	ids := distinctIDs(req.Groups)
 	var allowed, refused []string
 	var refusals []error
 	for _, id := range ids {
@@ -28,8 +28,8 @@ func serveDeleteGroups(ctx context.Context, s *scope, req *kmsg.DeleteGroupsRequ
 }
 
 func refuseDeleteGroups(req *kmsg.DeleteGroupsRequest, reason string) *kmsg.DeleteGroupsResponse {
-	ids := distinctGroups(req.Groups)
-	return deleteGroupsReply(ids, slices.Repeat([]error{explain(errGroupRefused, "%s", reason)}, len(ids)))
+	ids := distinctIDs(req.Groups)
+	return deleteGroupsReply(ids, slices.Repeat([]error{groupRefusal(reason)}, len(ids)))
 }
 
 func deleteGroupsReply(ids []string, outcomes []error) *kmsg.DeleteGroupsResponse {

@@ -17,7 +17,7 @@ func serveDeleteTopics(ctx context.Context, s *scope, req *kmsg.DeleteTopicsRequ
 	s.refresh(ctx)
 
 	resp := kmsg.NewPtrDeleteTopicsResponse()
-	for ref, err := range distinct(topicsToDelete(req), func(ref topicRef) topicRef { return ref }) {
+	for ref, err := range flagRepeats(topicsToDelete(req), func(ref topicRef) topicRef { return ref }) {
 		if ref.byID && (ref.name != "" || ref.id == cluster.TopicID{}) {
 			err = explain(kerr.InvalidRequest, "give either the topic's name or its ID")
 		}

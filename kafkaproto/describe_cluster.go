@@ -45,7 +45,7 @@ func serveDescribeCluster(_ context.Context, s *scope, req *kmsg.DescribeCluster
 }
 
 func refuseDescribeCluster(_ *kmsg.DescribeClusterRequest, reason string) *kmsg.DescribeClusterResponse {
-	return describeClusterError(explain(kerr.ClusterAuthorizationFailed, "%s", reason))
+	return describeClusterError(clusterRefusal(reason))
 }
 
 func describeClusterError(err error) *kmsg.DescribeClusterResponse {

@@ -17,7 +17,7 @@ const missingGroupState = "Dead"
 
 func serveDescribeGroups(ctx context.Context, s *scope, req *kmsg.DescribeGroupsRequest) *kmsg.DescribeGroupsResponse {
 	resp := new(kmsg.DescribeGroupsResponse)
-	for _, id := range distinctGroups(req.Groups) {
+	for _, id := range distinctIDs(req.Groups) {
 		if err := s.may(acl.Describe, acl.Group, id); err != nil {
 			resp.Groups = append(resp.Groups, describedGroup(id, groups.Description{}, err))
 			continue
@@ -40,8 +40,8 @@ func serveDescribeGroups(ctx context.Context, s *scope, req *kmsg.DescribeGroups
 
 func refuseDescribeGroups(req *kmsg.DescribeGroupsRequest, reason string) *kmsg.DescribeGroupsResponse {
 	resp := new(kmsg.DescribeGroupsResponse)
-	for _, id := range distinctGroups(req.Groups) {
-		resp.Groups = append(resp.Groups, describedGroup(id, groups.Description{}, explain(errGroupRefused, "%s", reason)))
+	for _, id := range distinctIDs(req.Groups) {
+		resp.Groups = append(resp.Groups, describedGroup(id, groups.Description{}, groupRefusal(reason)))
 	}
 	return resp
 }

@@ -48,7 +48,7 @@ func serveDescribeProducers(ctx context.Context, s *scope, req *kmsg.DescribePro
 }
 
 func refuseDescribeProducers(req *kmsg.DescribeProducersRequest, reason string) *kmsg.DescribeProducersResponse {
-	return describeProducersError(req, explain(kerr.TopicAuthorizationFailed, "%s", reason))
+	return describeProducersError(req, topicRefusal(reason))
 }
 
 // describeProducersError returns a reply with no producer for any partition.

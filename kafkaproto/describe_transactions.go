@@ -14,7 +14,7 @@ type describedTransaction = kmsg.DescribeTransactionsResponseTransactionState
 
 func serveDescribeTransactions(ctx context.Context, s *scope, req *kmsg.DescribeTransactionsRequest) *kmsg.DescribeTransactionsResponse {
 	resp := new(kmsg.DescribeTransactionsResponse)
-	for _, id := range distinctBy(req.TransactionalIDs, func(id string) string { return id }) {
+	for _, id := range distinctIDs(req.TransactionalIDs) {
 		described := describedTransaction{TransactionalID: id}
 		var d txn.Description
 		err := s.may(acl.Describe, acl.TransactionalID, id)

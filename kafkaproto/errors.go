@@ -157,8 +157,3 @@ func (e *explainedError) Unwrap() error { return e.code }
 func explain(code *kerr.Error, format string, args ...any) error {
 	return &explainedError{code: code, message: fmt.Sprintf(format, args...)}
 }
-
-// topicRefusal is the answer about a topic to a client that has no namespace.
-func topicRefusal(reason string) error {
-	return &explainedError{code: kerr.TopicAuthorizationFailed, message: reason}
-}

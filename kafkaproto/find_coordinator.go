@@ -71,7 +71,7 @@ func serveFindCoordinator(ctx context.Context, s *scope, req *kmsg.FindCoordinat
 func refuseFindCoordinator(req *kmsg.FindCoordinatorRequest, reason string) *kmsg.FindCoordinatorResponse {
 	code := errGroupRefused
 	if req.CoordinatorType == transactionCoordinator {
-		code = kerr.TransactionalIDAuthorizationFailed
+		code = errTxnRefused
 	}
 	refusal := explain(code, "%s", reason)
 	return coordinatorsReply(req, func(string) (endpoint, error) { return endpoint{}, refusal })

@@ -44,7 +44,7 @@ func mayInitProducerID(s *scope, req *kmsg.InitProducerIDRequest) error {
 
 func refuseInitProducerID(req *kmsg.InitProducerIDRequest, _ string) *kmsg.InitProducerIDResponse {
 	if req.TransactionalID != nil {
-		return noProducerID(kerr.TransactionalIDAuthorizationFailed)
+		return noProducerID(errTxnRefused)
 	}
 	return noProducerID(kerr.ClusterAuthorizationFailed)
 }

@@ -57,3 +57,7 @@ func refuseJoinGroup(*kmsg.JoinGroupRequest, string) *kmsg.JoinGroupResponse {
 func notJoined(memberID string, err error) *kmsg.JoinGroupResponse {
 	return &kmsg.JoinGroupResponse{ErrorCode: errorCode(err), Generation: groups.NoGeneration, MemberID: memberID}
 }
+
+func memberIdentity(memberID string, instanceID *string) groups.Identity {
+	return groups.Identity{MemberID: memberID, InstanceID: emptyIfNull(instanceID)}
+}

@@ -2,13 +2,13 @@ package kafkaproto
 
 import (
 	"context"
-	"regexp"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/txn"
 	"github.com/terrace/terrace/tenancy/acl"
 )
@@ -55,15 +55,13 @@ func serveListTransactions(ctx context.Context, s *scope, req *kmsg.ListTransact
 
 // compileIDPattern matches whole IDs, or any ID if the pattern is empty.
 func compileIDPattern(pattern string) (matches func(id string) bool, err error) {
-	if len(pattern) > maxIDPatternBytes {
+	switch {
+	case pattern == "":
+		return func(string) bool { return true }, nil
+	case len(pattern) > maxIDPatternBytes:
 		return nil, kerr.InvalidRegularExpression
 	}
-	compiled, err := regexp.Compile(pattern)
-	if err != nil {
-		return nil, kerr.InvalidRegularExpression
-	}
-	compiled.Longest()
-	return func(id string) bool { return pattern == "" || compiled.FindString(id) == id }, nil
+	return groups.CompilePattern(pattern)
 }
 
 func refuseListTransactions(*kmsg.ListTransactionsRequest, string) *kmsg.ListTransactionsResponse {

@@ -1,15 +1,8 @@
 package kafkaproto
 
-import (
-	"time"
+import "golang.org/x/sync/errgroup"
 
-	"golang.org/x/sync/errgroup"
-)
-
-const (
-	lookupTimeout      = 30 * time.Second
-	maxParallelLookups = 16
-)
+const maxParallelLookups = 16
 
 // lookups runs one request's questions to partitions, which may have to wait for storage.
 type lookups struct {

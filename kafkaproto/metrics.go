@@ -10,6 +10,7 @@ type metrics struct {
 	closed          *prometheus.CounterVec
 	requestSeconds  *prometheus.HistogramVec
 	refused         prometheus.Counter
+	renewals        prometheus.Counter // Of logins.
 	producedBytes   prometheus.Counter
 	producedRecords prometheus.Counter
 	produceErrors   *prometheus.CounterVec
@@ -46,6 +47,7 @@ func newMetrics(registerer prometheus.Registerer, m *memory) *metrics {
 			Name: prefix + "produce_errors_total", Help: "Batches that were not acknowledged, by Kafka error.",
 		}, []string{"error"}),
 		refused:         counter("refused_requests_total", "Requests from clients that belong to no namespace."),
+		renewals:        counter("reauthentications_total", "Logins that were repeated on a live connection."),
 		producedBytes:   counter("produced_bytes_total", "Bytes of acknowledged batches."),
 		producedRecords: counter("produced_records_total", "Records in acknowledged batches."),
 		droppedRecords:  counter("dropped_records_total", "Records sent with acks=0 that failed, with no reply to say so."),

@@ -14,20 +14,6 @@ import (
 	"github.com/terrace/terrace/tenancy/access"
 )
 
-// maxScramElements bounds a request about users, each of which can cost a write to the metadata store.
-const maxScramElements = 2048
-
-// loginAPIs are the table's rows for logging in, and for managing those who do.
-func loginAPIs() []*api {
-	return []*api{
-		onConn(kmsg.SASLHandshake, 0, 1, (*conn).saslHandshake).laidOut(fieldString),
-		onConn(kmsg.SASLAuthenticate, 0, 2, (*conn).saslAuthenticate).laidOut(fieldBytes),
-		handled(0, 0, serveDescribeScram, refuseDescribeScram).limitedTo(maxScramElements).laidOut(structsOf(fieldString)),
-		handled(0, 0, serveAlterScram, refuseAlterScram).limitedTo(maxScramElements).laidOut(
-			structsOf(fieldString, fieldInt8), structsOf(fieldString, fieldInt8, fieldInt32, fieldBytes, fieldBytes)),
-	}
-}
-
 // saslHandshake begins a login, or on a live connection the next one.
 func (c *conn) saslHandshake(r *request) error {
 	l, mechanism := &c.login, r.body.(*kmsg.SASLHandshakeRequest).Mechanism
@@ -115,7 +101,7 @@ func (c *conn) saslStep(message []byte) ([]byte, error) {
 		expires = time.Now().Add(lifetime)
 	}
 	if l.mechanism != "" {
-		c.server.renewals.Inc()
+		c.server.metrics.renewals.Inc()
 	}
 	l.exchange, l.mechanism = nil, l.exchange.Mechanism()
 	return reply, c.loggedIn(identity, expires)
@@ -150,6 +136,3 @@ func (c *conn) exchangeBareTokens() error {
 	}
 	return nil
 }
-
-// laidOut gives a row the layout of its request.
-func (a *api) laidOut(fields ...field) *api { a.layout = fields; return a }

@@ -15,6 +15,9 @@ import (
 	"github.com/terrace/terrace/tenancy/acl"
 )
 
+// maxScramElements bounds a request about users, each of which can cost a write to the metadata store.
+const maxScramElements = 2048
+
 // alterScramTimeout bounds all the changes of one request, which names no timeout of its own.
 const alterScramTimeout = 25 * time.Second
 

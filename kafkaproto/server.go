@@ -19,7 +19,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -66,11 +65,10 @@ type Options struct {
 
 // A Server answers Kafka clients on any number of listeners.
 type Server struct {
-	opts     Options
-	apis     map[kmsg.Key]*api
-	memory   *memory
-	metrics  *metrics
-	renewals prometheus.Counter // Of logins.
+	opts    Options
+	apis    map[kmsg.Key]*api
+	memory  *memory
+	metrics *metrics
 	// clientLog is for what clients can cause at will, and so is sampled.
 	clientLog zerolog.Logger
 
@@ -111,9 +109,6 @@ func NewServer(opts Options) *Server {
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.metrics = newMetrics(opts.Metrics, s.memory)
-	s.renewals = promauto.With(opts.Metrics).NewCounter(prometheus.CounterOpts{
-		Name: "terrace_kafka_reauthentications_total", Help: "Logins that were repeated on a live connection.",
-	})
 	for _, a := range apiTable() {
 		a.duration = s.metrics.requestSeconds.WithLabelValues(a.key.Name())
 		s.apis[a.key] = a

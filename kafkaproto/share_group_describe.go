@@ -12,7 +12,7 @@ import (
 
 func serveShareGroupDescribe(ctx context.Context, s *scope, req *kmsg.ShareGroupDescribeRequest) *kmsg.ShareGroupDescribeResponse {
 	resp := new(kmsg.ShareGroupDescribeResponse)
-	for _, id := range distinctGroups(req.GroupIDs) {
+	for _, id := range distinctIDs(req.GroupIDs) {
 		description, err := s.describeShareGroup(ctx, id)
 		described := failedShareGroup(id, err)
 		if err == nil {
@@ -54,8 +54,8 @@ func (s *scope) describedShareMember(member groups.ConsumerMember) kmsg.ShareGro
 
 func refuseShareGroupDescribe(req *kmsg.ShareGroupDescribeRequest, reason string) *kmsg.ShareGroupDescribeResponse {
 	resp := new(kmsg.ShareGroupDescribeResponse)
-	for _, id := range distinctGroups(req.GroupIDs) {
-		resp.Groups = append(resp.Groups, failedShareGroup(id, explain(errGroupRefused, "%s", reason)))
+	for _, id := range distinctIDs(req.GroupIDs) {
+		resp.Groups = append(resp.Groups, failedShareGroup(id, groupRefusal(reason)))
 	}
 	return resp
 }

@@ -44,7 +44,7 @@ func serveShareGroupHeartbeat(ctx context.Context, s *scope, req *kmsg.ShareGrou
 }
 
 func refuseShareGroupHeartbeat(_ *kmsg.ShareGroupHeartbeatRequest, reason string) *kmsg.ShareGroupHeartbeatResponse {
-	return failedShareHeartbeat(explain(errGroupRefused, "%s", reason))
+	return failedShareHeartbeat(groupRefusal(reason))
 }
 
 func failedShareHeartbeat(err error) *kmsg.ShareGroupHeartbeatResponse {

@@ -27,16 +27,6 @@ const (
 var errNoShareSessions = explain(kerr.ShareSessionLimitReached,
 	"a connection may have %d share sessions, and the broker has only so much memory for their partitions", maxShareSessionsPerConn)
 
-func shareRecordAPIs() []*api {
-	return []*api{
-		onConn(kmsg.ShareFetch, 1, 2, (*conn).shareFetch),
-		onConn(kmsg.ShareAcknowledge, 1, 2, (*conn).shareAcknowledge),
-		handled(0, 1, serveDescribeShareOffsets, refuseDescribeShareOffsets).limitedTo(maxAdminElements),
-		handled(0, 0, serveAlterShareOffsets, refuseAlterShareOffsets).limitedTo(maxAdminElements),
-		handled(0, 0, serveDeleteShareOffsets, refuseDeleteShareOffsets).limitedTo(maxAdminElements),
-	}
-}
-
 // A shareFetcher is a connection's state between share fetches. Only its reader uses it.
 type shareFetcher struct {
 	conn     *conn
@@ -126,7 +116,7 @@ func (s *shareFetcher) drop(session *shareSession, how shares.Parting) {
 func shareMember(r *request, group, member *string) (m shares.Member, err error) {
 	switch {
 	case r.scope == nil:
-		return m, explain(errGroupRefused, "%s", r.refusal)
+		return m, groupRefusal(r.refusal)
 	case group == nil || len(*group) > maxShareGroupBytes:
 		return m, explain(kerr.InvalidRequest, "a group ID is needed, of at most %d bytes", maxShareGroupBytes)
 	}

@@ -77,22 +77,3 @@ func txnOffsetCommitReply(req *kmsg.TxnOffsetCommitRequest, judge func(topicRef,
 	}
 	return resp
 }
-
-// stableOffsets fetches offsets, and withholds those that an open transaction may yet change.
-// It looks for such transactions first, so that one that ends meanwhile is not missed.
-func (s *scope) stableOffsets(ctx context.Context, group string, fetch func() (fetchedOffsets, error)) (fetchedOffsets, error) {
-	unstable, err := s.server.opts.Groups.Unstable(ctx, s.namespace.ID, group)
-	if err != nil {
-		return nil, err
-	}
-	topics, err := fetch()
-	for _, topic := range topics {
-		found, unknown := s.findCached(topicRef{name: topic.Topic, id: topic.TopicID, byID: topic.Topic == "", need: acl.Describe, cleared: true})
-		for i, p := range topic.Partitions {
-			if unknown == nil && p.ErrorCode == 0 && unstable[cluster.PartitionID{Topic: found.ID, Index: p.Partition}] {
-				topic.Partitions[i] = fetchedOffset(p.Partition, noCommit, kerr.UnstableOffsetCommit)
-			}
-		}
-	}
-	return topics, err
-}

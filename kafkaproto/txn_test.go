@@ -255,6 +255,9 @@ func TestListTransactionsFilters(t *testing.T) {
 			}
 			equal(t, "listing", got, want)
 		}
+		costly := kmsg.NewPtrListTransactionsRequest()
+		costly.Version, costly.TransactionalIDPattern = 2, new(strings.Repeat("(.?){1000}", 10))
+		wantCode(t, call[*kmsg.ListTransactionsResponse](c, costly).ErrorCode, kerr.InvalidRegularExpression)
 		idle.name = "unknown"
 		wantCode(t, idle.describe().ErrorCode, kerr.TransactionalIDNotFound)
 	})

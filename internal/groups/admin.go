@@ -103,3 +103,43 @@ func (s *Service) delete(ctx context.Context, namespace tenancy.NamespaceID, gro
 	}
 	return sh.await(ctx, w)
 }
+
+// DeleteOffsets durably removes a group's offsets for some partitions. It returns the topics that it
+// has spared because the group is subscribed to them.
+func (s *Service) DeleteOffsets(ctx context.Context, namespace tenancy.NamespaceID, id string, partitions []cluster.PartitionID) (map[cluster.TopicID]bool, error) {
+	if id == "" {
+		return nil, errEmptyGroupID
+	}
+	spared := map[cluster.TopicID]bool{}
+	var w *write
+	sh, err := s.serve(ctx, namespace, id, func(sh *shard) error {
+		g := sh.groups[id]
+		if g == nil || !g.exists() || g.share != nil {
+			return ErrNotFound
+		}
+		subscribed := g.subscribedTo()
+		if subscribed == nil {
+			return ErrNotEmpty
+		}
+		if err := sh.checkBacklog(); err != nil {
+			return err
+		}
+		var doomed []cluster.PartitionID
+		for _, partition := range partitions {
+			if subscribed(sh.topicName(partition.Topic)) {
+				spared[partition.Topic] = true
+			} else {
+				doomed = append(doomed, partition)
+			}
+		}
+		w = sh.submit(&write{group: g, plan: func() []record { return g.offsetTombstones(doomed) }, bytes: partitionBytes * len(doomed)})
+		return nil
+	})
+	if err == nil {
+		err = sh.await(ctx, w)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return spared, nil
+}

@@ -40,10 +40,3 @@ func (s *shard) admitExclusive(g *group, who Identity) error {
 	s.service.refusals.Warn().Uint64("namespace_id", uint64(s.namespace)).Str("group", g.id).Msg("refused a second member of an exclusive group")
 	return errExclusive
 }
-
-func (g *group) knows(who Identity) bool {
-	if g.consumer != nil {
-		return g.consumer.members[who.MemberID] != nil || g.consumer.instances[who.InstanceID] != ""
-	}
-	return g.classic.members[who.MemberID] != nil || g.classic.instances[who.InstanceID] != nil
-}

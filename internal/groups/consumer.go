@@ -56,15 +56,6 @@ type consumerHeader struct {
 	matches                map[string][]string // The names that each pattern matches.
 }
 
-type topicShape struct {
-	name       string
-	id         cluster.TopicID
-	partitions int32
-}
-
-// A topicFinder looks a name up in a cache.
-type topicFinder func(name string) (topicShape, bool)
-
 type consumerMember struct {
 	// Only a classic member has protocols and a session timeout.
 	Profile
@@ -97,19 +88,6 @@ func (h holdings) sorted() []cluster.PartitionID {
 	ids := slices.AppendSeq(make([]cluster.PartitionID, 0, len(h)), maps.Keys(h))
 	slices.SortFunc(ids, comparePartitions)
 	return ids
-}
-
-func comparePartitions(a, b cluster.PartitionID) int {
-	return cmp.Or(slices.Compare(a.Topic[:], b.Topic[:]), cmp.Compare(a.Index, b.Index))
-}
-
-// A tally has no zero counts, and none for the empty name.
-type tally map[string]int
-
-func (t tally) add(name string, n int) {
-	if t[name] += n; t[name] == 0 || name == "" {
-		delete(t, name)
-	}
 }
 
 type deadlines struct {

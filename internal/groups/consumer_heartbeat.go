@@ -9,15 +9,6 @@ import (
 	"github.com/terrace/terrace/internal/cluster"
 )
 
-// surroundings are what an event of a consumer group knows beyond its request.
-type surroundings struct {
-	now       time.Time
-	findTopic topicFinder
-	roomBytes int // How much the group may grow.
-	// matches has the patterns that were just matched against the namespace's topics.
-	matches map[string][]string
-}
-
 // heartbeat takes a request that has passed check, and whose topics are sorted and distinct.
 func (g *consumerGroup) heartbeat(around surroundings, req ConsumerHeartbeat) (ConsumerStanding, error) {
 	if req.Epoch < joinEpoch {

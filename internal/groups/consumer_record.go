@@ -156,16 +156,6 @@ func decodeConsumerMember(v *kbin.Reader) *consumerMember {
 	return m
 }
 
-// ByTopic splits sorted partitions into the runs of each topic.
-func ByTopic(ids []cluster.PartitionID) (runs [][]cluster.PartitionID) {
-	for start, i := 0, 1; i <= len(ids); i++ {
-		if i == len(ids) || ids[i].Topic != ids[start].Topic {
-			runs, start = append(runs, ids[start:i]), i
-		}
-	}
-	return runs
-}
-
 func appendPartitions(dst []byte, ids []cluster.PartitionID, epochs holdings) []byte {
 	runs := ByTopic(ids)
 	dst = kbin.AppendCompactArrayLen(dst, len(runs))

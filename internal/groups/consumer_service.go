@@ -96,18 +96,6 @@ func (r *ConsumerHeartbeat) check(group string) error {
 	return nil
 }
 
-func (s *shard) surroundings() surroundings {
-	return surroundings{now: time.Now(), findTopic: s.findTopic, roomBytes: s.memberRoom()}
-}
-
-func (s *shard) findTopic(name string) (topicShape, bool) {
-	topic, found := s.service.catalogue.Topic(s.namespace, name)
-	if !found || !topic.Listed() {
-		return topicShape{}, false
-	}
-	return topicShape{name: topic.Name, id: topic.ID, partitions: topic.Partitions}, true
-}
-
 func (s *shard) consumerHeartbeat(id string, req ConsumerHeartbeat, matches map[string][]string) (standing ConsumerStanding, err error) {
 	switch g := s.groups[id]; {
 	case req.Epoch != joinEpoch && (g == nil || g.consumer == nil):
@@ -212,47 +200,4 @@ func (s *Service) AdmitFetch(ctx context.Context, namespace tenancy.NamespaceID,
 		return nil
 	})
 	return err
-}
-
-// The methods below ask whichever protocol a group runs.
-
-func (g *group) admitCommit(now time.Time, req CommitRequest) error {
-	switch {
-	case g.consumer != nil:
-		return g.consumer.admitCommit(req)
-	case g.share != nil:
-		return ErrShareGroup
-	}
-	return g.classic.admitCommit(now, req.Identity, req.Generation)
-}
-
-func (g *group) memberCount() int {
-	switch {
-	case g.consumer != nil:
-		return len(g.consumer.members)
-	case g.share != nil:
-		return len(g.share.members)
-	}
-	return len(g.classic.members)
-}
-
-func (g *group) summary() Summary {
-	switch {
-	case g.consumer != nil:
-		return Summary{ID: g.id, Type: Consumer, State: g.consumer.state(), ProtocolType: consumerProtocolType}
-	case g.share != nil:
-		return Summary{ID: g.id, Type: Share, State: g.share.state(), ProtocolType: shareProtocolType}
-	}
-	return g.classic.summary(g.id)
-}
-
-// needs returns the memory that the group's members take, and when it next has to tick.
-func (g *group) needs() (bytes int, wakeAt time.Time) {
-	switch {
-	case g.consumer != nil:
-		return g.consumer.bytes(), g.consumer.wakeAt
-	case g.share != nil:
-		return g.share.bytes(), g.share.wakeAt
-	}
-	return g.classic.bytes, g.classic.wakeAt
 }

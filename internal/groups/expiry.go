@@ -1,11 +1,9 @@
 package groups
 
 import (
-	"context"
 	"time"
 
 	"github.com/terrace/terrace/internal/cluster"
-	"github.com/terrace/terrace/tenancy"
 )
 
 // subscribedTo returns whether the group's members may be reading a topic. It returns nil if they
@@ -78,13 +76,6 @@ func (g *group) abandoned(now time.Time) bool {
 	return idle && (g.membership != nil || g.stored.header != nil) && now.Sub(time.UnixMilli(g.changedAtMs())) >= vacantGroupAge
 }
 
-func (s *shard) topicName(id cluster.TopicID) string {
-	if topic, found := s.service.catalogue.TopicByID(id); found && !topic.Deleted {
-		return topic.Name
-	}
-	return ""
-}
-
 // sweep removes what has expired, and sets the timer for the next time. It runs under the lock.
 func (s *shard) sweep() {
 	s.sweeper = time.AfterFunc(sweepInterval, func() {
@@ -121,61 +112,4 @@ func (s *shard) expire(w *write) []record {
 		return g.tombstones()
 	}
 	return g.offsetTombstones(ids)
-}
-
-// offsetTombstones removes what is committed for some partitions, and what transactions hold for them.
-func (g *group) offsetTombstones(ids []cluster.PartitionID) (records []record) {
-	doomed := make(map[cluster.PartitionID]bool, len(ids))
-	for _, id := range ids {
-		if _, committed := g.offsets[id]; committed && !doomed[id] {
-			records = append(records, record{group: g.id, kind: kindOffset, partition: id, removed: true})
-		}
-		doomed[id] = true
-	}
-	for _, r := range g.pendingTombstones() {
-		if doomed[r.partition] {
-			records = append(records, r)
-		}
-	}
-	return records
-}
-
-// DeleteOffsets durably removes a group's offsets for some partitions. It returns the topics that it
-// has spared because the group is subscribed to them.
-func (s *Service) DeleteOffsets(ctx context.Context, namespace tenancy.NamespaceID, id string, partitions []cluster.PartitionID) (map[cluster.TopicID]bool, error) {
-	if id == "" {
-		return nil, errEmptyGroupID
-	}
-	spared := map[cluster.TopicID]bool{}
-	var w *write
-	sh, err := s.serve(ctx, namespace, id, func(sh *shard) error {
-		g := sh.groups[id]
-		if g == nil || !g.exists() || g.share != nil {
-			return ErrNotFound
-		}
-		subscribed := g.subscribedTo()
-		if subscribed == nil {
-			return ErrNotEmpty
-		}
-		if err := sh.checkBacklog(); err != nil {
-			return err
-		}
-		var doomed []cluster.PartitionID
-		for _, partition := range partitions {
-			if subscribed(sh.topicName(partition.Topic)) {
-				spared[partition.Topic] = true
-			} else {
-				doomed = append(doomed, partition)
-			}
-		}
-		w = sh.submit(&write{group: g, plan: func() []record { return g.offsetTombstones(doomed) }, bytes: partitionBytes * len(doomed)})
-		return nil
-	})
-	if err == nil {
-		err = sh.await(ctx, w)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return spared, nil
 }

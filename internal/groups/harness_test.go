@@ -15,6 +15,7 @@ import (
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/internal/statelog"
 	"github.com/terrace/terrace/tenancy"
 )
 
@@ -47,7 +48,7 @@ type term struct {
 func inWorld(t *testing.T, test func(w *world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{T: t, terms: map[cluster.PartitionID]*term{}, gates: map[string]chan struct{}{}}
-		w.Service = newService(Options{}, worldCatalogue{w}, func(id cluster.PartitionID) (partitionLog, error) {
+		w.Service = newService(Options{}, worldCatalogue{w}, func(id cluster.PartitionID) (statelog.Log, error) {
 			w.mu.Lock()
 			defer w.mu.Unlock()
 			return w.terms[id], nil

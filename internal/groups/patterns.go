@@ -23,8 +23,9 @@ type scan struct {
 
 var fingerprintSeed = maphash.MakeSeed()
 
-// compilePattern takes RE2's syntax, like Kafka. A pattern has to match a whole name.
-func compilePattern(pattern string) (func(name string) bool, error) {
+// CompilePattern takes RE2's syntax, like Kafka. A pattern has to match a whole name. It refuses, with
+// ErrInvalidPattern, one that would be much work to match.
+func CompilePattern(pattern string) (func(name string) bool, error) {
 	if len(pattern) > maxPatternBytes {
 		return nil, fmt.Errorf("%w: it may have %d bytes", ErrInvalidPattern, maxPatternBytes)
 	}
@@ -102,7 +103,7 @@ func (s *Service) match(ctx context.Context, namespace tenancy.NamespaceID, patt
 	if hash.Sum64() == known {
 		return nil, known, nil
 	}
-	matches, err := compilePattern(pattern)
+	matches, err := CompilePattern(pattern)
 	if err != nil {
 		return nil, 0, err
 	}

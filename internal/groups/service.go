@@ -20,6 +20,11 @@ import (
 	"github.com/terrace/terrace/tenancy/quota"
 )
 
+var (
+	errEmptyGroupID = fmt.Errorf("%w: it is empty", ErrInvalidGroupID)
+	errDeleting     = fmt.Errorf("%w: the group is being deleted", ErrNotAvailable)
+)
+
 // Options configure a Service.
 type Options struct {
 	Cluster    *cluster.Cluster
@@ -47,7 +52,7 @@ type catalogue interface {
 // Service is a broker's group coordinator, for all namespaces.
 type Service struct {
 	catalogue     catalogue
-	lookup        func(cluster.PartitionID) (partitionLog, error)
+	lookup        func(cluster.PartitionID) (statelog.Log, error)
 	tenancy       *tenancy.Registry
 	log, refusals zerolog.Logger
 	metrics       *metrics
@@ -65,12 +70,12 @@ type Service struct {
 
 // New returns a coordinator. It loads a partition when one of its groups is first asked for.
 func New(options Options) *Service {
-	return newService(options, options.Cluster, func(id cluster.PartitionID) (partitionLog, error) {
+	return newService(options, options.Cluster, func(id cluster.PartitionID) (statelog.Log, error) {
 		return options.Partitions.Lookup(id)
 	})
 }
 
-func newService(options Options, catalogue catalogue, lookup func(cluster.PartitionID) (partitionLog, error)) *Service {
+func newService(options Options, catalogue catalogue, lookup func(cluster.PartitionID) (statelog.Log, error)) *Service {
 	return &Service{
 		catalogue: catalogue, lookup: lookup, tenancy: options.Tenancy,
 		log:      options.Log,
@@ -158,7 +163,7 @@ func (s *Service) shard(namespace tenancy.NamespaceID, id cluster.PartitionID) (
 	}
 }
 
-func (s *Service) openShard(namespace tenancy.NamespaceID, id cluster.PartitionID, owned partitionLog) *shard {
+func (s *Service) openShard(namespace tenancy.NamespaceID, id cluster.PartitionID, owned statelog.Log) *shard {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.shards == nil || s.shards[id] != nil {

@@ -16,14 +16,12 @@ import (
 	"github.com/terrace/terrace/tenancy"
 )
 
-type partitionLog = statelog.Log
-
 // A shard coordinates the groups of one partition, for one term of ownership.
 type shard struct {
 	service   *Service
 	namespace tenancy.NamespaceID
 	id        cluster.PartitionID
-	partition partitionLog
+	partition statelog.Log
 	log       zerolog.Logger
 	ctx       context.Context // Ends when the shard stops. Its cause is what requests are told.
 	cancel    context.CancelCauseFunc
@@ -42,33 +40,6 @@ type shard struct {
 	writing, tidying          bool // Whether the goroutine for that runs.
 	tidiedAt                  time.Time
 	sweeper                   *time.Timer
-}
-
-// A group is what the log says of it, and the protocol that runs ahead of that.
-type group struct {
-	id string
-	// Only apply changes these, so they are always what a replay would give.
-	membership *membership
-	stored     consumerState
-	shared     shareState
-	offsets    Offsets
-	pending    map[pendingKey]pendingOffset
-
-	// While there is a consumer group or a share group, classic is unused.
-	classic      *classicGroup
-	consumer     *consumerGroup
-	share        *shareGroup
-	job          *shareJob
-	lastWrite    *write // The latest of those two, for which their answers wait.
-	countedBytes int    // What memberBytes includes of the three.
-	timer        *time.Timer
-	timerAt      time.Time
-	// unsettled counts the group's writes that are not yet applied, and deleting those that remove it.
-	unsettled, deleting int
-}
-
-func (g *group) exists() bool {
-	return g.consumer != nil || g.share != nil || g.membership != nil || len(g.offsets) > 0 || len(g.pending) > 0 || !g.classic.unused()
 }
 
 // load replays the log. If it cannot, the shard stops, and the next request makes another.
@@ -199,13 +170,6 @@ func (s *shard) settle(g *group) (w *write) {
 		}
 	}
 	return w
-}
-
-func (g *group) stopTimer() {
-	if g.timer != nil {
-		g.timer.Stop()
-		g.timer, g.timerAt = nil, time.Time{}
-	}
 }
 
 func (s *shard) saved(g *group, durable *membership) {

@@ -232,7 +232,7 @@ func (g *shareGroup) nextHeader(around surroundings, resubscribed bool) *shareHe
 	}
 	next := g.header.withTopics(func(topics map[cluster.TopicID]sharedTopic) {
 		for _, t := range subscribed {
-			note(topics, ShareTopic{t.name, t.id, t.partitions}, t.partitions)
+			noteTopic(topics, ShareTopic{t.name, t.id, t.partitions}, t.partitions)
 		}
 	})
 	// An epoch that has no assignment yet, because a member left, can take in more than that.
@@ -242,8 +242,8 @@ func (g *shareGroup) nextHeader(around surroundings, resubscribed bool) *shareHe
 	return next
 }
 
-// note takes addedFrom for a topic that is new to the group.
-func note(topics map[cluster.TopicID]sharedTopic, topic ShareTopic, addedFrom int32) {
+// noteTopic takes addedFrom for a topic that is new to the group.
+func noteTopic(topics map[cluster.TopicID]sharedTopic, topic ShareTopic, addedFrom int32) {
 	known, found := topics[topic.ID]
 	if !found {
 		known = sharedTopic{ShareTopic: topic, addedFrom: addedFrom}
@@ -304,7 +304,7 @@ func (g *shareGroup) missingStates() map[cluster.PartitionID]int64 {
 	for _, t := range g.header.subscribed {
 		known := g.header.topics[t.id]
 		for index := known.ready; index < t.partitions; index++ {
-			start := UnsetStart
+			start := unsetStart
 			if index >= known.addedFrom {
 				start = 0
 			}

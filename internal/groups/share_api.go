@@ -43,15 +43,15 @@ type ShareTopic struct {
 	Partitions int32
 }
 
-// UnsetStart leaves a share-partition's start to its first fetch, and to share.auto.offset.reset.
-const UnsetStart int64 = -1
+// unsetStart leaves a share-partition's start to its first fetch, and to share.auto.offset.reset.
+const unsetStart int64 = -1
 
 // ShareStates keeps how far share groups have got in each partition. A group's coordinator makes
 // one call at a time, and may repeat one that failed. The stamp rises from each of a group ID's calls
 // to the next, whichever broker makes them, so one that was given up can be told from its successor.
 type ShareStates interface {
 	// Initialize durably makes state for those of the partitions that have none. No member is
-	// assigned a partition before that.
+	// assigned a partition before that. A negative start is left to share.auto.offset.reset.
 	Initialize(ctx context.Context, namespace tenancy.NamespaceID, group string, stamp int64, starts map[cluster.PartitionID]int64) error
 	// Delete durably removes the group's state for the topics.
 	Delete(ctx context.Context, namespace tenancy.NamespaceID, group string, stamp int64, topics []ShareTopic) error

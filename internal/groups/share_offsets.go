@@ -50,7 +50,7 @@ func (s *Service) AlterShareOffsets(
 ) error {
 	noteAll := func(known map[cluster.TopicID]sharedTopic) {
 		for _, topic := range topics {
-			note(known, topic, 0) // As in Kafka, the partitions that it leaves out start at their first record.
+			noteTopic(known, topic, 0) // As in Kafka, the partitions that it leaves out start at their first record.
 		}
 	}
 	var g *group

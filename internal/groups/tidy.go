@@ -115,23 +115,3 @@ func (w *write) withoutTopics(deleted map[cluster.TopicID]bool) (records []recor
 	}
 	return records
 }
-
-// beginDeletion keeps members out of an empty group, until end is called with its tombstones applied.
-func (g *group) beginDeletion() (end func()) {
-	g.deleting++
-	return func() {
-		g.deleting--
-		g.classic, g.consumer, g.share = newClassicGroup(nil, time.Time{}), nil, nil
-	}
-}
-
-func (g *group) tombstones() []record {
-	if g.shared.header != nil { // An empty share group has no other record.
-		return []record{{group: g.id, kind: kindShareHeader, removed: true}}
-	}
-	records := append(g.pendingTombstones(), asTombstones(g.stored.records(g.id))...)
-	for id := range g.offsets {
-		records = append(records, record{group: g.id, kind: kindOffset, partition: id, removed: true})
-	}
-	return append(records, record{group: g.id, kind: kindMembership, removed: true})
-}

@@ -11,10 +11,8 @@ import (
 	"github.com/terrace/terrace/offload/state"
 )
 
-// AllVersions has Compare take the versions that a registration would.
-const AllVersions int32 = 0
-
-// Compare says why a schema is incompatible with a version of a subject, if it is.
+// Compare says why a schema is incompatible with a version of a subject, if it is. With zero for the
+// version, it takes those that a registration would.
 func (v *View) Compare(ctx context.Context, subject string, number int32, p Proposal) (reasons []string, err error) {
 	subject, c := v.aliased(subject), &candidate{Proposal: p}
 	earlier := v.versions(subject, Live)

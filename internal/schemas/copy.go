@@ -7,28 +7,14 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/offload/state"
 	"github.com/terrace/terrace/tenancy"
 )
 
-const (
-	// markLifetime is how long a cluster may be cut off before what was deleted for good meanwhile comes back.
-	markLifetime = 30 * 24 * time.Hour
-	// takeOverIDs are skipped when an archive is taken over. Its former cluster may have given them
-	// out since it last saved, and producers may still send them.
-	takeOverIDs = 1000
-)
-
-func (s *Service) namespaceOf(id tenancy.NamespaceID) (*tenancy.Namespace, error) {
-	n, found := s.options.Tenancy.Namespace(id)
-	if !found || n.Deleted {
-		return nil, fmt.Errorf("%w: it is deleted, or new to this node", cluster.ErrUnknownNamespace)
-	}
-	return n, nil
-}
+// takeOverIDs are skipped when an archive is taken over. Its former cluster may have given them
+// out since it last saved, and producers may still send them.
+const takeOverIDs = 1000
 
 // Export returns the whole registry and its position, which changes whenever it does and is never
 // negative. If that is the given one, it returns no snapshot.
@@ -175,65 +161,4 @@ func (s *Service) TakeOver(ctx context.Context, namespace tenancy.NamespaceID, s
 		ahead.LastIDs = append(ahead.LastIDs, min(id, last-takeOverIDs)+takeOverIDs)
 	}
 	return s.Mirror(ctx, namespace, &ahead)
-}
-
-// Merge takes in what another cluster has changed. Of two changes to one version or setting the
-// later stands, so clusters that merge each other's snapshots end up the same, in any order.
-func (s *Service) Merge(ctx context.Context, namespace tenancy.NamespaceID, snapshot *state.Schemas) error {
-	return s.takeIn(ctx, namespace, snapshot, (*edit).merge)
-}
-
-func (e *edit) merge(other *table) error {
-	for id, theirs := range other.byID {
-		if ours := e.byID[id]; ours != nil && ours.GUID != theirs.GUID {
-			return fmt.Errorf("%w: ID %d means different schemas in the two clusters: delete it in one of them, with permanent=true", ErrConflict, id)
-		}
-	}
-	e.expireMarks()
-	var used []int32
-	for key, r := range other.records {
-		if r.Version == nil && r.Setting == nil || e.records[key] == nil && e.expired(r) || !r.beats(e.records[key]) {
-			continue
-		}
-		if e.put(*r); r.Version != nil && !r.Version.Gone {
-			used = append(used, r.Version.ID)
-		}
-	}
-	for id := range other.reach(used) {
-		if theirs := other.byID[id]; theirs != nil {
-			e.put(record{Schema: theirs})
-		}
-	}
-	if len(e.changes) > 0 {
-		e.collect()
-	}
-	return nil
-}
-
-// beats decides between two versions or settings of one key, the same way in every cluster.
-func (r *record) beats(other *record) bool {
-	switch {
-	case other == nil:
-		return true
-	case r.changedMs() != other.changedMs():
-		return r.changedMs() > other.changedMs()
-	case r.Setting != nil:
-		return r.Setting.Value > other.Setting.Value
-	case r.Version.Gone != other.Version.Gone:
-		return r.Version.Gone
-	}
-	return r.Version.Deleted && !other.Version.Deleted
-}
-
-func (e *edit) expired(r *record) bool {
-	return r.isMark() && e.nowMs-r.changedMs() > markLifetime.Milliseconds()
-}
-
-// expireMarks comes first in an edit, which may go on to use their keys.
-func (e *edit) expireMarks() {
-	for key, r := range e.records {
-		if e.expired(r) {
-			e.drop(key)
-		}
-	}
 }

@@ -1,13 +1,6 @@
 package schemas
 
-import (
-	"strings"
-	"time"
-	"unicode"
-	"unicode/utf8"
-
-	"github.com/terrace/terrace/tenancy"
-)
+import "time"
 
 // The limits of one registry. Package schema has those of one schema.
 const (
@@ -42,17 +35,3 @@ const (
 	retryDelay     = 50 * time.Millisecond
 	readBytes      = 1 << 20
 )
-
-// CleanSubject refuses a name that no subject may have. Only the default context exists, which
-// some clients spell out.
-func CleanSubject(name string) (string, error) {
-	name = strings.TrimPrefix(name, ":.:")
-	switch {
-	case name == "" || len(name) > maxSubjectBytes || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
-		return "", Refuse(CodeInvalidSubject, "the subject %s is not valid: use 1 to %d bytes of UTF-8, with no control characters",
-			tenancy.Quote(name), maxSubjectBytes)
-	case strings.HasPrefix(name, ":.") || strings.HasPrefix(name, ":*:"):
-		return "", Refuse(CodeInvalidSubject, "the subject %s names a context, and there are none here: use a namespace for each", tenancy.Quote(name))
-	}
-	return name, nil
-}

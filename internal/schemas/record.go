@@ -101,11 +101,6 @@ func (r *record) check() error {
 	return nil
 }
 
-func isSubject(name string) bool {
-	clean, err := CleanSubject(name)
-	return err == nil && clean == name
-}
-
 // A change gives a key a record, or none.
 type change struct {
 	key    string

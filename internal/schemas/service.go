@@ -3,7 +3,6 @@ package schemas
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"runtime"
 	"sync"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/maypok86/otter/v2"
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/rs/zerolog"
 
 	"github.com/terrace/terrace/internal/cluster"
@@ -64,11 +62,6 @@ type Service struct {
 	costly    *pool         // Checks of payloads that take much time or memory.
 }
 
-type metrics struct {
-	changes, reads, checked prometheus.Counter
-	refused                 *prometheus.CounterVec
-}
-
 // New starts a service. It does nothing for a namespace until that is used.
 func New(options Options) *Service {
 	half := max(1, runtime.GOMAXPROCS(0)/2)
@@ -83,7 +76,7 @@ func New(options Options) *Service {
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.parsed = newParsedCache(s.cacheBytes)
-	s.register(options.Metrics)
+	s.registerMetrics(options.Metrics)
 	if options.Partitions != nil {
 		peer.Handle(options.Peers, methodRead, s.serveRead)
 		peer.Handle(options.Peers, methodAppend, s.serveAppend)
@@ -95,23 +88,6 @@ func New(options Options) *Service {
 		}
 	})
 	return s
-}
-
-func (s *Service) register(registerer prometheus.Registerer) {
-	with := promauto.With(registerer)
-	counter := func(name, help string) prometheus.Counter {
-		return with.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
-	}
-	s.metrics = metrics{
-		changes: counter("terrace_schemas_changes_total", "Changes to schema registries that this node made."),
-		reads:   counter("terrace_schemas_reads_total", "Times that this node brought its copy of a schema registry up to date."),
-		checked: counter("terrace_schemas_checked_records_total", "Produced records that passed schemas.validate."),
-		refused: with.NewCounterVec(prometheus.CounterOpts{
-			Name: "terrace_schemas_refused_batches_total", Help: "Produced batches that were invalid, or whose registry was unavailable.",
-		}, []string{"reason"}),
-	}
-	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "terrace_schemas_cache_bytes", Help: "Memory of copies of registries, and of parsed schemas."},
-		func() float64 { return float64(s.heldBytes.Load()) + float64(s.parsed.WeightedSize()) })
 }
 
 // Close stops the background work, and waits for it.
@@ -136,29 +112,9 @@ func (s *Service) SetStorage(storage statelog.Storage) { s.storage.Set(storage) 
 // SetGate has every change but Mirror and Merge refused with the function's error. It must not block.
 func (s *Service) SetGate(gate func(*tenancy.Namespace) error) { s.gate.Store(&gate) }
 
-var errPaused = errors.New("the operator has paused writes (writes.paused), and until `terrace namespace resume` the registry takes only deletions")
-
 // SetNotice has the function called after each change is durable, and before it is acknowledged.
 func (s *Service) SetNotice(notice func(context.Context, tenancy.NamespaceID)) {
 	s.notice.Store(&notice)
-}
-
-// writable goes by the namespace as it is by now, since a request may have waited through a switch-over.
-func (s *Service) writable(id tenancy.NamespaceID, why purpose) error {
-	n, err := s.namespaceOf(id)
-	switch gate := s.gate.Load(); {
-	case err != nil:
-	case n.Attachment.ReadOnly:
-		err = cluster.ErrReadOnly
-	case n.Policy.Paused && why == adding:
-		err = s.storage.Refuse(id, errPaused)
-	case gate != nil:
-		err = (*gate)(n)
-	}
-	if err != nil {
-		return Refuse(CodeNotPermitted, "schemas cannot be changed here: %v", err)
-	}
-	return nil
 }
 
 // Enter waits until the tenant has room for another request, which bounds the memory of their bodies.
@@ -184,3 +140,11 @@ func (s *Service) work(ctx context.Context, n *tenancy.Namespace, do func()) err
 
 // clock is monotonic, and fits an atomic.Int64.
 func (s *Service) clock() int64 { return int64(time.Since(s.started)) }
+
+func (s *Service) namespaceOf(id tenancy.NamespaceID) (*tenancy.Namespace, error) {
+	n, found := s.options.Tenancy.Namespace(id)
+	if !found || n.Deleted {
+		return nil, fmt.Errorf("%w: it is deleted, or new to this node", cluster.ErrUnknownNamespace)
+	}
+	return n, nil
+}

@@ -33,16 +33,6 @@ func (s *Service) Read(ctx context.Context, n *tenancy.Namespace) (*View, error)
 	return &View{t, s, n}, nil
 }
 
-func noSubject(subject string) error {
-	return Refuse(CodeSubjectNotFound, "subject %s not found", tenancy.Quote(subject))
-}
-
-func noVersion(subject string, number int32) error {
-	return Refuse(CodeVersionNotFound, "version %d of subject %s not found", number, tenancy.Quote(subject))
-}
-
-func noSchema(name any) error { return Refuse(CodeSchemaNotFound, "schema %v not found", name) }
-
 // Subjects lists those with a prefix. One is deleted if all its versions are.
 func (v *View) Subjects(prefix string, filter Filter) (names []string) {
 	for name := range v.subjects {

@@ -105,12 +105,6 @@ func (m method[Request, Reply]) ask(ctx context.Context, s *Service, of groupRef
 	}
 }
 
-// HasState reports whether any share group of a namespace has had state, as far as the cache knows.
-func (s *Service) HasState(namespace tenancy.NamespaceID) bool {
-	_, found := s.options.Cluster.Topic(namespace, cluster.ShareStateTopic)
-	return found
-}
-
 // shardOf returns a group's shard, if it is on this broker.
 func (s *Service) shardOf(of groupRef) (*shard, error) {
 	topic, found := s.options.Cluster.Topic(of.Namespace, cluster.ShareStateTopic)

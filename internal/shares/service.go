@@ -191,3 +191,9 @@ func (s *Service) spareRecords(h *home) int64 {
 	own := h.records.Load()
 	return (s.mostRecords-s.records.Load()+own)/4*3 - own
 }
+
+// HasState reports whether any share group of a namespace has had state, as far as the cache knows.
+func (s *Service) HasState(namespace tenancy.NamespaceID) bool {
+	_, found := s.options.Cluster.Topic(namespace, cluster.ShareStateTopic)
+	return found
+}

@@ -103,7 +103,7 @@ func (s *Space) Room(storage Storage, namespace tenancy.NamespaceID, keptBytes, 
 	return room
 }
 
-// Append is the package's Append, which it charges and measures. While the namespace is out of room
+// Append returns once a batch is durable, and charges it. While the namespace is out of room
 // and the log cannot roll, it waits first, so that what is left before Overdue lasts.
 // The caller does not hold its own lock.
 func (s *Space) Append(ctx context.Context, storage Storage, namespace tenancy.NamespaceID, log Log, batch recordbatch.Batch) error {
@@ -115,7 +115,7 @@ func (s *Space) Append(ctx context.Context, storage Storage, namespace tenancy.N
 		}
 	}
 	bytes := len(batch)
-	err := Append(ctx, log, batch)
+	err := appendDurably(ctx, log, batch)
 	_, _ = storage.Charge(namespace, bytes) // Requests ask before they write.
 	s.Measure(log)
 	return err

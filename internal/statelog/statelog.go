@@ -2,7 +2,7 @@
 // makes the topic, finds a key's partition, and replays and appends to that partition.
 // Compaction keeps it small: the last record of a key stands, and a null value removes it.
 //
-// The records are the coordinator's own. They are on the disks of an ack quorum when Append
+// The records are the coordinator's own. They are on the disks of an ack quorum when Space.Append
 // returns. Its functions are as safe for concurrent use as their arguments.
 package statelog
 
@@ -124,9 +124,9 @@ func Replay(ctx context.Context, log Log, apply func(recordbatch.Batch) error) e
 	return nil
 }
 
-// Append returns once a batch is durable, however long that takes.
+// appendDurably returns once a batch is durable, however long that takes.
 // Its class lets it pass a full quota or disk, which finishing work may well relieve.
-func Append(ctx context.Context, log Log, batch recordbatch.Batch) error {
+func appendDurably(ctx context.Context, log Log, batch recordbatch.Batch) error {
 	for {
 		_, err := log.AppendWait(ctx, batch, bookie.ClassDrain)
 		if !errors.Is(err, partition.ErrUnavailable) { // That one says that nothing was written.

@@ -114,3 +114,9 @@ func readParticipants(r *kbin.Reader) (participants []Participant) {
 	}
 	return participants
 }
+
+func decodeParticipants(encoded []byte) ([]Participant, error) {
+	r := &kbin.Reader{Src: encoded}
+	participants := readParticipants(r)
+	return participants, r.Complete()
+}

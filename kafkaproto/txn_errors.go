@@ -8,9 +8,6 @@ import (
 	"github.com/terrace/terrace/internal/txn"
 )
 
-// errTxnRefused answers the transaction requests of a client that has no namespace.
-var errTxnRefused = kerr.TransactionalIDAuthorizationFailed
-
 // txnCode is errorCode for a coordinator's answer. Older versions lack PRODUCER_FENCED.
 func txnCode(err error, knowsFenced bool) int16 {
 	if errors.Is(err, txn.ErrFenced) && !knowsFenced {

@@ -12,11 +12,6 @@ import (
 	"github.com/terrace/terrace/tenancy"
 )
 
-var (
-	errEmptyGroupID = fmt.Errorf("%w: it is empty", ErrInvalidGroupID)
-	errDeleting     = fmt.Errorf("%w: the group is being deleted", ErrNotAvailable)
-)
-
 // Join returns once the group's next generation has formed, which may take the longest rebalance
 // timeout among its members. With ErrMemberIDRequired it returns the ID to join with.
 func (s *Service) Join(ctx context.Context, namespace tenancy.NamespaceID, group string, req JoinRequest) (Joined, error) {

@@ -75,8 +75,8 @@ func assignRanges(topics []topicShape, members []subscriber) [][]cluster.Partiti
 	return targets
 }
 
-// A share is what the uniform assignor has given one member so far.
-type share struct {
+// A portion is what the uniform assignor has given one member so far.
+type portion struct {
 	subscriber
 	rank  int
 	slots []slot
@@ -87,19 +87,19 @@ type slot struct {
 	index int32
 }
 
-func compareShares(a, b *share) int {
+func comparePortions(a, b *portion) int {
 	return cmp.Or(cmp.Compare(len(a.slots), len(b.slots)), cmp.Compare(a.rank, b.rank))
 }
 
 // assignUniformly leaves partitions where they were, hands out the rest, and then evens out: in the
 // end no partition could go to a subscriber that has two fewer than its holder.
 func assignUniformly(topics []topicShape, members []subscriber) [][]cluster.PartitionID {
-	shares, placed := keepPrevious(topics, members)
-	placeRest(topics, shares, placed)
-	evenOut(slices.SortedFunc(slices.Values(shares), compareShares))
+	portions, placed := keepPrevious(topics, members)
+	placeRest(topics, portions, placed)
+	evenOut(slices.SortedFunc(slices.Values(portions), comparePortions))
 
 	targets := make([][]cluster.PartitionID, len(members))
-	for i, s := range shares {
+	for i, s := range portions {
 		for _, slot := range s.slots {
 			targets[i] = append(targets[i], cluster.PartitionID{Topic: topics[slot.topic].id, Index: slot.index})
 		}
@@ -107,26 +107,26 @@ func assignUniformly(topics []topicShape, members []subscriber) [][]cluster.Part
 	return targets
 }
 
-func keepPrevious(topics []topicShape, members []subscriber) (shares []*share, placed [][]bool) {
+func keepPrevious(topics []topicShape, members []subscriber) (portions []*portion, placed [][]bool) {
 	positions := make(map[cluster.TopicID]int, len(topics))
 	for i, topic := range topics {
 		positions[topic.id], placed = i, append(placed, make([]bool, topic.partitions))
 	}
 	for rank, member := range members {
-		s := &share{subscriber: member, rank: rank}
+		s := &portion{subscriber: member, rank: rank}
 		for _, id := range member.previous {
 			position, exists := positions[id.Topic]
 			if exists && s.wants[position] && id.Index >= 0 && id.Index < topics[position].partitions && !placed[position][id.Index] {
 				placed[position][id.Index], s.slots = true, append(s.slots, slot{position, id.Index})
 			}
 		}
-		shares = append(shares, s)
+		portions = append(portions, s)
 	}
-	return shares, placed
+	return portions, placed
 }
 
 // placeRest starts with the topics that have the fewest subscribers, since those leave least choice.
-func placeRest(topics []topicShape, shares []*share, placed [][]bool) {
+func placeRest(topics []topicShape, portions []*portion, placed [][]bool) {
 	var open []int
 	counts := make([]int, len(topics))
 	for position := range topics {
@@ -134,7 +134,7 @@ func placeRest(topics []topicShape, shares []*share, placed [][]bool) {
 			continue
 		}
 		open = append(open, position)
-		for _, s := range shares {
+		for _, s := range portions {
 			if s.wants[position] {
 				counts[position]++
 			}
@@ -142,7 +142,7 @@ func placeRest(topics []topicShape, shares []*share, placed [][]bool) {
 	}
 	slices.SortStableFunc(open, func(a, b int) int { return cmp.Compare(counts[a], counts[b]) })
 	for _, position := range open {
-		takers := lightest(slices.DeleteFunc(slices.Clone(shares), func(s *share) bool { return !s.wants[position] }))
+		takers := lightest(slices.DeleteFunc(slices.Clone(portions), func(s *portion) bool { return !s.wants[position] }))
 		heap.Init(&takers)
 		for index, done := range placed[position] {
 			if !done && len(takers) > 0 {
@@ -153,13 +153,13 @@ func placeRest(topics []topicShape, shares []*share, placed [][]bool) {
 	}
 }
 
-// lightest is a heap of shares.
-type lightest []*share
+// lightest is a heap of portions.
+type lightest []*portion
 
 func (h lightest) Len() int           { return len(h) }
-func (h lightest) Less(i, j int) bool { return compareShares(h[i], h[j]) < 0 }
+func (h lightest) Less(i, j int) bool { return comparePortions(h[i], h[j]) < 0 }
 func (h lightest) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
-func (h *lightest) Push(s any)        { *h = append(*h, s.(*share)) }
+func (h *lightest) Push(s any)        { *h = append(*h, s.(*portion)) }
 
 func (h *lightest) Pop() any {
 	last := (*h)[len(*h)-1]
@@ -167,26 +167,26 @@ func (h *lightest) Pop() any {
 	return last
 }
 
-// evenOut moves partitions from the largest share that can give one to the smallest that can take
-// it, and keeps the shares in order of size. It stops early after maxBalanceSteps.
-func evenOut(shares []*share) {
+// evenOut moves partitions from the largest portion that can give one to the smallest that can take
+// it, and keeps the portions in order of size. It stops early after maxBalanceSteps.
+func evenOut(portions []*portion) {
 	firstWith := func(size int) int {
-		return sort.Search(len(shares), func(i int) bool { return len(shares[i].slots) >= size })
+		return sort.Search(len(portions), func(i int) bool { return len(portions[i].slots) >= size })
 	}
 	steps := 0
 	for moved := true; moved; {
 		moved = false
-		for from := len(shares) - 1; from > 0 && steps < maxBalanceSteps; {
-			giver := shares[from]
-			to, which := findMove(giver, shares, &steps)
+		for from := len(portions) - 1; from > 0 && steps < maxBalanceSteps; {
+			giver := portions[from]
+			to, which := findMove(giver, portions, &steps)
 			if to < 0 {
 				from--
 				continue
 			}
 			// Each goes to the edge of its run of equal sizes, where the change keeps the order.
-			taker, low, high := shares[to], firstWith(len(giver.slots)), firstWith(len(shares[to].slots)+1)-1
-			shares[from], shares[low] = shares[low], giver
-			shares[to], shares[high] = shares[high], taker
+			taker, low, high := portions[to], firstWith(len(giver.slots)), firstWith(len(portions[to].slots)+1)-1
+			portions[from], portions[low] = portions[low], giver
+			portions[to], portions[high] = portions[high], taker
 			taker.slots = append(taker.slots, giver.slots[which])
 			giver.slots = slices.Delete(giver.slots, which, which+1)
 			moved = true
@@ -194,11 +194,11 @@ func evenOut(shares []*share) {
 	}
 }
 
-// findMove returns the smallest share that should take one of the giver's slots, and that slot, or -1.
-func findMove(giver *share, shares []*share, steps *int) (to, which int) {
+// findMove returns the smallest portion that should take one of the giver's slots, and that slot, or -1.
+func findMove(giver *portion, portions []*portion, steps *int) (to, which int) {
 	var refused *bool // A subscription that is known to want none of them.
-	for to = 0; len(shares[to].slots) < len(giver.slots)-1; to++ {
-		wants := shares[to].wants
+	for to = 0; len(portions[to].slots) < len(giver.slots)-1; to++ {
+		wants := portions[to].wants
 		if *steps++; &wants[0] == refused {
 			continue
 		}

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kbin"
-
 	"github.com/terrace/terrace/tenancy"
 )
 
@@ -33,14 +31,6 @@ type enlistReply struct {
 var refusals = []error{
 	ErrNotAvailable, ErrNotCoordinator, ErrLoading, ErrConcurrent, ErrInvalidID, ErrWrongProducer, ErrFenced, ErrNotInTransaction, ErrFull,
 }
-
-type refusalError struct {
-	cause   error
-	message string
-}
-
-func (r *refusalError) Error() string { return r.message }
-func (r *refusalError) Unwrap() error { return r.cause }
 
 // EnlistAnywhere is Enlist at whichever broker coordinates the transactional ID. A broker calls it
 // before it takes a transaction's first records for a partition, or offsets for a group.
@@ -68,7 +58,7 @@ func (s *Service) EnlistAnywhere(ctx context.Context, namespace tenancy.Namespac
 	case reply.Refusal < 0 || reply.Refusal > len(refusals):
 		reply.Refusal = 1
 	}
-	return 0, &refusalError{refusals[reply.Refusal-1], reply.Message}
+	return 0, tenancy.Errorf(refusals[reply.Refusal-1], "%s", reply.Message)
 }
 
 func (s *Service) serveEnlist(ctx context.Context, call enlistCall) (enlistReply, error) {
@@ -82,10 +72,4 @@ func (s *Service) serveEnlist(ctx context.Context, call enlistCall) (enlistReply
 		return enlistReply{Refusal: max(place, 0) + 1, Message: err.Error()}, nil
 	}
 	return enlistReply{CoordinatorEpoch: epoch}, nil
-}
-
-func decodeParticipants(encoded []byte) ([]Participant, error) {
-	r := &kbin.Reader{Src: encoded}
-	participants := readParticipants(r)
-	return participants, r.Complete()
 }

@@ -5,8 +5,6 @@ import "github.com/twmb/franz-go/pkg/kmsg"
 // layouts has the request layout of every API in the table. A test walks kmsg's
 // encoding of each, at every version.
 var layouts = map[kmsg.Key]layout{
-	kmsg.DescribeClientQuotas: describeClientQuotasLayout,
-	kmsg.AlterClientQuotas:    alterClientQuotasLayout,
 	kmsg.Produce: {
 		fieldString.since(3), fieldInt16, fieldInt32,
 		structsOf(fieldString.until(12), fieldUUID.since(13), structsOf(fieldInt32, fieldBytes)),
@@ -120,6 +118,18 @@ var layouts = map[kmsg.Key]layout{
 	kmsg.ListPartitionReassignments: {fieldInt32, structsOf(fieldString, valuesOf(fieldInt32))},
 	kmsg.ListConfigResources:        {valuesOf(fieldInt8).since(1)},
 	kmsg.DescribeTopicPartitions:    {structsOf(fieldString), fieldInt32, nullable(fieldString, fieldInt32)},
+
+	kmsg.DescribeClientQuotas: {structsOf(fieldString, fieldInt8, fieldString), fieldInt8},
+	kmsg.AlterClientQuotas: {
+		structsOf(structsOf(fieldString, fieldString), structsOf(fieldString, fieldInt64, fieldInt8)), fieldInt8,
+	},
+
+	kmsg.SASLHandshake:                {fieldString},
+	kmsg.SASLAuthenticate:             {fieldBytes},
+	kmsg.DescribeUserSCRAMCredentials: {structsOf(fieldString)},
+	kmsg.AlterUserSCRAMCredentials: {
+		structsOf(fieldString, fieldInt8), structsOf(fieldString, fieldInt8, fieldInt32, fieldBytes, fieldBytes),
+	},
 }
 
 var acknowledgementsLayout = structsOf(fieldUUID, structsOf(fieldInt32, structsOf(fieldInt64, fieldInt64, valuesOf(fieldInt8))))
