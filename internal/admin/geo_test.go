@@ -2,6 +2,7 @@ package admin
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -57,5 +58,11 @@ func TestATenantCannotAllowItselfACluster(t *testing.T) {
 		expect(t, s.alice, `PATCH `+prod+` {"set":{"geo.clusters":"local,us","geo.primary":"us"}}`, http.StatusOK, "terrace geo remote add us")
 		expect(t, s.alice, `POST `+prod+`/geo/promote {"timeout":"soon"}`, http.StatusBadRequest, "such as 90s")
 		expect(t, s.alice, `POST `+prod+`/geo/promote {}`, http.StatusConflict, "--force")
+
+		s.must(`PUT /v1/geo/remotes/us {"urls":["http://us.example:9680"]}`)
+		expect(t, s.operator, `POST `+prod+`/geo/promote {}`, http.StatusConflict, "us.example")
+		if reply := expect(t, s.alice, `POST `+prod+`/geo/promote {}`, http.StatusConflict, "--force"); strings.Contains(reply, "us.example") {
+			t.Errorf("a tenant admin is told where the remote is: %s", reply)
+		}
 	})
 }

@@ -120,7 +120,7 @@ func TestANamespaceOfTheSameNameIsNotTakenOver(t *testing.T) {
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		if _, err := b.geo().Promote(ctx, b.prod().ID, false); !errors.Is(err, tenancy.ErrConflict) || a.role() != "primary 1" {
+		if _, err := b.geo().Promote(ctx, nil, b.prod().ID, false); !errors.Is(err, tenancy.ErrConflict) || a.role() != "primary 1" {
 			t.Errorf("a switch that could never finish: %v, and a is %v", err, a.role())
 		}
 	})

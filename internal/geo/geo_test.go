@@ -31,7 +31,7 @@ func TestACopyFollowsItsPrimary(t *testing.T) {
 		a.commit("billing", "orders", 2)
 
 		a.set("geo.clusters=a,b")
-		if warnings := a.geo().Announce(t.Context(), a.prod()); len(warnings) > 0 || b.role() != "passive 1" {
+		if warnings := a.geo().Announce(t.Context(), nil, a.prod()); len(warnings) > 0 || b.role() != "passive 1" {
 			t.Fatalf("after one command, b is %v, with the warnings %q", b.role(), warnings)
 		}
 		b.awaitRecords("orders", 0, "1", "2", "3")
@@ -85,7 +85,7 @@ func TestACopyFollowsItsPrimary(t *testing.T) {
 		a.create("geo.clusters=a,b retention.time=30d topics.partitions=7")
 		b.await("b to keep its schemas", func() any { return strings.Contains(b.linkTo(a).Error, "schemas of its own") }, true)
 		b.await("the schemas", b.schemaIDs, []int32{first})
-		_, err = b.geo().Promote(t.Context(), b.prod().ID, true)
+		_, err = b.geo().Promote(t.Context(), nil, b.prod().ID, true)
 		w.must(err)
 		a.awaitRecords("orders", 0, "5", "6", "7", "8")
 		a.await("the schemas", a.schemaIDs, []int32{first})
@@ -104,7 +104,7 @@ func TestAPlannedSwitchSurvivesCrashes(t *testing.T) {
 
 		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 		defer cancel()
-		if _, err := b.geo().Promote(ctx, b.prod().ID, false); err == nil || a.role() != "handing-over 1" || a.write("orders", 0, "x") == nil {
+		if _, err := b.geo().Promote(ctx, nil, b.prod().ID, false); err == nil || a.role() != "handing-over 1" || a.write("orders", 0, "x") == nil {
 			t.Fatalf("with records on their way: %v, and a is %v", err, a.role())
 		}
 		if got := b.committed("billing", "orders"); got != int64(1) {
@@ -113,7 +113,7 @@ func TestAPlannedSwitchSurvivesCrashes(t *testing.T) {
 		if err := a.trySet("geo.clusters=a,c"); !errors.Is(err, tenancy.ErrInvalid) {
 			t.Errorf("leaving out the successor: %v", err)
 		}
-		if _, err := c.geo().Promote(t.Context(), c.prod().ID, false); !errors.Is(err, tenancy.ErrConflict) {
+		if _, err := c.geo().Promote(t.Context(), nil, c.prod().ID, false); !errors.Is(err, tenancy.ErrConflict) {
 			t.Errorf("a second successor: %v", err)
 		}
 		a.restart()
@@ -127,7 +127,7 @@ func TestAPlannedSwitchSurvivesCrashes(t *testing.T) {
 		c.awaitRecords("orders", 0, "1", slow, "3")
 
 		b.commit("billing", "orders", 3)
-		if p, err := a.geo().Promote(t.Context(), a.prod().ID, false); err != nil || p.Term != 3 || a.committed("billing", "orders") != int64(3) {
+		if p, err := a.geo().Promote(t.Context(), nil, a.prod().ID, false); err != nil || p.Term != 3 || a.committed("billing", "orders") != int64(3) {
 			t.Errorf("the switch back: %+v, %v, with the offset %v", p, err, a.committed("billing", "orders"))
 		}
 		if a.topic("orders.diverged").Name+c.topic("orders.diverged").Name != "" {
@@ -154,10 +154,10 @@ func TestAReturningPrimaryFollows(t *testing.T) {
 			t.Errorf("the backlog towards b is %+v, and the gauges add up to %v", got, a.gauge("terrace_geo_backlog_records"))
 		}
 
-		if _, err := b.geo().Promote(t.Context(), b.prod().ID, false); err == nil || !strings.Contains(err.Error(), "--force") || b.role() != "passive 1" {
+		if _, err := b.geo().Promote(t.Context(), nil, b.prod().ID, false); err == nil || !strings.Contains(err.Error(), "--force") || b.role() != "passive 1" {
 			t.Fatalf("without the primary: %v, and b is %v", err, b.role())
 		}
-		if p, err := b.geo().Promote(t.Context(), b.prod().ID, true); err != nil || p.Missing == nil || p.Missing.LastContact.IsZero() {
+		if p, err := b.geo().Promote(t.Context(), nil, b.prod().ID, true); err != nil || p.Missing == nil || p.Missing.LastContact.IsZero() {
 			t.Fatalf("by force: %+v, %v", p, err)
 		}
 		w.must(b.write("orders", 0, "2", "3", "4"))

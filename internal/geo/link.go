@@ -11,6 +11,7 @@ import (
 
 	"github.com/terrace/terrace/internal/geo/stream"
 	"github.com/terrace/terrace/tenancy"
+	"github.com/terrace/terrace/tenancy/access"
 )
 
 const (
@@ -253,7 +254,7 @@ func (s *Service) answerCatalogue(ctx context.Context, remote string, request ca
 
 // Announce is for a namespace whose policies were just changed. It tells the other clusters at once,
 // and says of each why that failed. They are told again until it succeeds.
-func (s *Service) Announce(ctx context.Context, n *tenancy.Namespace) (warnings []string) {
+func (s *Service) Announce(ctx context.Context, caller *access.Identity, n *tenancy.Namespace) (warnings []string) {
 	if n.StoredGeo() == nil && !replicated(s.self, n.Policy.Geo) {
 		return nil
 	}
@@ -268,7 +269,7 @@ func (s *Service) Announce(ctx context.Context, n *tenancy.Namespace) (warnings 
 	for i, remote := range remotes {
 		telling.Go(func() {
 			if _, _, err := s.greet(ctx, stream.Link{Namespace: n.ID, Remote: remote}, noMarks, true); err != nil {
-				warnings[i] = fmt.Sprintf("%s does not reach cluster %s yet: %v", n, remote, err)
+				warnings[i] = fmt.Sprintf("%s does not reach cluster %s yet: %v", n, remote, errorFor(caller, err))
 			}
 		})
 	}

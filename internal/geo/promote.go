@@ -13,6 +13,7 @@ import (
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/geo/stream"
 	"github.com/terrace/terrace/tenancy"
+	"github.com/terrace/terrace/tenancy/access"
 )
 
 const (
@@ -56,7 +57,15 @@ func conflictf(format string, args ...any) error {
 
 // Promote makes this cluster a namespace's primary. Without force it loses nothing, and needs the
 // present primary. Once that has been asked to hand over, the switch goes on even if the call ends.
-func (s *Service) Promote(ctx context.Context, id tenancy.NamespaceID, force bool) (Promotion, error) {
+func (s *Service) Promote(ctx context.Context, caller *access.Identity, id tenancy.NamespaceID, force bool) (Promotion, error) {
+	outcome, err := s.promote(ctx, id, force)
+	if outcome.Missing != nil {
+		outcome.Missing.Incomplete = textFor(caller, outcome.Missing.Incomplete)
+	}
+	return outcome, errorFor(caller, err)
+}
+
+func (s *Service) promote(ctx context.Context, id tenancy.NamespaceID, force bool) (Promotion, error) {
 	n, err := s.update(ctx, id, unchanged)
 	switch {
 	case errors.Is(err, errNotShared):
@@ -128,7 +137,7 @@ func (s *Service) catchUp(ctx context.Context, n *tenancy.Namespace) error {
 		case ctx.Err() != nil:
 			return conflictf("nothing was changed, since this cluster has not caught up with %s: %s", id.Remote, behind)
 		case err != nil:
-			return conflictf("the primary, %s, cannot hand over (%v): if it is gone, --force fails over, and may lose its latest records", id.Remote, err)
+			return conflictf("the primary, %s, cannot hand over. If it is gone, --force fails over, and may lose its latest records. The cause: %v", id.Remote, err)
 		case !shared:
 			return conflictf("the primary, %s, does not share %s with this cluster: --force makes this copy a primary as it is", id.Remote, n)
 		}

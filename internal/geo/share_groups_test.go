@@ -72,7 +72,7 @@ func TestAShareGroupSkipsNothingInAFailover(t *testing.T) {
 		a.isolate(true)
 		w.must(a.write("jobs", 0, "lost", "lost"))
 		a.work(1, 5)
-		_, err := b.geo().Promote(t.Context(), b.prod().ID, true)
+		_, err := b.geo().Promote(t.Context(), nil, b.prod().ID, true)
 		w.must(errors.Join(err, b.write("jobs", 0, "4", "5", "6")))
 		b.work(1, 1)
 		b.resetWorkers(6)

@@ -164,7 +164,7 @@ func (s *site) role() any {
 }
 
 func (s *site) linkTo(other *site) LinkStatus {
-	for _, n := range s.geo().Status(s.t.Context(), []*tenancy.Namespace{s.prod()}) {
+	for _, n := range s.geo().Status(s.t.Context(), nil, []*tenancy.Namespace{s.prod()}) {
 		if i := slices.IndexFunc(n.Remotes, func(link LinkStatus) bool { return link.Cluster == other.name }); i >= 0 {
 			return n.Remotes[i]
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/terrace/terrace/internal/geo/stream"
 	"github.com/terrace/terrace/tenancy"
+	"github.com/terrace/terrace/tenancy/access"
 )
 
 // LinkState says how this cluster stands with another.
@@ -185,7 +186,7 @@ func (s *Service) askBacklog(ctx context.Context, remote string) (map[string]Lin
 }
 
 // Status describes those of the namespaces that are replicated.
-func (s *Service) Status(ctx context.Context, namespaces []*tenancy.Namespace) []NamespaceStatus {
+func (s *Service) Status(ctx context.Context, caller *access.Identity, namespaces []*tenancy.Namespace) []NamespaceStatus {
 	namespaces = slices.DeleteFunc(slices.Clone(namespaces), func(n *tenancy.Namespace) bool { return !replicated(s.self, n.Policy.Geo) })
 	statuses := []NamespaceStatus{}
 	if len(namespaces) == 0 {
@@ -216,6 +217,7 @@ func (s *Service) Status(ctx context.Context, namespaces []*tenancy.Namespace) [
 		if unread != nil {
 			status.Warnings = append(status.Warnings, "gaps are not shown: "+unread.Error())
 		}
+		status.showTo(caller)
 		statuses = append(statuses, status)
 	}
 	return statuses

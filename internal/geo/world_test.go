@@ -229,7 +229,7 @@ func (w *world) await(what string, got func() any, want any) {
 	for deadline := time.Now().Add(2 * time.Minute); fmt.Sprint(got()) != fmt.Sprint(want); time.Sleep(100 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			for _, s := range w.sites {
-				w.t.Logf("%s: %+v", s.name, s.geo().Status(w.t.Context(), s.tenancy().Namespaces()))
+				w.t.Logf("%s: %+v", s.name, s.geo().Status(w.t.Context(), nil, s.tenancy().Namespaces()))
 			}
 			w.t.Fatalf("%s: got %v, want %v", what, got(), want)
 		}
