@@ -13,7 +13,7 @@ import (
 	"github.com/terrace/terrace/internal/meta/metatest"
 )
 
-var update = flag.Bool("update", false, "rewrite the golden files and docs/policies.md")
+var update = flag.Bool("update", false, "rewrite the golden files")
 
 var (
 	acme     = Scope{Tenant: "acme"}

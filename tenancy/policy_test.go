@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/terrace/terrace/internal/docstest"
 	"github.com/terrace/terrace/internal/meta/metatest"
 )
 
@@ -186,35 +187,8 @@ func TestStoreUses(t *testing.T) {
 	}
 }
 
-const policiesIntroduction = `# Policies
-
-<!-- Generated from the policy table by: go test ./tenancy -run TestPoliciesPage -update -->
-
-    terrace cluster set retention.max-time=90d
-    terrace tenant set acme quota.partitions=500
-    terrace namespace set acme/prod retention.time=30d offload.store=cold topic.max.message.bytes=4MiB
-    terrace namespace unset acme/prod retention.time
-    terrace namespace get acme/prod
-
-A value comes from the topic, else the namespace, else the tenant, else the cluster, else the default below. ~get~ shows
-where each comes from. A change applies whole or not at all. Keys marked * are the operator's alone.
-
-- Sizes: ~10GiB~ (powers of 1024), ~10G~ or ~10 GB~ (powers of 1000), or a number of bytes.
-- Times: ~250ms~, ~90s~, ~30m~, ~36h~, ~7d~, ~2w~, ~1y~ (365 days), or a sum such as ~1d12h~.
-- A value beyond a floor or a cap is refused. When the operator tightens one, it overrides the values that are already
-  set, and ~get~ names it as their source.
-`
-
-const kafkaIntroduction = `
-## Defaults for Kafka's topic configs
-
-Each sets the default for the topic config of the same name, and is checked as Kafka 4.4 checks it. Those that end in
-~.bytes~ or ~.ms~ also take sizes or times here. ~retention.ms~, ~retention.bytes~, ~segment.ms~ and ~segment.bytes~ take
-their defaults from the keys above.
-`
-
 func TestPoliciesPage(t *testing.T) {
-	const heading = "\n| Key | Default | Takes | Meaning |\n| --- | --- | --- | --- |\n"
+	const heading = "| Key | Default | Takes | Meaning |\n| --- | --- | --- | --- |\n"
 	var own, kafka strings.Builder
 	for _, key := range Keys() {
 		page, mark, fallback := &own, "", "`"+key.Default+"`"
@@ -229,6 +203,6 @@ func TestPoliciesPage(t *testing.T) {
 		}
 		fmt.Fprintf(page, "| `%s`%s | %s | %s | %s |\n", key.Name, mark, fallback, key.Accepts(), key.Meaning)
 	}
-	page := policiesIntroduction + "\n## Terrace's keys\n" + heading + own.String() + kafkaIntroduction + heading + kafka.String()
-	wantFile(t, "../docs/policies.md", strings.ReplaceAll(page, "~", "`"))
+	docstest.Want(t, "policies.md", "keys", heading+own.String())
+	docstest.Want(t, "policies.md", "topic keys", heading+kafka.String())
 }

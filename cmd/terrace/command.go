@@ -36,6 +36,15 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
+// addSection adds commands, which the parent's help page lists under a title.
+func addSection(parent *cobra.Command, title string, commands ...*cobra.Command) {
+	parent.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		parent.AddCommand(cmd)
+	}
+}
+
 func usageError(cmd *cobra.Command, format string, args ...any) error {
 	return errors.New(fmt.Sprintf(format, args...) + ": see `" + cmd.CommandPath() + " --help`")
 }

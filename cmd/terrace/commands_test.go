@@ -22,8 +22,9 @@ func eachCommand(cmd *cobra.Command, visit func(*cobra.Command)) {
 }
 
 var (
-	exampleCall = regexp.MustCompile(`(?m)(?:^|\| )\s*terrace ([^|<>#\n]*)`)
-	shellWord   = regexp.MustCompile(`(?:'[^']*'|"[^"]*"|\$\([^)]*\)|[^\s'"])+`)
+	exampleCall   = regexp.MustCompile(`(?m)(?:^|\| )\s*terrace ([^|<>#\n]*)`)
+	otherStyleKey = regexp.MustCompile(`"[\w-]*[A-Z-][\w-]*":`)
+	shellWord     = regexp.MustCompile(`(?:'[^']*'|"[^"]*"|\$\([^)]*\)|[^\s'"])+`)
 )
 
 // exampleCalls returns the arguments of each call of terrace in a command's examples.
@@ -112,6 +113,9 @@ func checkJSONEverywhere(c terminal) {
 		}
 		if err != nil {
 			t.Errorf("terrace %s prints no JSON (%v):\n%s%s", args, err, out.String(), errs.String())
+		}
+		if key := otherStyleKey.FindString(out.String()); key != "" {
+			t.Errorf("terrace %s has a key that is not in snake case: %s", args, key)
 		}
 	})
 }

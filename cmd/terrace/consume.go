@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -71,7 +72,7 @@ func (c *consumer) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	if err := c.start.parse(); err != nil {
+	if c.start.time, err = parseMoment("--from-time", c.start.timeText); err != nil {
 		return err
 	}
 	source, err := c.source(cmd.Context())
@@ -99,6 +100,16 @@ func (c *consumer) run(cmd *cobra.Command) error {
 		return errors.New("interrupted before the end")
 	}
 	return err
+}
+
+func (c *consumer) printer(cmd *cobra.Command) (recordPrinter, error) {
+	switch {
+	case !wantsJSON(cmd):
+		return formatPrinter(cmd, cmp.Or(c.layout, `%v\n`))
+	case c.layout != "":
+		return nil, usageError(cmd, "give either --format or --output json")
+	}
+	return func(out *bufio.Writer, record *kgo.Record) error { return newRecordLine(record).print(out) }, nil
 }
 
 func (c *consumer) finished() bool {

@@ -24,17 +24,8 @@ func (s *consumeStart) addFlags(cmd *cobra.Command) {
 	flags.Bool("from-beginning", false, "start at the oldest record, which is the default")
 	flags.BoolVar(&s.end, "from-end", false, "wait for new records, and print only those")
 	flags.Int64Var(&s.offset, "offset", 0, "start at this offset of each partition or, if it is negative, that far before its end")
-	flags.StringVar(&s.timeText, "from-time", "", "start at this `time`: 2026-03-01T12:00:00Z, 2026-03-01, Unix milliseconds, or an age such as 15m")
+	flags.StringVar(&s.timeText, "from-time", "", "start at this `time`: "+momentForms)
 	cmd.MarkFlagsMutuallyExclusive("from-beginning", "from-end", "offset", "from-time")
-}
-
-func (s *consumeStart) parse() (err error) {
-	if age, err := time.ParseDuration(s.timeText); err == nil && age != 0 {
-		s.time = time.Now().Add(-age.Abs())
-		return nil
-	}
-	s.time, err = parseArchiveTime("--from-time", s.timeText)
-	return err
 }
 
 // within returns the first offset to read of a partition that has the offsets from first up to end.

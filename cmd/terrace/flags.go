@@ -3,8 +3,11 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -43,4 +46,38 @@ func (f *sizeFlag) Set(text string) error {
 	}
 	*f = sizeFlag(size)
 	return err
+}
+
+const momentForms = "2026-03-01T12:00:00Z, 2026-03-01 in UTC, Unix milliseconds, or an age such as 15m or 7d"
+
+// parseMoment returns the zero time for a flag that was not given.
+func parseMoment(flag, text string) (time.Time, error) {
+	if text == "" {
+		return time.Time{}, nil
+	}
+	if ms, err := strconv.ParseInt(text, 10, 64); err == nil {
+		return time.UnixMilli(ms), nil
+	}
+	for _, layout := range []string{time.RFC3339, time.DateOnly} {
+		if t, err := time.Parse(layout, text); err == nil {
+			return t, nil
+		}
+	}
+	if age, err := tenancy.ParseTime(strings.TrimPrefix(text, "-")); err == nil && age != tenancy.Unlimited {
+		return time.Now().Add(-age), nil
+	}
+	return time.Time{}, fmt.Errorf("%s: %q is not a time: write %s", flag, text, momentForms)
+}
+
+// aimingFlags say what a command acts on. Without one it acts on more, or on something else.
+var aimingFlags = []string{"server", "brokers", "tenant", "to", "cluster", "topic-id", "group", "bookie"}
+
+// refuseEmptyAim keeps a shell variable that is not set from passing for a flag that was left out.
+func refuseEmptyAim(cmd *cobra.Command, _ []string) error {
+	for _, name := range aimingFlags {
+		if flag := cmd.Flag(name); flag != nil && flag.Changed && strings.TrimSpace(flag.Value.String()) == "" {
+			return usageError(cmd, "--%s is empty", name)
+		}
+	}
+	return nil
 }

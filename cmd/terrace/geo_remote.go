@@ -62,7 +62,7 @@ and which the other cluster accepts for replication alone.`,
 		},
 	}
 	cmd.Flags().StringSliceVar(&request.URLs, "url", nil, "the HTTP address of any of its nodes, or of a proxy for them; repeat it to give spares")
-	cmd.Flags().StringVar(&authorityFile, "ca", "", "a file with that cluster's ca.crt")
+	cmd.Flags().StringVar(&authorityFile, "ca", "", "a `file` with that cluster's ca.crt")
 	return cmd
 }
 

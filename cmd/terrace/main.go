@@ -42,18 +42,22 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 }
 
 func newRootCommand() *cobra.Command {
-	root := group("terrace", "A Kafka-compatible streaming server for many tenants",
-		newServeCommand(), newCertsCommand(), newTenantCommand(), newNamespaceCommand(), newClusterCommand(), newPoliciesCommand(), newRouteCommand(),
-		newGeoCommand(), newStoreCommand(), newTopicCommand(), newOffloadCommand(), newArchiveCommand(), newUsageCommand(), newBookieCommand(), newMetaCommand(),
-		newUserCommand(), newTokenCommand(), newOIDCCommand(), newApplyCommand(), newExportCommand(), newBenchCommand(),
-		newProduceCommand(), newConsumeCommand(), newGroupCommand(), newDoctorCommand(), newVersionCommand(), newCompletionCommand(),
-	)
+	root := group("terrace", "A Kafka-compatible streaming server for many tenants")
+	addSection(root, "Running a cluster:",
+		newServeCommand(), newDoctorCommand(), newClusterCommand(), newBookieCommand(), newMetaCommand(), newGeoCommand(), newBenchCommand())
+	addSection(root, "Tenants:",
+		newTenantCommand(), newNamespaceCommand(), newPoliciesCommand(), newRouteCommand(), newUsageCommand(), newApplyCommand(), newExportCommand())
+	addSection(root, "Records:", newProduceCommand(), newConsumeCommand(), newTopicCommand(), newGroupCommand())
+	addSection(root, "The archive:", newStoreCommand(), newOffloadCommand(), newArchiveCommand())
+	addSection(root, "Logins:", newCertsCommand(), newUserCommand(), newTokenCommand(), newOIDCCommand())
+	root.AddCommand(newVersionCommand(), newCompletionCommand())
 	root.Example = `  terrace serve
   terrace tenant create acme
   terrace namespace create acme/prod retention.time=30d
   terrace produce acme/prod/orders hello
   terrace consume acme/prod/orders`
 	root.Version = admin.Version()
+	root.PersistentPreRunE = refuseEmptyAim
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, "%v", err) })
 

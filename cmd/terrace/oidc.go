@@ -3,10 +3,10 @@ package main
 import (
 	"fmt"
 	"net/http"
-	"os"
 
 	"github.com/spf13/cobra"
 
+	"github.com/terrace/terrace/internal/certs"
 	"github.com/terrace/terrace/tenancy/access"
 )
 
@@ -51,11 +51,10 @@ and has the roles that "terrace user" gave it. A provider can reach only the ten
 				return usageError(cmd, "--issuer, --audience and --user are all needed")
 			}
 			if caFile != "" {
-				pem, err := os.ReadFile(caFile)
-				if err != nil {
-					return fmt.Errorf("--ca-file: %w", err)
+				var err error
+				if provider.CA, err = certs.ReadForeign(caFile); err != nil {
+					return fmt.Errorf("--ca: %w", err)
 				}
-				provider.CA = string(pem)
 			}
 			return change(cmd, http.MethodPost, providersPath, provider)
 		},
@@ -64,6 +63,6 @@ and has the roles that "terrace user" gave it. A provider can reach only the ten
 	cmd.Flags().StringVar(&provider.Audience, "audience", "", "what tokens must have in aud")
 	cmd.Flags().StringVar(&provider.User, "user", "", "tenant/user or tenant/namespace/user, with claims in braces")
 	cmd.Flags().StringVar(&provider.KeysURL, "keys-url", "", "the `URL` of the JWKS, if the issuer has no discovery document")
-	cmd.Flags().StringVar(&caFile, "ca-file", "", "PEM certificates to trust for the provider, in place of the system's")
+	cmd.Flags().StringVar(&caFile, "ca", "", "a `file` of PEM certificates to trust for the provider, in place of the system's")
 	return cmd
 }

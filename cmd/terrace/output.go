@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -64,28 +65,38 @@ func show(cmd *cobra.Command, reply any, draw func(*table)) error {
 	return t.columns.Flush()
 }
 
-func showJSON(out io.Writer, reply any) error {
-	encoded, err := json.MarshalIndent(reply, "", "  ")
-	if err != nil {
+func showJSON(out io.Writer, reply any) error { return writeJSON(out, reply, "  ") }
+
+// writeJSON ends the line, and escapes the characters that JSON allows and a terminal would obey.
+func writeJSON(out io.Writer, value any, indent string) error {
+	var encoded bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", indent)
+	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	return writeJSON(out, encoded)
+	const lastPlain = '~' // The encoder has escaped what lies below a space.
+	text := encoded.Bytes()
+	if slices.Max(text) > lastPlain {
+		text = escapeUnprintable(text)
+	}
+	_, err := out.Write(text)
+	return err
 }
 
-// writeJSON ends the line, and escapes the characters above ASCII that JSON allows and a terminal would obey.
-func writeJSON(out io.Writer, encoded []byte) error {
-	var safe bytes.Buffer
-	for _, r := range string(encoded) + "\n" {
+func escapeUnprintable(encoded []byte) []byte {
+	safe := make([]byte, 0, len(encoded))
+	for _, r := range string(encoded) {
 		if r == '\n' || strconv.IsPrint(r) {
-			safe.WriteRune(r)
+			safe = utf8.AppendRune(safe, r)
 			continue
 		}
 		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&safe, `\u%04x`, unit)
+			safe = fmt.Appendf(safe, `\u%04x`, unit)
 		}
 	}
-	_, err := safe.WriteTo(out)
-	return err
+	return safe
 }
 
 // table aligns rows. All text for a terminal passes through it, or through note.
@@ -130,4 +141,17 @@ func words(parts ...string) string {
 func isTerminal(stream any) bool {
 	file, isFile := stream.(*os.File)
 	return isFile && term.IsTerminal(int(file.Fd()))
+}
+
+// printableLines is printable, but for line ends and tabs.
+func printableLines(text string) string {
+	var safe strings.Builder
+	for {
+		i := strings.IndexAny(text, "\n\t")
+		if i < 0 {
+			return safe.String() + printable(text)
+		}
+		safe.WriteString(printable(text[:i]) + text[i:i+1])
+		text = text[i+1:]
+	}
 }

@@ -144,7 +144,7 @@ func (in *produceInput) parseText(text []byte) (*kgo.Record, error) {
 	return &kgo.Record{Key: key, Value: value}, nil
 }
 
-// inputPair reads an archivePair.
+// inputPair reads a recordPair.
 type inputPair struct {
 	Key         json.RawMessage `json:"key"`
 	KeyBase64   []byte          `json:"key_base64"`

@@ -74,6 +74,7 @@ func checkStarts(c terminal) {
 	c.prints(consume+"--offset -99 --follow -n 1", "1\n")
 	c.prints(consume+"--format %k --from-time "+later.Format(time.RFC3339), "cd")
 	c.prints(consume+"--format %k --from-time 24h", "abcd")
+	c.prints(consume+"--format %k --from-time 7d", "abcd")
 	c.prints(consume+"--from-time 2200-01-01", "")
 
 	c.admin("namespace create acme/wide topics.partitions=3")

@@ -40,7 +40,7 @@ that --config names. Flags win over variables, and variables over the file.`,
   terrace serve --config /etc/terrace.yaml
   terrace serve --node-id 1 --meta-cluster 1=a:2380,2=b:2380,3=c:2380 \
     --kafka-addr a:9092 --peer-addr a:3181 --certs-dir certs/nodes/1`,
-		Args: cobra.NoArgs,
+		Args: arguments(0, 0),
 		RunE: func(command *cobra.Command, _ []string) error {
 			if err := f.resolve(command.Flags()); err != nil {
 				return err
@@ -72,7 +72,7 @@ func (f *serveFlags) define(flags *pflag.FlagSet) {
 	flags.StringVar(&f.kafka.Advertise, "kafka-advertise", "", "host:port by which clients reach --kafka-addr, if another")
 	flags.StringArrayVar(&f.listeners, "listener", nil, "a further Kafka listener, name=host:port[,advertise=host:port][,tls][,auth][,plain]; "+
 		"without tls, auth or plain it is protected as --kafka-addr is; repeats")
-	flags.StringVar(&c.HTTP.Addr, "http-addr", "127.0.0.1:9680", "the API at /v1, the schema registry at /registry, and /metrics, /healthz and /readyz")
+	flags.StringVar(&c.HTTP.Addr, "http-addr", "127.0.0.1:9680", "the console at /, the API at /v1, the schema registry at /registry, and /metrics, /healthz and /readyz")
 	flags.StringSliceVar(&c.HTTPHosts, "http-host", nil, "further host names by which the API may be called while it has no TLS")
 	flags.StringVar(&c.Peer.Addr, "peer-addr", "127.0.0.1:3181", "bookie and node-to-node traffic")
 	flags.StringVar(&c.Peer.Advertise, "peer-advertise", "", "host:port by which nodes reach --peer-addr, if another")

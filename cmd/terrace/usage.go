@@ -19,16 +19,14 @@ func newUsageCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			values, draw := url.Values{}, drawReport
 			if len(args) == 1 {
+				if args[0] == "" {
+					return usageError(cmd, "the tenant's name is empty")
+				}
 				values.Set("tenant", args[0])
 			}
 			if bookie := cmd.Flag("bookie"); bookie.Changed {
 				values.Set("bookie", bookie.Value.String())
 				draw = drawHolders
-			}
-			for name := range values {
-				if values.Get(name) == "" {
-					return usageError(cmd, "the %s's name is empty", name)
-				}
 			}
 			return query(cmd, "/v1/usage?"+values.Encode(), draw)
 		},

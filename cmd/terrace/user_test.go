@@ -1,10 +1,13 @@
 package main
 
 import (
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/terrace/terrace/internal/admin"
+	"github.com/terrace/terrace/internal/certs"
+	"github.com/terrace/terrace/internal/certs/certstest"
 	"github.com/terrace/terrace/tenancy/access"
 )
 
@@ -70,6 +73,8 @@ func TestTokenCommands(t *testing.T) {
 		o.fails("token revoke "+operators.ID, "there is no token")
 
 		o.fails("oidc set sso --issuer ftp://sso.example --audience terrace --user acme/{sub}", "not an https URL")
+		key := filepath.Join(certstest.New(o).Dir(certs.Operator, "bob"), "tls.key")
+		o.fails("oidc set sso --issuer ftp://sso.example --audience terrace --user acme/{sub} --ca "+key, "other than certificates")
 		o.fails("oidc delete sso", "there is no provider")
 		o.ok("oidc list", "PROVIDER")
 	})

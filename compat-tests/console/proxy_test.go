@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -62,6 +63,17 @@ func certificate(t *testing.T, browser context.Context, w *world) {
 	if len(statuses) == 0 || <-statuses != http.StatusForbidden || w.policy(t, "acme/prod", "writes.paused") != "off" {
 		t.Error("another site's request was not refused by the node")
 	}
+	// An alert's link must work all the same.
+	run(other, chromedp.Evaluate[bool](script(`document.body.append(Object.assign(document.createElement("a"), {href: $1, text: "alert"})) ?? true`,
+		origin+"/#/tenants")))
+	run(other, chromedp.Click(chromedp.CSS("a")))
+	harness.Eventually(t, "the link to open the console", func(ctx context.Context) error {
+		if !other.requested(origin + "/v1/usage") {
+			return errors.New("the page has not asked for its figures")
+		}
+		return ctx.Err()
+	})
+	other.see("operator:admin", "globex")
 }
 
 // staged edits replies to show what a test cannot bring about in seconds: ten bad minutes, a partition of 20,000

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -122,7 +123,10 @@ func TestOpenAPIDescribesEveryOperation(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := attached(backendOf(partitiontest.NewBroker(t)))
 		var document struct {
-			Paths map[string]map[string]struct{ OperationID, Summary string }
+			Paths      map[string]map[string]struct{ OperationID, Summary string }
+			Components struct {
+				Schemas map[string]struct{ Properties map[string]any }
+			}
 		}
 		if err := json.Unmarshal([]byte(expect(t, h, "GET /v1/openapi.json", http.StatusOK, namespacePath)), &document); err != nil {
 			t.Fatal(err)
@@ -135,6 +139,17 @@ func TestOpenAPIDescribesEveryOperation(t *testing.T) {
 				}
 				ids[op.OperationID] = true
 			}
+		}
+		snakeCase := regexp.MustCompile(`^[a-z][a-z0-9_]*$`)
+		for name, schema := range document.Components.Schemas {
+			for key := range schema.Properties {
+				if !snakeCase.MatchString(key) {
+					t.Errorf("%s has the key %s, which is not in snake case", name, key)
+				}
+			}
+		}
+		if len(ids) == 0 || len(document.Components.Schemas) == 0 {
+			t.Error("the document has no operations, or no schemas")
 		}
 	})
 }

@@ -49,6 +49,26 @@ func TestTheConsolesFilesNeedNoLoginAndAreGuarded(t *testing.T) {
 	expect(t, h, "GET /console/console.go", http.StatusNotFound, "")
 }
 
+func TestALinkFromAnotherSiteOpensOnlyTheConsole(t *testing.T) {
+	h := New(Options{})
+	follow := func(line, destination string) *http.Request {
+		r := request(t, line)
+		r.Header = http.Header{"Sec-Fetch-Site": {"cross-site"}, "Sec-Fetch-Mode": {"navigate"}, "Sec-Fetch-Dest": {destination}}
+		return r
+	}
+	w := httptest.NewRecorder()
+	if h.ServeHTTP(w, follow("GET /", "document")); w.Code != http.StatusOK || w.Header().Get("Cross-Origin-Opener-Policy") != "same-origin" {
+		t.Errorf("got %d with %v", w.Code, w.Header())
+	}
+	expectOf(t, h, follow("GET /", "iframe"), http.StatusForbidden, "another web site")
+	for _, line := range []string{"GET /console/icon.svg", "GET /v1/meta/backup", "GET /debug/pprof/heap", "POST /v1/tenants"} {
+		expectOf(t, h, follow(line, "document"), http.StatusForbidden, "another web site")
+	}
+	rebound := follow("GET /", "document")
+	rebound.Host = "site.test"
+	expectOf(t, h, rebound, http.StatusForbidden, "host name")
+}
+
 func TestRecordsObeyRolesAndACLs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSecuredAPI(t)

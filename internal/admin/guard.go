@@ -24,7 +24,7 @@ func guard(hosts []string, next http.Handler) http.Handler {
 			refuse = refuseAsRegistry
 		}
 		switch {
-		case crossOrigin.Check(&asChange) != nil:
+		case crossOrigin.Check(&asChange) != nil && !opensConsole(r):
 			refuse(w, http.StatusForbidden, "requests from another web site are refused: use the terrace command, or type the address in")
 		case r.TLS == nil && !trustedHost(r.Host, hosts):
 			refuse(w, http.StatusForbidden, fmt.Sprintf(
@@ -36,6 +36,13 @@ func guard(hosts []string, next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 		}
 	})
+}
+
+// opensConsole reports a link to the console that was followed, as from an alert. The page holds no
+// data and changes nothing unasked, and the other site can neither frame it nor keep hold of its window.
+func opensConsole(r *http.Request) bool {
+	return r.Method == http.MethodGet && r.URL.Path == "/" &&
+		r.Header.Get("Sec-Fetch-Mode") == "navigate" && r.Header.Get("Sec-Fetch-Dest") == "document"
 }
 
 // sentByForm stops the changes that a browser sends without asking first, even if it names no origin.

@@ -28,7 +28,7 @@ type PolicyLayout struct {
 
 // ClusterLayout is what all tenants inherit, and where clients go that nothing else places.
 type ClusterLayout struct {
-	DefaultNamespace string `json:"default-namespace,omitempty" doc:"tenant/namespace, or off"`
+	DefaultNamespace string `json:"default_namespace,omitempty" yaml:"default-namespace,omitempty" doc:"tenant/namespace, or off"`
 	PolicyLayout     `json:",inline"`
 }
 

@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"slices"
 	"unicode"
 	"unicode/utf8"
 
@@ -37,15 +38,21 @@ type Datum struct {
 type decoder struct {
 	namespace tenancy.NamespaceID
 	schemas   *schemas.Service // Nil decodes nothing.
-	known     map[int32]*schema.Schema
+	known     map[schema.Name]registered
 }
 
-// schema asks the registry once for each ID, and returns nil for one that it does not have.
-func (d decoder) schema(ctx context.Context, id int32) (found *schema.Schema, err error) {
-	found, asked := d.known[id]
+// registered has no schema for a name that the registry lacks.
+type registered struct {
+	schema *schema.Schema
+	id     int32
+}
+
+// find asks the registry once for each name.
+func (d decoder) find(ctx context.Context, name schema.Name) (found registered, err error) {
+	found, asked := d.known[name]
 	if !asked {
-		if found, err = d.schemas.Schema(ctx, d.namespace, id); err == nil {
-			d.known[id] = found
+		if found.schema, found.id, err = d.schemas.Find(ctx, d.namespace, name); err == nil {
+			d.known[name] = found
 		}
 	}
 	return found, err
@@ -54,7 +61,8 @@ func (d decoder) schema(ctx context.Context, id int32) (found *schema.Schema, er
 func (d decoder) show(ctx context.Context, record recordbatch.Record) Record {
 	shown := Record{
 		Offset: record.Offset, TimeMs: record.Timestamp, HeaderCount: len(record.Headers),
-		Key: d.decode(ctx, record.Key), Value: d.decode(ctx, record.Value),
+		Key:   d.decode(ctx, record.Key, lastHeader(record, schema.KeyHeader)),
+		Value: d.decode(ctx, record.Value, lastHeader(record, schema.ValueHeader)),
 	}
 	for _, h := range record.Headers[:min(len(record.Headers), maxHeaders)] {
 		shown.Headers = append(shown.Headers, Header{*asWritten([]byte(h.Key), maxHeaderBytes), asWritten(h.Value, maxHeaderBytes)})
@@ -62,26 +70,37 @@ func (d decoder) show(ctx context.Context, record recordbatch.Record) Record {
 	return shown
 }
 
+func lastHeader(record recordbatch.Record, key string) []byte {
+	for _, header := range slices.Backward(record.Headers) {
+		if header.Key == key {
+			return header.Value
+		}
+	}
+	return nil
+}
+
 // decode takes bytes that name no schema of the namespace for plain ones: many begin with a zero.
-func (d decoder) decode(ctx context.Context, data []byte) *Datum {
+func (d decoder) decode(ctx context.Context, data, header []byte) *Datum {
 	datum := asWritten(data, maxDatumBytes)
-	id, payload, err := schema.Split(data)
-	if err != nil || d.schemas == nil {
+	frame, err := schema.Unframe(data, header)
+	if err != nil || datum == nil || d.schemas == nil {
 		return datum
 	}
-	found, err := d.schema(ctx, id)
-	var decoded []byte
+	found, err := d.find(ctx, frame.Name)
+	var payload, scratch, decoded []byte
 	switch {
 	case err != nil:
-		err = errors.New("the schema registry did not answer")
-	case found == nil:
+		found.id, err = frame.Name.ID, errors.New("the schema registry did not answer")
+	case found.schema == nil:
 		return datum
 	case len(data) > maxDatumBytes:
 		err = fmt.Errorf("it has more than %d KiB", maxDatumBytes>>10)
 	default:
-		decoded, err = found.AppendJSON(nil, payload)
+		if payload, err = found.schema.Payload(frame, &scratch); err == nil {
+			decoded, err = found.schema.AppendJSON(nil, payload)
+		}
 	}
-	if datum.SchemaID = id; err != nil {
+	if datum.SchemaID = found.id; err != nil {
 		datum.DecodeError = err.Error()
 		return datum
 	}

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,6 +16,8 @@ import (
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/partition/partitiontest"
 	"github.com/terrace/terrace/internal/recordbatch"
+	"github.com/terrace/terrace/internal/schemas"
+	"github.com/terrace/terrace/offload/schema"
 	"github.com/terrace/terrace/tenancy"
 	"github.com/terrace/terrace/tenancy/quota"
 )
@@ -42,11 +45,12 @@ func newRig(t *testing.T, policies map[string]string) *rig {
 		usage := cluster.NewExchange[quota.UsageReport](b.Cluster, b.Node.Server, quota.UsageMethod)
 		quotas := must(quota.Open(t.Context(), quota.Options{Store: b.Store, Tenancy: b.Tenancy, Demand: demand, Usage: usage}))
 		coordinator := groups.New(groups.Options{Cluster: b.Cluster, Partitions: b.Partitions, Tenancy: b.Tenancy})
-		for _, closeOne := range []func(){demand.Close, usage.Close, quotas.Close, coordinator.Close} {
+		registry := schemas.New(schemas.Options{Tenancy: b.Tenancy, Cluster: b.Cluster, Partitions: b.Partitions, Peers: b.Node.Server, Caller: b.Node.Caller})
+		for _, closeOne := range []func(){registry.Close, demand.Close, usage.Close, quotas.Close, coordinator.Close} {
 			t.Cleanup(closeOne)
 		}
 		r.brokers[id] = New(Options{
-			Cluster: b.Cluster, Tenancy: b.Tenancy, Peers: b.Node.Server, Partitions: b.Partitions, Groups: coordinator, Quotas: quotas,
+			Cluster: b.Cluster, Tenancy: b.Tenancy, Peers: b.Node.Server, Partitions: b.Partitions, Groups: coordinator, Quotas: quotas, Schemas: registry,
 		})
 	}
 	first := r.brokers[1].options
@@ -131,6 +135,36 @@ func TestRecordsAreSoughtAndOnlyCommittedOnesShown(t *testing.T) {
 			t.Fatal(err)
 		}
 		r.expect(RecordQuery{Limit: 1}, "2:c next 3 of 7")
+	})
+}
+
+func TestSchemasAreFoundWhereverARecordNamesThem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, nil)
+		s, _, err := r.brokers[1].options.Schemas.Register(t.Context(), r.n, "orders-value", schemas.Proposal{Text: `"long"`})
+		if err != nil {
+			t.Fatal(err)
+		}
+		byID, byGUID := binary.BigEndian.AppendUint32([]byte{0}, uint32(s.ID)), append([]byte{1}, s.GUID[:]...)
+		seven, unknown := []byte{14}, []byte{0, 0, 0, 0, 99}
+		naming := func(name []byte) []recordbatch.Header {
+			return []recordbatch.Header{{Key: schema.ValueHeader, Value: unknown}, {Key: schema.ValueHeader, Value: name}}
+		}
+		must(r.partition().AppendWait(t.Context(), recordbatch.Build([]recordbatch.Record{
+			{Value: slices.Concat(byID, seven)},
+			{Value: slices.Concat(byGUID, seven)},
+			{Value: seven, Headers: naming(byID)},
+			{Value: seven, Headers: naming(byGUID)},
+			{Value: seven, Headers: naming(unknown)},
+			{Key: seven, Headers: append(naming(byID), recordbatch.Header{Key: schema.KeyHeader, Value: byGUID})},
+		}, recordbatch.BuildOptions{}), 0))
+
+		r.expect(RecordQuery{Limit: 5}, "0:7 1:7 2:7 3:7 4:Dg== next 5 of 6")
+		r.expect(RecordQuery{Offset: 2, Limit: 1, Raw: true}, "2:Dg== next 3 of 6")
+		tombstone := must(r.read(RecordQuery{Offset: 5, Limit: 1})).Records[0]
+		if want := (Datum{Encoding: "json", Data: "7", Bytes: 1, SchemaID: s.ID}); *tombstone.Key != want || tombstone.Value != nil {
+			t.Errorf("got the key %+v and the value %+v", tombstone.Key, tombstone.Value)
+		}
 	})
 }
 

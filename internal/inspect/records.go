@@ -134,7 +134,7 @@ func (s *Service) readCharged(ctx context.Context, call readCall) (Page, error) 
 	} else if !served {
 		return Page{}, client.Refusal(quota.Fetch)
 	}
-	r := reading{query: call.RecordQuery, source: p, decoder: decoder{namespace: n.ID, known: map[int32]*schema.Schema{}}}
+	r := reading{query: call.RecordQuery, source: p, decoder: decoder{namespace: n.ID, known: map[schema.Name]registered{}}}
 	if !call.Raw {
 		r.decoder.schemas = s.options.Schemas
 	}

@@ -33,16 +33,16 @@ var layers = [][]string{
 	{"tenancy/access"},
 	{"tenancy"},
 	{"offload"},
-	{"offload/drivers"},
 	{"offload/parquet"},
 	{"offload/archive"},
+	{"offload/drivers"},
 	{"offload/state"},
 	{"offload/schema"},
 	{"offload/objectstore", "offload/internal"},
 	{"ledgers"},
 	{"bookie"},
 	{"internal/meta", "internal/peer", "internal/recordbatch", "internal/vfs"},
-	{"internal/bufpool", "internal/certs"},
+	{"internal/bufpool", "internal/certs", "internal/docstest"},
 }
 
 func layerOf(dir string) (name string, row int) {

@@ -2,17 +2,14 @@ package groupconfig
 
 import (
 	"errors"
-	"flag"
 	"fmt"
-	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
 	"time"
-)
 
-var update = flag.Bool("update", false, "rewrite the generated table of docs/group-configs.md")
+	"github.com/terrace/terrace/internal/docstest"
+)
 
 // valuesOf reads "name=value;name=value".
 func valuesOf(text string) map[string]string {
@@ -100,7 +97,6 @@ func TestDurationsAreReadAsJavaReadsThem(t *testing.T) {
 }
 
 func TestReferencePage(t *testing.T) {
-	const path, begin, end = "../../docs/group-configs.md", "<!-- generated: configs -->\n", "<!-- end -->"
 	var rows strings.Builder
 	rows.WriteString("| Config | Default | Takes | Meaning |\n| --- | --- | --- | --- |\n")
 	for _, k := range keys {
@@ -111,12 +107,5 @@ func TestReferencePage(t *testing.T) {
 			fmt.Fprintf(&rows, "| `%s` | %s | %s | %s |\n", k.name, fallback, k.kind.accepts, k.meaning)
 		}
 	}
-	page, err := os.ReadFile(path)
-	check(t, err)
-	want := regexp.MustCompile("(?s)"+begin+".*?"+end).ReplaceAllLiteralString(string(page), begin+rows.String()+end)
-	if *update {
-		check(t, os.WriteFile(path, []byte(want), 0o644))
-	} else if want != string(page) || !strings.Contains(want, begin) {
-		t.Errorf("%s is out of date: run go test ./tenancy/groupconfig -update", path)
-	}
+	docstest.Want(t, "group-configs.md", "configs", rows.String())
 }

@@ -41,6 +41,7 @@ func Serve(w http.ResponseWriter, r *http.Request) {
 	header := w.Header()
 	header.Set("Content-Type", types[name[strings.LastIndexByte(name, '.')+1:]])
 	header.Set("Content-Security-Policy", policy)
+	header.Set("Cross-Origin-Opener-Policy", "same-origin")
 	header.Set("Referrer-Policy", "no-referrer")
 	header.Set("Cache-Control", "no-cache") // After an upgrade, no old file meets a new one.
 	_, _ = w.Write(content)                 // The browser has gone.

@@ -56,7 +56,7 @@ function inFull(name, datum) {
     bytes(datum.bytes),
     datum.encoding === "base64" && "binary",
     datum.encoding === "json" && `decoded with schema ${datum.schema_id}`,
-    datum.decode_error && `not decoded with schema ${datum.schema_id}: ${datum.decode_error}`,
+    datum.decode_error && `not decoded with ${datum.schema_id ? `schema ${datum.schema_id}` : "its schema"}: ${datum.decode_error}`,
     datum.truncated && "only its beginning is shown",
   ];
   const text = datum.encoding === "base64" ? hexDump(octets(datum.data)) : datum.encoding === "json" ? indented(datum.data) : datum.data;
