@@ -13,7 +13,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/terrace/terrace/internal/certs"
+	"github.com/terrace/terrace/internal/sockets"
 )
 
 // A hangup is a reason for which the server ends a connection. It is a metric's label.
@@ -93,7 +93,7 @@ func resetOnClose(socket net.Conn, reset bool) {
 	if reset {
 		lingerSeconds = 0
 	}
-	if tcp, ok := certs.Socket(socket).(*net.TCPConn); ok {
+	if tcp, ok := sockets.Under(socket).(interface{ SetLinger(int) error }); ok {
 		_ = tcp.SetLinger(lingerSeconds) // It fails only on a socket that has ended.
 	}
 }
@@ -177,6 +177,6 @@ func (c *conn) abort(cause error) {
 		}
 		c.cancel()
 		close(c.aborted)
-		certs.Socket(c.socket).Close() // TLS's own farewell could block, and would hide a reset.
+		sockets.Under(c.socket).Close() // TLS's own farewell could block, and would hide a reset.
 	})
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/terrace/terrace/internal/certs"
+	"github.com/terrace/terrace/internal/sockets"
 	"github.com/terrace/terrace/tenancy"
 )
 
@@ -102,7 +102,7 @@ func (c *conn) writeHeld(buffers net.Buffers, account tenancy.NamespaceID, held 
 	} else {
 		memory.release()
 	}
-	return writeError(certs.WriteBuffers(c.socket, &buffers))
+	return writeError(sockets.WriteBuffers(c.socket, &buffers))
 }
 
 // watchWrite closes the connection if its reply keeps memory from others for long.

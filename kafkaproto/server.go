@@ -22,12 +22,12 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/terrace/terrace/internal/certs"
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/schemas"
 	"github.com/terrace/terrace/internal/shares"
+	"github.com/terrace/terrace/internal/sockets"
 	"github.com/terrace/terrace/internal/txn"
 	"github.com/terrace/terrace/internal/usage"
 	"github.com/terrace/terrace/tenancy"
@@ -155,7 +155,7 @@ func (s *Server) start(listener string, socket net.Conn) {
 	s.mu.Unlock()
 	if full {
 		s.clientLog.Warn().Int("limit", maxConnections).Msg("too many Kafka connections: refusing one")
-		certs.Socket(socket).Close()
+		sockets.Under(socket).Close()
 		return
 	}
 	c := newConn(s, listener, socket)

@@ -10,6 +10,8 @@ import (
 	"io/fs"
 	"net"
 	"path/filepath"
+
+	"github.com/terrace/terrace/internal/sockets"
 )
 
 // NodeServer is for a listener that only nodes may reach.
@@ -39,14 +41,22 @@ func (c *keys) betweenNodes() *tls.Config {
 
 // DialNode connects to another node, and ends the handshake before it returns.
 func (k *Keyring) DialNode(ctx context.Context, addr string) (net.Conn, error) {
-	conn, err := (&tls.Dialer{Config: k.NodeClient()}).DialContext(ctx, "tcp", addr)
+	socket, err := sockets.Dial(ctx, addr)
+	if err != nil {
+		return nil, err
+	}
+	conn := tls.Client(socket, k.NodeClient())
+	if err = conn.HandshakeContext(ctx); err == nil {
+		return conn, nil
+	}
+	socket.Close()
 	if _, plain := errors.AsType[tls.RecordHeaderError](err); plain {
 		return nil, fmt.Errorf("the other end does not speak TLS: give every node --certs-dir (%w)", err)
 	}
 	if _, foreign := errors.AsType[x509.UnknownAuthorityError](err); foreign {
 		return nil, fmt.Errorf("the two nodes have certificates of different authorities (%w)", err)
 	}
-	return conn, err
+	return nil, err
 }
 
 // EtcdClient is for one connection to an external etcd. Where the directory has no files for that,

@@ -18,6 +18,7 @@ import (
 	"github.com/terrace/terrace/internal/certs"
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/meta"
+	"github.com/terrace/terrace/internal/sockets"
 	"github.com/terrace/terrace/tenancy"
 )
 
@@ -210,4 +211,4 @@ type upgraded struct {
 }
 
 func (u upgraded) Write(p []byte) (int, error) { return u.socket.Write(p) }
-func (u upgraded) Close() error                { return certs.Socket(u.socket).Close() }
+func (u upgraded) Close() error                { return sockets.Under(u.socket).Close() }

@@ -43,6 +43,7 @@ var layers = [][]string{
 	{"bookie"},
 	{"internal/meta", "internal/peer", "internal/recordbatch", "internal/vfs"},
 	{"internal/bufpool", "internal/certs", "internal/docstest"},
+	{"internal/sockets"},
 }
 
 func layerOf(dir string) (name string, row int) {

@@ -43,7 +43,7 @@ type Node struct {
 	keyring  *certs.Keyring // Nil without --certs-dir.
 	dial     peer.DialFunc  // To other nodes, with TLS if there is a keyring.
 	vacancy  vacancy
-	sockets  sockets
+	sockets  boundSockets
 	peers    *peer.Server
 	caller   *peer.Caller
 	metadata *metadata
@@ -58,8 +58,8 @@ type Node struct {
 	stopErr           error
 }
 
-// sockets are bound before anything else starts, so that a taken port is reported at once.
-type sockets struct {
+// boundSockets are bound before anything else starts, so that a taken port is reported at once.
+type boundSockets struct {
 	http, peer net.Listener
 	kafka      map[string]net.Listener
 }

@@ -5,6 +5,8 @@ import (
 	"net"
 
 	"golang.org/x/net/netutil"
+
+	"github.com/terrace/terrace/internal/sockets"
 )
 
 const (
@@ -18,7 +20,7 @@ const (
 // dress limits a socket's open connections, and adds TLS unless settings is nil. TLS goes outermost,
 // since servers know a secure connection by its type.
 func dress(socket net.Listener, maxConnections int, settings *tls.Config) net.Listener {
-	if maxConnections != ownLimit {
+	if socket = sockets.Listener(socket); maxConnections != ownLimit {
 		socket = netutil.LimitListener(socket, maxConnections)
 	}
 	if settings != nil {

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/terrace/terrace/internal/certs"
+	"github.com/terrace/terrace/internal/sockets"
 )
 
 const (
@@ -122,7 +122,7 @@ func (c *Conn) Write(parts [][]byte) error {
 	}
 	c.writes.Add(1)
 	c.unsent = parts
-	err := certs.WriteBuffers(c.raw, &c.unsent)
+	err := sockets.WriteBuffers(c.raw, &c.unsent)
 	c.unsent = nil
 	c.writes.Add(1)
 	<-c.writing
@@ -140,7 +140,7 @@ func (c *Conn) Fail(reason error) error {
 	c.once.Do(func() {
 		c.err = reason
 		close(c.done)
-		_ = certs.Socket(c.raw).Close()
+		_ = sockets.Under(c.raw).Close()
 	})
 	return c.err
 }

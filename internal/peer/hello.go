@@ -11,7 +11,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/terrace/terrace/internal/certs"
+	"github.com/terrace/terrace/internal/sockets"
 )
 
 // Each end first sends a greeting, the dialer before the listener. Integers are little-endian.
@@ -51,14 +51,14 @@ func Connect(ctx context.Context, dial DialFunc, addr string, hello Hello) (*Con
 	ctx, cancel := context.WithTimeoutCause(ctx, SilenceTimeout, ErrSilent)
 	defer cancel()
 	if dial == nil {
-		dial = dialTCP
+		dial = sockets.Dial
 	}
 	raw, err := dial(ctx, addr)
 	if err == nil {
 		if err = greet(ctx, raw, hello); err == nil {
 			return newConn(raw), nil
 		}
-		_ = certs.Socket(raw).Close()
+		_ = sockets.Under(raw).Close()
 	}
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED):
@@ -75,16 +75,11 @@ type refusedError struct{ cause error }
 func (refusedError) Error() string     { return ErrRefused.Error() }
 func (e refusedError) Unwrap() []error { return []error{ErrRefused, e.cause} }
 
-func dialTCP(ctx context.Context, addr string) (net.Conn, error) {
-	var dialer net.Dialer
-	return dialer.DialContext(ctx, "tcp", addr)
-}
-
 func greet(ctx context.Context, raw net.Conn, hello Hello) error {
 	if len(hello.Service) > maxNameBytes {
 		return fmt.Errorf("service name is longer than %d bytes", maxNameBytes)
 	}
-	stop := context.AfterFunc(ctx, func() { _ = certs.Socket(raw).Close() })
+	stop := context.AfterFunc(ctx, func() { _ = sockets.Under(raw).Close() })
 	defer stop()
 	if _, err := raw.Write(encodeHello(hello)); err != nil {
 		return err

@@ -13,7 +13,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/rs/zerolog"
 
-	"github.com/terrace/terrace/internal/certs"
+	"github.com/terrace/terrace/internal/sockets"
 )
 
 const (
@@ -135,13 +135,13 @@ func (s *Server) start(raw net.Conn) {
 		})
 	default:
 		s.refusals.Warn().Int("limit", maxConnections).Msg("too many peer connections")
-		_ = certs.Socket(raw).Close()
+		_ = sockets.Under(raw).Close()
 	}
 }
 
 func (s *Server) serve(raw net.Conn) {
-	defer func() { _ = certs.Socket(raw).Close() }()
-	defer context.AfterFunc(s.ctx, func() { _ = certs.Socket(raw).Close() })()
+	defer func() { _ = sockets.Under(raw).Close() }()
+	defer context.AfterFunc(s.ctx, func() { _ = sockets.Under(raw).Close() })()
 	stream, err := s.welcome(raw)
 	if err != nil {
 		level := zerolog.WarnLevel

@@ -1,4 +1,4 @@
-package certs
+package sockets_test
 
 import (
 	"bytes"
@@ -8,7 +8,12 @@ import (
 	"net"
 	"slices"
 	"testing"
+
+	"github.com/terrace/terrace/internal/certs/certstest"
+	"github.com/terrace/terrace/internal/sockets"
 )
+
+const recordBytes = 16 << 10
 
 type countedConn struct {
 	net.Conn
@@ -21,11 +26,11 @@ func (c *countedConn) Write(p []byte) (int, error) {
 }
 
 func TestWriteBuffersSendsTheSameBytesInFullRecords(t *testing.T) {
-	a := newAuthority(t)
+	a := certstest.New(t)
 	near, far := net.Pipe()
 	defer near.Close()
 	counted := &countedConn{Conn: near}
-	sender, receiver := tls.Client(counted, a.keyring(t, node1).NodeClient()), tls.Server(far, a.keyring(t, node2).NodeServer())
+	sender, receiver := tls.Client(counted, a.Node("1").NodeClient()), tls.Server(far, a.Node("2").NodeServer())
 	met := make(chan error)
 	go func() { met <- receiver.HandshakeContext(t.Context()) }()
 	must(t, sender.HandshakeContext(t.Context()))
@@ -46,7 +51,7 @@ func TestWriteBuffersSendsTheSameBytesInFullRecords(t *testing.T) {
 			met <- err
 		}()
 		counted.writes = 0
-		must(t, WriteBuffers(sender, &parts))
+		must(t, sockets.WriteBuffers(sender, &parts))
 		must(t, <-met)
 		if !bytes.Equal(got, want) || !bytes.Equal(slices.Concat(kept...), want) {
 			t.Fatalf("round %d: the bytes that arrived, or those given, have changed", round)
@@ -56,7 +61,7 @@ func TestWriteBuffersSendsTheSameBytesInFullRecords(t *testing.T) {
 		}
 	}
 	far.Close()
-	if WriteBuffers(sender, &net.Buffers{{1}, {2}}) == nil {
+	if sockets.WriteBuffers(sender, &net.Buffers{{1}, {2}}) == nil {
 		t.Error("a write to a closed connection succeeded")
 	}
 }

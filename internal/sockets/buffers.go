@@ -1,4 +1,4 @@
-package certs
+package sockets
 
 import (
 	"crypto/tls"
@@ -14,6 +14,10 @@ var records = sync.Pool{New: func() any { return new([recordBytes]byte) }}
 // WriteBuffers is buffers.WriteTo for a connection that may be TLS. That has no vectored write,
 // and would spend a record and a system call on each part, so small parts are gathered first.
 func WriteBuffers(conn net.Conn, buffers *net.Buffers) error {
+	if vectored, ok := conn.(interface{ writeParts([][]byte) error }); ok {
+		defer func() { *buffers = nil }()
+		return vectored.writeParts(*buffers)
+	}
 	if _, secure := conn.(*tls.Conn); !secure || len(*buffers) == 1 {
 		_, err := buffers.WriteTo(conn)
 		return err
@@ -44,13 +48,4 @@ func WriteBuffers(conn net.Conn, buffers *net.Buffers) error {
 	}
 	_, err := conn.Write(record[:gathered])
 	return err
-}
-
-// Socket returns what lies under a TLS connection, or else the connection itself. Closing that
-// never blocks, while TLS would first wait up to 5 s to send its farewell.
-func Socket(conn net.Conn) net.Conn {
-	if secure, ok := conn.(*tls.Conn); ok {
-		return secure.NetConn()
-	}
-	return conn
 }
