@@ -129,7 +129,7 @@ func (c *crew[Work]) finished(who client, failed bool, nowMs int64) {
 }
 
 // runFairly is runChores for work that may take minutes, or wait for a store.
-func (m *Manager) runFairly(name string, limits crewLimits, choreOf func(*Partition) *chore, do func(*Partition, context.Context) error) {
+func (m *Manager) runFairly(name string, limits crewLimits, a *agenda, choreOf func(*Partition) *chore, do func(*Partition, context.Context) error) {
 	type outcome struct {
 		who    client
 		failed bool
@@ -141,7 +141,7 @@ func (m *Manager) runFairly(name string, limits crewLimits, choreOf func(*Partit
 	for {
 		select {
 		case <-ticker.C:
-			workers.offer(m.dueFor(choreOf), clientOf, nowMs())
+			workers.offer(m.dueFor(a, choreOf), clientOf, nowMs())
 		case done := <-outcomes:
 			workers.finished(done.who, done.failed, nowMs())
 		case <-m.ctx.Done():

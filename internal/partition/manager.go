@@ -63,6 +63,7 @@ type Manager struct {
 
 	partitions      table
 	version         atomic.Uint64 // Rises after each change of partitions, or of a topic.
+	agendas         struct{ chain, archive, compaction agenda }
 	tails           tailCache
 	readers         *otter.Cache[ledgers.ID, *ledgers.Reader]
 	aborts          *otter.Cache[ledgers.ID, []AbortedTxn] // Of sealed ledgers.
@@ -110,10 +111,14 @@ func NewManager(options Options) *Manager {
 		m.serve(options.Peers)
 	}
 	m.goroutines.Go(func() { m.tails.run(m.ctx) })
-	m.goroutines.Go(func() { m.runChores("chain", chainWorkers, chainChore, (*Partition).tendChain) })
-	m.goroutines.Go(func() { m.runFairly("archive", archiveCrew, archiveChore, (*Partition).tendArchive) })
-	m.goroutines.Go(func() { m.runFairly("compaction", compactionCrew, compactionChore, (*Partition).tendCompaction) })
-	m.goroutines.Go(func() { m.every(patrolEvery, m.patrol) })
+	m.goroutines.Go(func() { m.runChores("chain", chainWorkers, &m.agendas.chain, chainChore, (*Partition).tendChain) })
+	m.goroutines.Go(func() {
+		m.runFairly("archive", archiveCrew, &m.agendas.archive, archiveChore, (*Partition).tendArchive)
+	})
+	m.goroutines.Go(func() {
+		m.runFairly("compaction", compactionCrew, &m.agendas.compaction, compactionChore, (*Partition).tendCompaction)
+	})
+	m.goroutines.Go(func() { m.every(patrolEvery, new(patroller{manager: m}).patrol) })
 	m.goroutines.Go(func() { m.every(volumesEvery, m.weighNamespaces) })
 	m.goroutines.Go(m.sweepStores)
 	return m

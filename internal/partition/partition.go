@@ -88,6 +88,8 @@ func (m *Manager) newPartition(id cluster.PartitionID, ownership cluster.Ownersh
 		rewriteLock:        newContextLock(), archiveLock: newContextLock(), chainLock: newContextLock(),
 	}
 	p.ctx, p.cancel = context.WithCancel(m.ctx)
+	p.upkeep.chain.agenda, p.upkeep.archive.agenda = &m.agendas.chain, &m.agendas.archive
+	p.upkeep.compaction.agenda = &m.agendas.compaction
 	// The chain's upkeep calls for these when there is work.
 	p.upkeep.archive.dueMs.Store(never)
 	p.upkeep.compaction.dueMs.Store(never)

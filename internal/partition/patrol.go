@@ -19,24 +19,48 @@ const (
 	// confirmTimeout bounds one question to etcd or the bookies about who owns a partition.
 	confirmTimeout = 2 * time.Second
 	patrolWorkers  = 64
+	// patrolPartitions is how many ledgers one patrol looks at. The next goes on from there.
+	patrolPartitions = 4096
 )
 
 var errDoubted = errors.New("etcd is away, and no open ledger shows that this broker is still the owner")
 
+type patroller struct {
+	manager  *Manager
+	unseen   []*Partition // In this round.
+	doubting bool
+}
+
 // patrol moves partitions off ledgers that have lost a replica. While etcd is away it gives up
 // the partitions that may have another owner, whose consumers would otherwise wait here for ever.
-func (m *Manager) patrol() {
-	if m.store.Available() {
-		for _, p := range m.partitions.where(nil) {
-			p.doubts = 0
-			p.mu.Lock()
-			if p.open != nil && p.open.writer.Degraded() {
-				p.requestSeal(sealAndRest)
-			}
-			p.mu.Unlock()
-		}
+func (r *patroller) patrol() {
+	m := r.manager
+	if !m.store.Available() {
+		r.doubting = true
+		m.doubtOwnerships()
 		return
 	}
+	if r.doubting {
+		r.doubting = false
+		for _, p := range m.partitions.where(nil) {
+			p.doubts = 0
+		}
+	}
+	if len(r.unseen) == 0 {
+		r.unseen = m.partitions.where(nil)
+	}
+	some := r.unseen[:min(len(r.unseen), patrolPartitions)]
+	r.unseen = r.unseen[len(some):]
+	for _, p := range some {
+		p.mu.Lock()
+		if p.open != nil && p.open.writer.Degraded() {
+			p.requestSeal(sealAndRest)
+		}
+		p.mu.Unlock()
+	}
+}
+
+func (m *Manager) doubtOwnerships() {
 	var checks errgroup.Group
 	checks.SetLimit(patrolWorkers)
 	for _, p := range m.partitions.where((*Partition).isLoaded) {

@@ -7,8 +7,7 @@ import (
 )
 
 const (
-	// scheduleEvery is how often the partitions are looked over. A look costs a few atomic
-	// loads a partition.
+	// scheduleEvery is how often the partitions are looked over, if any has work.
 	scheduleEvery = 250 * time.Millisecond
 	// choreRetry is the pause after a chore has failed.
 	choreRetry = 2 * time.Second
@@ -30,15 +29,34 @@ type chore struct {
 	dueMs atomic.Int64
 	// blockedMs is never while a worker has it, and the end of the pause after a failure.
 	blockedMs atomic.Int64
+	agenda    *agenda
 }
 
-func (c *chore) wake() { c.dueMs.Store(0) }
+// agenda spares idle partitions the look for one kind of chore.
+type agenda struct {
+	soonestMs atomic.Int64 // Invariant: no chore can start before this.
+	version   uint64       // The manager's at the last look. Only the schedule uses it.
+}
+
+func lower(value *atomic.Int64, to int64) {
+	for old := value.Load(); to < old && !value.CompareAndSwap(old, to); {
+		old = value.Load()
+	}
+}
+
+// note tells the agenda when the chore can start, and returns that time.
+func (c *chore) note() (startMs int64) {
+	startMs = max(c.dueMs.Load(), c.blockedMs.Load())
+	lower(&c.agenda.soonestMs, startMs)
+	return startMs
+}
+
+func (c *chore) wake() { c.schedule(0) }
 
 // schedule brings the chore forward, and never puts it off.
 func (c *chore) schedule(atMs int64) {
-	for due := c.dueMs.Load(); atMs < due && !c.dueMs.CompareAndSwap(due, atMs); {
-		due = c.dueMs.Load()
-	}
+	lower(&c.dueMs, atMs)
+	c.note()
 }
 
 // chainChore is also due when the settings have changed.
@@ -55,11 +73,11 @@ func archiveChore(p *Partition) *chore { return &p.upkeep.archive }
 func compactionChore(p *Partition) *chore { return &p.upkeep.compaction }
 
 // runChores does one kind of chore for every partition, until the manager closes.
-func (m *Manager) runChores(name string, workers int, choreOf func(*Partition) *chore, do func(*Partition, context.Context) error) {
+func (m *Manager) runChores(name string, workers int, a *agenda, choreOf func(*Partition) *chore, do func(*Partition, context.Context) error) {
 	working := make(chan struct{}, workers)
 	m.metrics.failures.WithLabelValues(name)
 	m.every(scheduleEvery, func() {
-		for _, p := range m.dueFor(choreOf) {
+		for _, p := range m.dueFor(a, choreOf) {
 			select {
 			case working <- struct{}{}:
 			case <-m.ctx.Done():
@@ -70,12 +88,14 @@ func (m *Manager) runChores(name string, workers int, choreOf func(*Partition) *
 	})
 }
 
-func (m *Manager) dueFor(choreOf func(*Partition) *chore) []*Partition {
-	now := nowMs()
-	return m.partitions.where(func(p *Partition) bool {
-		c := choreOf(p)
-		return c.dueMs.Load() <= now && c.blockedMs.Load() <= now
-	})
+func (m *Manager) dueFor(a *agenda, choreOf func(*Partition) *chore) []*Partition {
+	now, version := nowMs(), m.Version()
+	if now < a.soonestMs.Load() && version == a.version {
+		return nil
+	}
+	a.version = version
+	a.soonestMs.Store(never)
+	return m.partitions.where(func(p *Partition) bool { return choreOf(p).note() <= now })
 }
 
 func (m *Manager) startChore(name string, p *Partition, c *chore, do func(*Partition, context.Context) error, done func(failed bool)) {
@@ -90,6 +110,7 @@ func (m *Manager) startChore(name string, p *Partition, c *chore, do func(*Parti
 			c.wake()
 		}
 		c.blockedMs.Store(blockedMs)
+		c.note()
 		done(blockedMs != 0)
 	})
 }

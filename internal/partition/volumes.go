@@ -22,6 +22,10 @@ const (
 type volumes struct {
 	relief    atomic.Pointer[map[tenancy.NamespaceID]Relief]
 	throughMs atomic.Pointer[map[tenancy.NamespaceID]int64]
+
+	// weighNamespaces keeps the partitions that offload by size, as of this version of the manager.
+	weighed []*Partition
+	version uint64
 }
 
 // offloadThroughMs is the sealing time up to which a namespace's segments must go for its size.
@@ -98,7 +102,10 @@ func (m *Manager) reportVolumes(context.Context, struct{}) (volumeReport, error)
 // weighNamespaces asks every broker what it holds, and wakes the partitions of namespaces that
 // hold too much. A broker that does not answer only delays that.
 func (m *Manager) weighNamespaces() {
-	partitions := m.partitions.where(offloadsBySize)
+	if version := m.Version(); version != m.volumes.version {
+		m.volumes.weighed, m.volumes.version = m.partitions.where(offloadsBySize), version
+	}
+	partitions := m.volumes.weighed
 	if len(partitions) == 0 {
 		m.volumes.throughMs.Store(nil)
 		return
