@@ -47,7 +47,7 @@ type testBroker struct {
 	addr    string // Of the default listener.
 }
 
-func newTestCluster(t *testing.T) *testCluster {
+func newTestCluster(t testing.TB) *testCluster {
 	t.Helper()
 	c := &testCluster{Cluster: partitiontest.NewCluster(t, 1), disk: &gatedDisk{}}
 	c.Wrap = func(s bookie.Service) bookie.Service { return gatedBookie{s, c.disk} }
@@ -55,7 +55,7 @@ func newTestCluster(t *testing.T) *testCluster {
 }
 
 // newTestBroker starts a lone broker on loopback.
-func newTestBroker(t *testing.T) *testBroker {
+func newTestBroker(t testing.TB) *testBroker {
 	t.Helper()
 	return newTestCluster(t).add(t, 1)
 }
@@ -71,7 +71,7 @@ func inBubble(t *testing.T, test func(*testing.T, *testCluster)) {
 }
 
 // add starts a broker with the default listener and any others.
-func (c *testCluster) add(t *testing.T, id cluster.NodeID, more ...string) *testBroker {
+func (c *testCluster) add(t testing.TB, id cluster.NodeID, more ...string) *testBroker {
 	t.Helper()
 	self, listeners := clustertest.Broker(id), map[string]net.Listener{}
 	self.Pool = c.pool
@@ -133,7 +133,7 @@ func (c *testCluster) add(t *testing.T, id cluster.NodeID, more ...string) *test
 }
 
 // namespace creates one, and its tenant if need be.
-func (b *testBroker) namespace(t *testing.T, path string, policies map[string]string) *tenancy.Namespace {
+func (b *testBroker) namespace(t testing.TB, path string, policies map[string]string) *tenancy.Namespace {
 	t.Helper()
 	scope, err := tenancy.ParseNamespace(path)
 	check(t, err)
@@ -209,7 +209,7 @@ func (b gatedBookie) Read(ctx context.Context, request bookie.ReadRequest) (book
 
 // A rawClient speaks kmsg over one connection, in exactly the versions that it is given.
 type rawClient struct {
-	t        *testing.T
+	t        testing.TB
 	socket   net.Conn
 	clientID string
 	sent     int32
@@ -221,12 +221,12 @@ type awaitedReply struct {
 	response      kmsg.Response
 }
 
-func (b *testBroker) dial(t *testing.T, clientID string) *rawClient {
+func (b *testBroker) dial(t testing.TB, clientID string) *rawClient {
 	t.Helper()
 	return b.dialListener(t, cluster.DefaultListener, clientID)
 }
 
-func (b *testBroker) dialListener(t *testing.T, listener, clientID string) *rawClient {
+func (b *testBroker) dialListener(t testing.TB, listener, clientID string) *rawClient {
 	t.Helper()
 	dial := func(ctx context.Context, addr string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "tcp", addr)
@@ -430,21 +430,21 @@ func (c *rawClient) metadata(names ...string) *kmsg.MetadataResponse {
 	return call[*kmsg.MetadataResponse](c, metadataRequest(names...))
 }
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func equal[T comparable](t *testing.T, what string, got, want T) {
+func equal[T comparable](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if got != want {
 		t.Fatalf("%s: got %v, want %v", what, got, want)
 	}
 }
 
-func wantCode(t *testing.T, got int16, want *kerr.Error) {
+func wantCode(t testing.TB, got int16, want *kerr.Error) {
 	t.Helper()
 	if kerr.TypedErrorForCode(got) != want {
 		t.Fatalf("got error %v, want %v", kerr.ErrorForCode(got), want)
