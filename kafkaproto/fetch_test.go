@@ -17,7 +17,7 @@ import (
 )
 
 // summary lists a reply's partitions in order, each with the first letters of its values or its error.
-func summary(t *testing.T, resp *kmsg.FetchResponse) string {
+func summary(t testing.TB, resp *kmsg.FetchResponse) string {
 	t.Helper()
 	wantCode(t, resp.ErrorCode, nil)
 	var parts []string

@@ -391,7 +391,7 @@ func (c *rawClient) fetchOne(req *kmsg.FetchRequest) kmsg.FetchResponseTopicPart
 	return call[*kmsg.FetchResponse](c, req).Topics[0].Partitions[0]
 }
 
-func valuesIn(t *testing.T, data []byte) (values []string) {
+func valuesIn(t testing.TB, data []byte) (values []string) {
 	t.Helper()
 	for len(data) > 0 {
 		batch, rest, err := recordbatch.Parse(data)

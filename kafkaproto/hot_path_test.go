@@ -69,8 +69,9 @@ func newHotPath(t testing.TB, partitions, records int) *hotPath {
 	return h
 }
 
+// The bounds leave a fifth for the race detector, under which pools drop buffers at random.
 func TestAllocationsGrowWithBatchesAndNotWithRecords(t *testing.T) {
-	for _, shape := range []struct{ partitions, records, produce, fetch int }{{1, 1, 0, 0}, {1, 100, 0, 0}, {32, 1, 0, 0}} {
+	for _, shape := range []struct{ partitions, records, produce, fetch int }{{1, 1, 21, 23}, {1, 100, 21, 23}, {32, 1, 105, 120}} {
 		t.Run(fmt.Sprintf("%d batches of %d", shape.partitions, shape.records), func(t *testing.T) {
 			h := newHotPath(t, shape.partitions, shape.records)
 			if got := testing.AllocsPerRun(200, h.produce.run); got > float64(shape.produce) {

@@ -43,7 +43,7 @@ func (c *testCluster) addWithQuotas(t *testing.T, policies map[string]string) *t
 }
 
 // wantAbout allows for what a quota had saved up, and for the headers around the records.
-func wantAbout(t *testing.T, what string, got, want time.Duration) {
+func wantAbout(t testing.TB, what string, got, want time.Duration) {
 	t.Helper()
 	if (got - want).Abs() > 300*time.Millisecond {
 		t.Fatalf("%s: got %v, want about %v", what, got, want)
