@@ -4,7 +4,7 @@ TOOLS := $(CURDIR)/.tools
 # Extra arguments: `make run ARGS='--data-dir /srv/terrace'`, `make compat ARGS='-run Kcat'`, `make bench ARGS=-quick`.
 ARGS ?=
 
-.PHONY: build dist run test fuzz lint lint-go lint-python lint-shell lint-java lint-web compat chaos bench clean
+.PHONY: build dist run test docs fuzz lint lint-go lint-python lint-shell lint-java lint-web compat chaos bench clean
 
 # One static binary.
 build:
@@ -21,8 +21,15 @@ dist:
 run: build
 	bin/terrace serve $(ARGS)
 
+# On Linux the race detector needs a C compiler. Where it cannot be built the tests run without it, unless RACE=on.
+RACE ?= $(shell $(GO) build -race runtime/race >/dev/null 2>&1 && echo on || echo off)
+WITHOUT_RACE = echo 'The race detector is off. On Linux it needs a C compiler.' >&2; CGO_ENABLED=0 $(GO) test
 test:
-	$(GO) test -race $(ARGS) ./...
+	@$(if $(filter off,$(RACE)),$(WITHOUT_RACE),$(GO) test -race) $(ARGS) ./...
+
+# Rewrites the generated parts of docs/, which `make test` checks.
+docs:
+	$(GO) test -run 'Page$$' $$(grep -rl --include='*_test.go' 'docstest\.Want' cmd internal kafkaproto tenancy | sed 's|^|./|; s|/[^/]*$$||' | sort -u) -rewrite-docs
 
 # `make test` runs the seeds of every fuzz target. This mutates them, each for FUZZTIME.
 FUZZTIME ?= 10s
@@ -62,7 +69,7 @@ lint-web:
 
 lint-shell:
 	.ci/install lint
-	$(TOOLS)/lint/bin/shellcheck .ci/run .ci/install .ci/dist
+	$(TOOLS)/lint/bin/shellcheck .ci/run .ci/install .ci/dist deploy/setup.sh
 
 lint-java:
 	.ci/install java-clients kafka streams
@@ -75,7 +82,7 @@ lint-java:
 compat: build
 	.ci/install python java-clients kafka streams mirror minio etcd docker-compose prometheus kcat chromium
 	cd compat-tests && $(GO) test -count=1 -p 1 -timeout 20m $(ARGS) ./harness ./bench ./cluster ./clients ./differential \
-		./security ./console ./quotas ./archive ./deploy ./schemas ./geo
+		./security ./console ./quotas ./archive ./deploy ./manual ./schemas ./geo
 
 # The runbook, and seeded faults under a checker, between clusters and within one: `make chaos CHAOS_DURATION=30m CHAOS_SEED=7`.
 # Each wait has a limit of its own, so the whole has none.

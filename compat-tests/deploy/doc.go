@@ -1,3 +1,3 @@
-// Package deploy tests what deploy/ and `make dist` give to an operator: the alerts and the dashboard under a real
-// Prometheus, the systemd unit, the Kubernetes manifests, and the archive.
+// Package deploy tests what deploy/ gives to an operator: the alerts and the dashboard under a real Prometheus, the
+// systemd unit, and the Kubernetes manifests.
 package deploy
