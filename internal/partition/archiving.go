@@ -251,6 +251,9 @@ func batchesOf(reader *ledgers.Reader, s segment) offload.Source {
 			}
 			next = entries[len(entries)-1].ID + 1
 			for _, entry := range entries {
+				if err := checkKind(&entry); err != nil {
+					return nil, fmt.Errorf("%w %d: %w", errUnreadable, s.Ledger, err)
+				}
 				if ended = entry.Position >= s.End; !ended && entry.Kind == kindBatch {
 					batches = append(batches, offload.Entry{Batch: entry.Payload, Origin: originOf(&entry)})
 					bytes += int64(len(entry.Payload))

@@ -190,7 +190,7 @@ func replayRange(ctx context.Context, reader *ledgers.Reader, from, to bookie.En
 			case kindSnapshot:
 				snapshot, batches = entry.Payload, batches[:0]
 			default:
-				return nil, nil, fmt.Errorf("entry %d is of kind %d, which this release does not know", entry.ID, entry.Kind)
+				return nil, nil, checkKind(&entry)
 			}
 			from++
 		}

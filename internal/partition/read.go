@@ -222,6 +222,9 @@ func (p *Partition) seekLedger(ctx context.Context, from source, seek bookie.See
 	}
 	batches := make([]recordbatch.Batch, 0, len(entries))
 	for i := range entries {
+		if err := checkKind(&entries[i]); err != nil {
+			return nil, fmt.Errorf("read ledger %d: %w", from.Ledger, err)
+		}
 		if entries[i].Kind != kindBatch {
 			continue
 		}

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/terrace/terrace/bookie"
 )
 
 // Kinds of ledger entries. They are stored, so their values are fixed.
@@ -14,6 +16,14 @@ const (
 	kindBatch    uint8 = 1 // A Kafka record batch.
 	kindSnapshot uint8 = 2 // The logState after all earlier entries.
 )
+
+// checkKind refuses a later release's entry. It may hold records, so no reader may pass over it.
+func checkKind(entry *bookie.Entry) error {
+	if entry.Kind != kindBatch && entry.Kind != kindSnapshot {
+		return fmt.Errorf("entry %d is of kind %d, which this release does not know", entry.ID, entry.Kind)
+	}
+	return nil
+}
 
 // A snapshot is a logState. Checkpoints hold the same bytes.
 //
