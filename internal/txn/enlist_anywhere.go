@@ -9,7 +9,7 @@ import (
 	"github.com/terrace/terrace/tenancy"
 )
 
-const methodEnlist = "txn.enlist"
+const methodEnlist = "txn.enlist.v1"
 
 // An enlistCall is an Enlistment between brokers. Names are bytes, which JSON leaves as they are.
 type enlistCall struct {
