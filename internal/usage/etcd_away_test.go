@@ -85,7 +85,7 @@ func TestRefusalsAreAudited(t *testing.T) {
 			t.Fatalf("got %v, want ErrPaused", err)
 		}
 		for _, detail := range []string{"writes are held: namespace acme/prod has reached its quota.hot-storage", "writes are paused"} {
-			if want := `{"audit":"refusal","scope":"acme/prod","action":"quota","detail":"` + detail; !strings.Contains(r.audit.String(), want) {
+			if want := `"audit":"refusal","scope":"acme/prod","action":"quota","detail":"` + detail; !strings.Contains(r.audit.String(), want) {
 				t.Errorf("the audit log lacks %s:\n%s", want, r.audit.String())
 			}
 		}

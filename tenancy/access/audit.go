@@ -28,6 +28,9 @@ const (
 	maxAuditFieldBytes = 2048
 
 	quotaAction = "quota"
+
+	// auditVersion is on every line, since lines are rotated and shipped one by one.
+	auditVersion = "1"
 )
 
 // Event is one line of the audit log.
@@ -140,7 +143,7 @@ func (a *Audit) Flush() {
 		if own.leftOut == 0 {
 			continue
 		}
-		line := a.log.Log().Str("audit", "left_out").Str("scope", key.tenant)
+		line := a.begin("left_out").Str("scope", key.tenant)
 		if key.atQuota {
 			line.Str("action", quotaAction)
 		}
@@ -149,8 +152,12 @@ func (a *Audit) Flush() {
 	}
 }
 
+func (a *Audit) begin(kind string) *zerolog.Event {
+	return a.log.Log().Str("audit_version", auditVersion).Str("audit", kind)
+}
+
 func (a *Audit) write(kind string, e Event) {
-	line := a.log.Log().Str("audit", kind)
+	line := a.begin(kind)
 	if e.Action != quotaAction || e.Who != nil || e.Source != "" {
 		line.Stringer("who", e.Who)
 	}

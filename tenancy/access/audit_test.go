@@ -25,10 +25,10 @@ func TestAuditBoundsRefusalsByTenantAndKeepsEveryChange(t *testing.T) {
 		time.Sleep(leftOutDelay)
 		synctest.Wait()
 		for text, want := range map[string]int{
-			`{"audit":"refusal","who":"acme/alice","method":"PLAIN","action":"Produce","detail":"one\nline"`: refusalLineBurst,
-			`{"audit":"change"`:                            refusalLineBurst + 7,
-			`{"audit":"refusal","who":"globex/bob"`:        1,
-			`{"audit":"left_out","scope":"acme","count":7`: 1,
+			`{"audit_version":"1","audit":"refusal","who":"acme/alice","method":"PLAIN","action":"Produce","detail":"one\nline"`: refusalLineBurst,
+			`{"audit_version":"1","audit":"change"`:                            refusalLineBurst + 7,
+			`{"audit_version":"1","audit":"refusal","who":"globex/bob"`:        1,
+			`{"audit_version":"1","audit":"left_out","scope":"acme","count":7`: 1,
 			"xxxx": maxAuditFieldBytes / 4,
 		} {
 			equal(t, text, strings.Count(lines.String(), text), want)
@@ -47,10 +47,10 @@ func TestRefusalsAtAQuotaCrowdOutNoOthers(t *testing.T) {
 		audit.Refusal(Event{Who: alice, Action: "Produce"})
 		audit.Flush()
 		for text, want := range map[string]int{
-			`"source":"192.0.2.1","scope":"acme/prod","action":"quota","detail":"full"`: quotaLineBurst,
-			`{"audit":"refusal","scope":"globex/prod","action":"quota"`:                 1,
+			`"source":"192.0.2.1","scope":"acme/prod","action":"quota","detail":"full"`:     quotaLineBurst,
+			`{"audit_version":"1","audit":"refusal","scope":"globex/prod","action":"quota"`: 1,
 			`"action":"Produce"`: 1,
-			`{"audit":"left_out","scope":"acme","action":"quota","count":100,`: 1,
+			`{"audit_version":"1","audit":"left_out","scope":"acme","action":"quota","count":100,`: 1,
 		} {
 			equal(t, text, strings.Count(lines.String(), text), want)
 		}
