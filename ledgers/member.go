@@ -39,12 +39,17 @@ type member struct {
 	mu       sync.Mutex            // Taken after a writer's.
 	replicas map[*replica]struct{} // All that writers have here.
 	paused   map[*replica]struct{} // Those that have entries to send again.
+	// stranded are paused too, but can do nothing while the bookie is away and has no spare.
+	// They are tended again with the registry's next generation, or at strandedUntil.
+	stranded      map[*replica]struct{}
+	strandedAt    uint64
+	strandedUntil time.Time
 }
 
 func newMember(c *Client, info BookieInfo) *member {
 	m := &member{
 		client: c, id: info.ID, wake: make(chan struct{}, 1),
-		replicas: map[*replica]struct{}{}, paused: map[*replica]struct{}{},
+		replicas: map[*replica]struct{}{}, paused: map[*replica]struct{}{}, stranded: map[*replica]struct{}{},
 	}
 	m.health.Store(&health{condition: unknown})
 	m.setInfo(info)
@@ -222,22 +227,35 @@ func (m *member) setHealth(now health, cause error) {
 
 // tend lets replicas send again or move to a spare, and reports whether any still waits.
 func (m *member) tend() bool {
-	now, seen := time.Now(), m.health.Load()
+	now, generation, seen := time.Now(), m.client.bookies.generation.Load(), m.health.Load()
 	unfit := m.condition() == forgotten || seen.condition != healthy && now.Sub(seen.unfitSince) >= replaceAfter
 
+	unanswered := m.acked.Load()+m.failed.Load() < m.sent.Load()
+
 	m.mu.Lock()
+	if generation != m.strandedAt || !now.Before(m.strandedUntil) {
+		maps.Copy(m.paused, m.stranded)
+		clear(m.stranded)
+		m.strandedAt, m.strandedUntil = generation, now.Add(stuckAfter)
+	}
 	set := m.paused
-	if unfit {
+	if unfit && unanswered {
 		set = m.replicas // One that hangs has reported no error.
 	}
-	replicas := slices.Collect(maps.Keys(set))
+	replicas, waiting := slices.Collect(maps.Keys(set)), len(m.stranded) > 0
 	m.mu.Unlock()
 
-	waiting := false
 	for _, r := range replicas {
 		waiting = r.tend(now, seen.condition.answers(), unfit) || waiting
 	}
 	return waiting
+}
+
+func (m *member) strand(r *replica) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.paused, r)
+	m.stranded[r] = struct{}{}
 }
 
 func (m *member) attach(r *replica) {
@@ -251,6 +269,7 @@ func (m *member) detach(r *replica) {
 	defer m.mu.Unlock()
 	delete(m.replicas, r)
 	delete(m.paused, r)
+	delete(m.stranded, r)
 }
 
 func (m *member) setPaused(r *replica, paused bool) {
@@ -261,5 +280,6 @@ func (m *member) setPaused(r *replica, paused bool) {
 		m.nudge()
 	} else {
 		delete(m.paused, r)
+		delete(m.stranded, r)
 	}
 }

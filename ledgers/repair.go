@@ -1,9 +1,11 @@
 package ledgers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -116,13 +118,13 @@ func (r *repairer) suspects(now time.Time) []*ledger {
 	r.version, r.policies, r.replicated = version, policies, list.replicated
 
 	var suspects []*ledger
-	findings := make(map[ID]*finding, len(r.findings))
-	for _, l := range r.catalogue.allLedgers() {
+	all := r.catalogue.allLedgers()
+	for _, l := range all {
 		f := r.findings[l.id]
 		if f == nil {
 			f = &finding{}
+			r.findings[l.id] = f
 		}
-		findings[l.id] = f
 		touched := len(changed) > 0 &&
 			(f.wanting || slices.ContainsFunc(l.members(), func(id bookie.ID) bool { return changed[id] }))
 		repooled := !slices.Equal(f.pools, r.client.poolsOf(l))
@@ -130,7 +132,12 @@ func (r *repairer) suspects(now time.Time) []*ledger {
 			suspects = append(suspects, l)
 		}
 	}
-	r.findings = findings
+	if len(r.findings) > len(all) {
+		maps.DeleteFunc(r.findings, func(id ID, _ *finding) bool {
+			_, found := slices.BinarySearchFunc(all, id, func(l *ledger, id ID) int { return cmp.Compare(l.id, id) })
+			return !found
+		})
+	}
 	if len(suspects) == 0 {
 		r.sumUp(now)
 	}

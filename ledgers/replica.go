@@ -220,5 +220,8 @@ func (r *replica) tend(now time.Time, answers, unfit bool) bool {
 	if r.paused && answers && r.probe == bookie.NoEntry && r.sendUnsent(true) {
 		r.resume()
 	}
+	if r.paused && !answers && r.noSpareAt == w.client.bookies.generation.Load() {
+		r.member.strand(r)
+	}
 	return lacking
 }

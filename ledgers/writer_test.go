@@ -102,6 +102,19 @@ func TestUnfitBookieIsReplaced(t *testing.T) {
 	}
 }
 
+func TestWriterWithNoSpareTakesOneAsSoonAsItJoins(t *testing.T) {
+	withRig(t, 3, func(t *testing.T, r *rig) {
+		p := r.createOn(r.Client, ledgers.Spec{Replicas: 3, AckQuorum: 3}).write(1)
+		r.Bookies[0].SetDown(true)
+		p.write(1)
+		pass(2 * time.Second)
+		p.wantConfirmed(0)
+		r.AddBookie(ledgers.BookieInfo{Node: 4})
+		pass(time.Second)
+		p.wantConfirmed(1)
+	})
+}
+
 func TestIdleWriterKeepsItsEnsemble(t *testing.T) {
 	withRig(t, 4, func(t *testing.T, r *rig) {
 		p := r.create().write(1)

@@ -137,7 +137,8 @@ func (p *Partition) sealFor(order *Relief) bool {
 	if p.open != nil {
 		p.open.quotaBytes = p.quotaLedgerBytes()
 		bytes := p.state.openBytes
-		leaves := slices.ContainsFunc(p.open.writer.Ensemble(), func(id bookie.ID) bool { return slices.Contains(order.Leave, id) })
+		leaves := len(order.Leave) > 0 &&
+			slices.ContainsFunc(p.open.writer.Ensemble(), func(id bookie.ID) bool { return slices.Contains(order.Leave, id) })
 		if leaves || bytes >= max(p.open.quotaBytes, p.open.leastBytes) || order.SealBytes > 0 && bytes >= order.SealBytes {
 			p.requestSeal(sealAndRest)
 		}
