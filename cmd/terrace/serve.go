@@ -142,7 +142,7 @@ func (f *serveFlags) resolve(flags *pflag.FlagSet) (err error) {
 
 func serve(ctx context.Context, config node.Config, log zerolog.Logger) error {
 	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(config.MemoryLimit())
+		debug.SetMemoryLimit(config.RuntimeMemoryLimit())
 	}
 	n, err := node.Start(ctx, config, log)
 	if err != nil {

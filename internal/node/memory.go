@@ -10,6 +10,7 @@ const (
 	// more cache gains little, and the operator can ask for it.
 	defaultMemoryShare    = 4
 	maxDefaultMemoryBytes = 2 << 30
+	mappedMemoryShare     = 8
 )
 
 // MemoryLimit is --memory-limit, or its default.
@@ -22,6 +23,13 @@ func (c *Config) MemoryLimit() int64 {
 		return maxDefaultMemoryBytes
 	}
 	return max(minMemoryBytes, int64(min(total/defaultMemoryShare, maxDefaultMemoryBytes)))
+}
+
+// RuntimeMemoryLimit leaves a part of the limit to what the Go runtime does not count: the
+// program's code, and etcd's mapped file.
+func (c *Config) RuntimeMemoryLimit() int64 {
+	limit := c.MemoryLimit()
+	return limit - limit/mappedMemoryShare
 }
 
 // budget divides the memory limit between the buffers and caches. Together they get about half,
