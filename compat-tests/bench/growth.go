@@ -13,47 +13,67 @@ const (
 	usualClients     = 1000 / (clusterNodes + 1)
 	growthPartitions = 1000
 
-	usualCost = "CPU µs a record"
-	grownCost = "at ten times, CPU µs a record"
-	costRatio = "cost, x usual"
+	usualRate     = "records/s"
+	grownRate     = "at ten times, records/s"
+	usualCost     = "CPU µs a record"
+	grownCost     = "at ten times, CPU µs a record"
+	costRatio     = "cost, x usual"
+	sameRateRatio = "cost, x usual at the same rate"
 )
 
-var growthRows = []row{{usualCost, nil}, {grownCost, nil}, {costRatio, &target{atMost: true, ceiling: 1.5}}}
+var growthRows = []row{
+	{usualRate, nil}, {grownRate, nil}, {usualCost, nil}, {grownCost, nil}, {costRatio, &target{atMost: true, ceiling: 1.5}},
+}
 
 // growth compares what a small record costs the servers before and after something grows tenfold.
 // The function prepares each of the two.
-func (b *bench) growth(t harness.T, w workload, grow func(own *bench, w *workload, factor int)) figures {
+func (b *bench) growth(t harness.T, w workload, grow func(own *bench, w *workload, factor int)) (figures, *bench) {
 	own, _ := b.alone(t, harness.Nodes(clusterNodes))
 	w.steady = small
-	cost := func(factor int) float64 {
-		grow(own, &w, factor)
-		measured := own.steady(t, w, terrace, b.round)
-		return measured[cpuSeconds] * 1e6 / (measured[records] * b.round.Seconds())
-	}
-	usual, grown := cost(1), cost(growthFactor)
-	return figures{usualCost: usual, grownCost: grown, costRatio: grown / usual}
+	measured := figures{}
+	grow(own, &w, 1)
+	measured[usualRate], measured[usualCost] = own.cost(t, w)
+	grow(own, &w, growthFactor)
+	measured[grownRate], measured[grownCost] = own.cost(t, w)
+	measured[costRatio] = measured[grownCost] / measured[usualCost]
+	return measured, own
 }
 
+func (b *bench) cost(t harness.T, w workload) (perSecond, cpuMicroseconds float64) {
+	measured := b.steady(t, w, terrace, b.round)
+	return measured[records], measured[cpuSeconds] * 1e6 / (measured[records] * b.round.Seconds())
+}
+
+func crowd(clients int, perSecond float64) func(context.Context, load.Target, load.Timing) (figures, error) {
+	return func(ctx context.Context, target load.Target, timing load.Timing) (figures, error) {
+		rate, err := load.Crowd(ctx, target, timing, clients, perSecond)
+		return figures{records: rate}, err
+	}
+}
+
+// morePartitions also measures the usual number at the rate of the greater. The generator slows down with its
+// partitions, and at a lower rate fewer records share each write and sync.
 func (b *bench) morePartitions(t harness.T, w workload) figures {
-	return b.growth(t, w, func(_ *bench, w *workload, factor int) { w.partitions = factor * growthPartitions })
+	measured, own := b.growth(t, w, func(_ *bench, w *workload, factor int) { w.partitions = factor * growthPartitions })
+	w.partitions, w.steady = growthPartitions, crowd(load.SmallProducers, measured[grownRate])
+	_, cost := own.cost(t, w)
+	measured[sameRateRatio] = measured[grownCost] / cost
+	return measured
 }
 
 func (b *bench) moreConnections(t harness.T, w workload) figures {
-	return b.growth(t, w, func(_ *bench, w *workload, factor int) {
-		w.steady = func(ctx context.Context, target load.Target, timing load.Timing) (figures, error) {
-			rate, err := load.Crowd(ctx, target, timing, factor*usualClients)
-			return figures{records: rate}, err
-		}
-	})
+	measured, _ := b.growth(t, w, func(_ *bench, w *workload, factor int) { w.steady = crowd(factor*usualClients, 0) })
+	return measured
 }
 
 func (b *bench) moreBytes(t harness.T, w workload) figures {
 	var stored int64
-	return b.growth(t, w, func(own *bench, w *workload, factor int) {
+	measured, _ := b.growth(t, w, func(own *bench, w *workload, factor int) {
 		target, _ := own.newTopic(t, *w, terrace)
 		more := b.coldBytes*int64(factor)/growthFactor - stored
 		_, err := load.Fill(t.Context(), target, more)
 		harness.Check(t, "filling a topic", err)
 		stored += more
 	})
+	return measured
 }

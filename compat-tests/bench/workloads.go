@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 
 	"github.com/terrace/terrace/compat-tests/harness"
 	"github.com/terrace/terrace/internal/load"
@@ -76,7 +77,7 @@ var workloads = []workload{
 	{name: "java-snappy", partitions: usualPartitions, tool: producerPerformance("batch.size=32768", "compression.type=snappy"), rows: javaRows},
 	{name: "memory-bulk", partitions: usualPartitions, own: (*bench).boundedBulk, rows: memoryRows},
 	{name: "memory-overload", partitions: usualPartitions, own: (*bench).overload, rows: memoryRows},
-	{name: "growth-partitions", own: (*bench).morePartitions, rows: growthRows},
+	{name: "growth-partitions", own: (*bench).morePartitions, rows: append(slices.Clip(growthRows), row{sameRateRatio, nil})},
 	{name: "growth-connections", partitions: usualPartitions, own: (*bench).moreConnections, rows: growthRows},
 	{name: "growth-bytes", partitions: usualPartitions, own: (*bench).moreBytes, rows: growthRows},
 	{name: "scale", own: (*bench).scale, rows: []row{

@@ -12,12 +12,14 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/time/rate"
 )
 
 const (
 	largeValueBytes = 1024
 	smallValueBytes = 100
-	smallProducers  = 64
+	// SmallProducers is how many records Small has on their way at a time.
+	SmallProducers = 64
 	// connectingRecords, to as many partitions in a row, open a client's connections before the clock starts.
 	connectingRecords = 6
 	bulkLinger        = 5 * time.Millisecond
@@ -25,8 +27,8 @@ const (
 
 // Bulk sends 1 KiB records as fast as they are taken, while one consumer follows. It returns bytes a second.
 func Bulk(ctx context.Context, target Target, timing Timing) (float64, error) {
-	rate, err := Stream(ctx, target, timing, func(int) []byte { return randomValue(largeValueBytes) })
-	return rate * largeValueBytes, err
+	perSecond, err := Stream(ctx, target, timing, func(int) []byte { return randomValue(largeValueBytes) })
+	return perSecond * largeValueBytes, err
 }
 
 // Stream is Bulk with the values that a function gives. It returns records a second.
@@ -51,13 +53,13 @@ func Stream(ctx context.Context, target Target, timing Timing, value func(i int)
 		}
 	})
 	// A record counts once it is read too, so a server gains nothing by starving the consumer.
-	rate := timing.hold(r.ctx, r.read.count.Load)
+	perSecond := timing.hold(r.ctx, r.read.count.Load)
 	over.Store(true)
 	sender.Wait()
 	if err := r.flush(producers[0]); err != nil {
 		return 0, err
 	}
-	return rate, r.verify()
+	return perSecond, r.verify()
 }
 
 // streamer returns a function that sends a producer's i-th record, and does not wait for it.
@@ -76,11 +78,12 @@ func (r *run) streamer(producer *kgo.Client) func(i int, value []byte) {
 
 // Small has 64 clients each send a 100 B record and await its acknowledgement. It returns records a second.
 func Small(ctx context.Context, target Target, timing Timing) (float64, error) {
-	return Crowd(ctx, target, timing, smallProducers)
+	return Crowd(ctx, target, timing, SmallProducers, 0)
 }
 
 // Crowd is Small with more clients, which take turns, so that 64 records are still on their way at a time.
-func Crowd(ctx context.Context, target Target, timing Timing, clients int) (float64, error) {
+// Unless perSecond is zero, they send no more than that.
+func Crowd(ctx context.Context, target Target, timing Timing, clients int, perSecond float64) (float64, error) {
 	r := newRun(ctx, target, timing.Ramp+timing.Measure)
 	defer r.close()
 	producers, err := r.producers(clients, 0)
@@ -90,12 +93,13 @@ func Crowd(ctx context.Context, target Target, timing Timing, clients int) (floa
 
 	var over atomic.Bool
 	var senders, connected sync.WaitGroup
-	connected.Add(smallProducers)
-	for i := range smallProducers {
+	pace := rate.NewLimiter(rate.Limit(perSecond), SmallProducers)
+	connected.Add(SmallProducers)
+	for i := range SmallProducers {
 		senders.Go(func() {
 			var turns []func(int)
-			partition := i * r.Partitions / smallProducers
-			for _, producer := range producers[i*clients/smallProducers : (i+1)*clients/smallProducers] {
+			partition := i * r.Partitions / SmallProducers
+			for _, producer := range producers[i*clients/SmallProducers : (i+1)*clients/SmallProducers] {
 				send := r.awaiter(producer, smallValueBytes)
 				for ahead := range connectingRecords {
 					send((partition + ahead) % r.Partitions)
@@ -104,16 +108,19 @@ func Crowd(ctx context.Context, target Target, timing Timing, clients int) (floa
 			}
 			connected.Done()
 			for turn := 0; !over.Load() && r.ctx.Err() == nil; turn++ {
+				if perSecond > 0 {
+					_ = pace.Wait(r.ctx) // The loop ends with the context.
+				}
 				// Each client goes through all the partitions, whatever the number of clients.
 				turns[turn%len(turns)]((partition + turn%len(turns) + turn/len(turns)) % r.Partitions)
 			}
 		})
 	}
 	connected.Wait()
-	rate := timing.hold(r.ctx, r.acknowledged.count.Load)
+	achieved := timing.hold(r.ctx, r.acknowledged.count.Load)
 	over.Store(true)
 	senders.Wait()
-	return rate, r.consume(nil)
+	return achieved, r.consume(nil)
 }
 
 // Latencies is a sorted, non-empty set of samples.
