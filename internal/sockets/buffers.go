@@ -13,6 +13,7 @@ var records = sync.Pool{New: func() any { return new([recordBytes]byte) }}
 
 // WriteBuffers is buffers.WriteTo for a connection that may be TLS. That has no vectored write,
 // and would spend a record and a system call on each part, so small parts are gathered first.
+// It may overwrite the elements of buffers, but not their bytes.
 func WriteBuffers(conn net.Conn, buffers *net.Buffers) error {
 	if vectored, ok := conn.(interface{ writeParts([][]byte) error }); ok {
 		defer func() { *buffers = nil }()

@@ -66,6 +66,7 @@ func (c *leanConn) Write(p []byte) (int, error) {
 	t.Lock()
 	defer t.Unlock()
 	t.single[0], t.parts = p, t.single[:]
+	raceBeforeWrite(p)
 	return c.finish(t, "write", c.raw.Write(t.step))
 }
 
@@ -100,6 +101,7 @@ func (t *transfer) receive(fd uintptr) (finished bool) {
 			return false
 		case 0:
 			t.done = int(n)
+			raceAfterRead(fd, p[:n])
 		}
 		t.errno = errno
 		return true

@@ -93,6 +93,40 @@ func TestErrorsAreThoseOfPackageNet(t *testing.T) {
 	check("a read after Close", err, net.ErrClosed)
 }
 
+// Only the race detector can fail this.
+func TestAWriteComesBeforeItsRead(t *testing.T) {
+	near, far := pair(t)
+	shared, sent := 0, make(chan error)
+	go func() {
+		shared++
+		_, err := near.Write([]byte{1})
+		sent <- err
+	}()
+	_, err := far.Read(make([]byte, 1))
+	shared++
+	must(t, errors.Join(err, <-sent))
+	if shared != 2 {
+		t.Errorf("counted %d, want 2", shared)
+	}
+}
+
+func TestCloseEndsEveryCallThatWaits(t *testing.T) {
+	near, _ := pair(t)
+	const each = 2
+	large, ended := make([]byte, 32<<20), make(chan error)
+	for range each {
+		go func() { _, err := near.Read(make([]byte, 1)); ended <- err }()
+		go func() { _, err := near.Write(large); ended <- err }()
+		go func() { ended <- sockets.WriteBuffers(near, &net.Buffers{large, large}) }()
+	}
+	time.AfterFunc(20*time.Millisecond, func() { near.Close() }) // A call that starts later must end alike.
+	for range 3 * each {
+		if err := <-ended; !errors.Is(err, net.ErrClosed) {
+			t.Errorf("got %v, want %v", err, net.ErrClosed)
+		}
+	}
+}
+
 func TestAnExchangeAllocatesNothing(t *testing.T) {
 	near, far := pair(t)
 	buffer := make([]byte, 100)

@@ -1,0 +1,6 @@
+//go:build !race
+
+package sockets
+
+func raceAfterRead(uintptr, []byte) {}
+func raceBeforeWrite([]byte)        {}
