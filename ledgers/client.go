@@ -69,8 +69,8 @@ type Options struct {
 	Store    meta.Store
 	Identity meta.Identity
 	// Connect returns the way to a bookie, without waiting for it. It must go by the bookie's ID:
-	// an older identity may be listed with the same node and address. If the result has a Close
-	// method, that is called when the bookie moves or is forgotten, and when the Client closes.
+	// an older identity may be listed with the same node and address. If the result is an
+	// io.Closer, it is closed when the bookie moves or is forgotten, and when the Client closes.
 	Connect func(BookieInfo) bookie.Service
 	// Pools, if set, takes the place of Spec.Pools, and existing ledgers follow its changes.
 	Pools PoolPolicy

@@ -210,3 +210,25 @@ func (c *Client) saveMark(ctx context.Context, mark deadMark) {
 		c.log.Debug().Err(err).Uint64("ledger", uint64(mark.id)).Msg("cannot update a dead mark yet")
 	}
 }
+
+// Undeleted counts, for each account, the dead ledgers that each bookie has yet to remove.
+func (c *Client) Undeleted(ctx context.Context) (map[bookie.Account]map[bookie.ID]int, error) {
+	marks, _, err := c.store.List(ctx, deadPrefix)
+	if err != nil {
+		return nil, fmt.Errorf("listing dead ledgers: %w", err)
+	}
+	counts := map[bookie.Account]map[bookie.ID]int{}
+	for _, kv := range marks {
+		mark, err := decodeMark(kv)
+		if err != nil {
+			return nil, err
+		}
+		if counts[mark.account] == nil {
+			counts[mark.account] = map[bookie.ID]int{}
+		}
+		for _, holder := range mark.holders {
+			counts[mark.account][holder]++
+		}
+	}
+	return counts, nil
+}

@@ -63,29 +63,3 @@ func (c *Client) Disks(ctx context.Context) []Disk {
 	calls.Wait()
 	return disks
 }
-
-// Likely returns how many copies a new ledger would have, and the bookies that it would most
-// likely be given. There may be fewer of those.
-func (c *Client) Likely(spec Spec) (replicas int, ensemble []bookie.ID) {
-	replicas, _, err := spec.shape(c.bookies.load().replicated)
-	if err != nil {
-		return max(1, spec.Replicas), nil
-	}
-	pools, err := c.poolsFor(spec)
-	if err != nil {
-		return replicas, nil
-	}
-	all := c.bookies.candidates()
-	for i := range all {
-		all[i].luck = 1
-	}
-	for range replicas {
-		if chosen, found := pick(all, pools, ensemble, down); found {
-			ensemble = append(ensemble, chosen.id)
-		}
-	}
-	return replicas, ensemble
-}
-
-// Ensemble returns the bookies that the writer sends to. The caller must not change it.
-func (w *Writer) Ensemble() []bookie.ID { return w.reader.ledger.Load().lastFragment().Ensemble }

@@ -82,6 +82,35 @@ func (c *Client) draft(spec Spec) (*ledger, error) {
 	}}, nil
 }
 
+// Likely returns how many copies a new ledger would have, and the bookies that it would most
+// likely be given. There may be fewer of those.
+func (c *Client) Likely(spec Spec) (replicas int, ensemble []bookie.ID) {
+	replicas, _, err := spec.shape(c.bookies.load().replicated)
+	if err != nil {
+		return max(1, spec.Replicas), nil
+	}
+	pools, err := c.poolsFor(spec)
+	if err != nil {
+		return replicas, nil
+	}
+	all := c.bookies.candidates()
+	for i := range all {
+		all[i].luck = 1
+	}
+	for range replicas {
+		if chosen, found := pick(all, pools, ensemble, down); found {
+			ensemble = append(ensemble, chosen.id)
+		}
+	}
+	return replicas, ensemble
+}
+
+// Shape says what a Spec's Replicas and AckQuorum come to today, or zeroes if they cannot be had.
+func (c *Client) Shape(replicas, ackQuorum int) (int, int) {
+	replicas, ackQuorum, _ = Spec{Replicas: replicas, AckQuorum: ackQuorum}.shape(c.bookies.load().replicated)
+	return replicas, ackQuorum
+}
+
 // draftPatiently has the bookies polled afresh before it gives up.
 func (c *Client) draftPatiently(ctx context.Context, spec Spec) (*ledger, error) {
 	deadline := time.After(placementPatience)

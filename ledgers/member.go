@@ -70,13 +70,10 @@ func (m *member) setService(service *bookie.Service) {
 	if old == nil {
 		return
 	}
-	switch closer := (*old).(type) {
-	case io.Closer:
+	if closer, ok := (*old).(io.Closer); ok {
 		if err := closer.Close(); err != nil {
 			m.client.log.Warn().Err(err).Stringer("bookie", m.id).Msg("cannot close the connection to a bookie")
 		}
-	case interface{ Close() }:
-		closer.Close()
 	}
 }
 

@@ -1,7 +1,6 @@
 package ledgers
 
 import (
-	"context"
 	"fmt"
 	"slices"
 
@@ -113,32 +112,4 @@ func nearerPools(all []candidate, pools []string, id bookie.ID) (nearer []string
 		return pools, true
 	}
 	return pools[:rank], rank > 0
-}
-
-// Undeleted counts, for each account, the dead ledgers that each bookie has yet to remove.
-func (c *Client) Undeleted(ctx context.Context) (map[bookie.Account]map[bookie.ID]int, error) {
-	marks, _, err := c.store.List(ctx, deadPrefix)
-	if err != nil {
-		return nil, fmt.Errorf("listing dead ledgers: %w", err)
-	}
-	counts := map[bookie.Account]map[bookie.ID]int{}
-	for _, kv := range marks {
-		mark, err := decodeMark(kv)
-		if err != nil {
-			return nil, err
-		}
-		if counts[mark.account] == nil {
-			counts[mark.account] = map[bookie.ID]int{}
-		}
-		for _, holder := range mark.holders {
-			counts[mark.account][holder]++
-		}
-	}
-	return counts, nil
-}
-
-// Shape says what a Spec's Replicas and AckQuorum come to today, or zeroes if they cannot be had.
-func (c *Client) Shape(replicas, ackQuorum int) (int, int) {
-	replicas, ackQuorum, _ = Spec{Replicas: replicas, AckQuorum: ackQuorum}.shape(c.bookies.load().replicated)
-	return replicas, ackQuorum
 }

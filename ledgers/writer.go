@@ -97,6 +97,9 @@ func (w *Writer) ID() ID { return w.reader.id }
 // Revision returns the revision of the transaction that created the ledger.
 func (w *Writer) Revision() meta.Revision { return w.created }
 
+// Ensemble returns the bookies that the writer sends to. The caller must not change it.
+func (w *Writer) Ensemble() []bookie.ID { return w.reader.ledger.Load().lastFragment().Ensemble }
+
 // Reader reads the entries that this writer has confirmed, also after it has closed or failed.
 // It needs no store while the writer is open.
 func (w *Writer) Reader() *Reader { return &w.reader }
