@@ -25,7 +25,7 @@ type Account uint64
 // Class says why an entry is written.
 type Class uint8
 
-// The classes are stored and sent, so their values are fixed.
+// The classes are sent, so their values are fixed.
 const (
 	// ClassNormal is a writer's entry.
 	ClassNormal Class = 0

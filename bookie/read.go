@@ -78,6 +78,30 @@ func (b *Bookie) Read(ctx context.Context, request ReadRequest) (ReadResult, err
 	return c.ReadResult, nil
 }
 
+// Inspect implements Service.
+func (b *Bookie) Inspect(ctx context.Context, ids []LedgerID) ([]Holding, error) {
+	if err := b.enter(ctx); err != nil {
+		return nil, err
+	}
+	defer b.running.Done()
+	holdings := make([]Holding, len(ids))
+	for i, id := range ids {
+		b.mu.Lock()
+		l := b.ledgers[id]
+		holdings[i].Fenced = b.isFenced(id)
+		if l != nil {
+			holdings[i].Bytes = l.counted.diskBytes()
+		}
+		b.mu.Unlock()
+		if l != nil {
+			l.mu.Lock()
+			holdings[i].Runs = l.held.without(l.damaged)
+			l.mu.Unlock()
+		}
+	}
+	return holdings, nil
+}
+
 // readable returns the ledger, or nil if it is not here.
 func (b *Bookie) readable(id LedgerID) (*ledger, error) {
 	b.mu.Lock()

@@ -87,12 +87,7 @@ func appendWireText(dst []byte, text string, maxBytes int) []byte {
 	return append(binary.LittleEndian.AppendUint16(dst, uint16(len(text))), text...)
 }
 
-func appendWireBool(dst []byte, value bool) []byte {
-	if value {
-		return append(dst, 1)
-	}
-	return append(dst, 0)
-}
+func appendWireBool(dst []byte, value bool) []byte { return append(dst, boolByte(value)) }
 
 func appendWireInts[T ~int64 | ~uint64](dst []byte, values ...T) []byte {
 	for _, value := range values {
