@@ -47,6 +47,16 @@ type Sink interface {
 	Apply(events []Event) error
 }
 
+// Load gives apply each record as if it had just been written, for a Sink's Reset.
+func Load(all []KV, apply func(Event) error) error {
+	for _, kv := range all {
+		if err := apply(Event{KV: kv}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Follower keeps a Sink in step with the keys under a prefix.
 type Follower struct {
 	store  Store

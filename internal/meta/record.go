@@ -32,3 +32,15 @@ func Decode(kv KV, version byte, record any) error {
 	}
 	return nil
 }
+
+// Take decodes a record as Decode does, and only then hands it to keep, which may refuse it.
+func Take[T any](kv KV, version byte, keep func(*T) error) error {
+	record := new(T)
+	if err := Decode(kv, version, record); err != nil {
+		return err
+	}
+	if err := keep(record); err != nil {
+		return fmt.Errorf("metadata record %s: %w", kv.Key, err)
+	}
+	return nil
+}

@@ -81,6 +81,11 @@ func (s *Server) learning() bool {
 	}
 }
 
+// Room returns the size of the member's file, and the size at which etcd refuses writes.
+func (s *Server) Room() (fileBytes, quotaBytes int64) {
+	return s.etcd.Backend().Size(), s.etcd.Cfg.QuotaBackendBytes
+}
+
 func (s *Server) space() space {
 	backend := s.etcd.Backend()
 	return space{backend.Size(), backend.SizeInUse(), s.etcd.Cfg.QuotaBackendBytes, len(s.spaceAlarms()) > 0}
