@@ -119,7 +119,7 @@ func declarable(key string) bool { return table().byName[key] != nil && key != k
 // CheckPolicy says why a Layout cannot have a policy, whatever its scope.
 func CheckPolicy(key, text string) error {
 	if key == keyPaused {
-		return failf(ErrInvalid, "%s has no place in a file: use `terrace namespace pause` and `resume`", keyPaused)
+		return Errorf(ErrInvalid, "%s has no place in a file: use `terrace namespace pause` and `resume`", keyPaused)
 	}
 	_, err := Change{Set: map[string]string{key: text}}.applyTo(nil)
 	return err
@@ -152,7 +152,7 @@ func (r *Registry) Apply(ctx context.Context, plan *Plan, allow func(*Plan) erro
 				fresh := newPlanner(r, s, plan.layout, plan.pruning).run()
 				unasked := slices.ContainsFunc(fresh.Deleted, func(scope Scope) bool { return !allowed[scope] })
 				if replans++; replans > maxReplans || unasked || len(fresh.Problems) > 0 {
-					return nil, failf(ErrConflict, "someone else made a change meanwhile, and the file may be applied in part: apply it again")
+					return nil, Errorf(ErrConflict, "someone else made a change meanwhile, and the file may be applied in part: apply it again")
 				}
 				if allow != nil {
 					if err := allow(fresh); err != nil {

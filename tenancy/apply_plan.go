@@ -53,7 +53,7 @@ func (p *planner) compareScopes() {
 	for _, scope := range slices.SortedFunc(maps.Keys(p.layout.Policies), compareScopes) {
 		wanted, c := p.layout.Policies[scope], ScopeChange{Scope: scope}
 		if _, listed := p.layout.Policies[Scope{Tenant: scope.Tenant}]; !listed {
-			p.Problems = append(p.Problems, Problem{Scope: scope, Err: failf(ErrInvalid, "the tenant of %s is not listed", scope)})
+			p.Problems = append(p.Problems, Problem{Scope: scope, Err: Errorf(ErrInvalid, "the tenant of %s is not listed", scope)})
 		}
 		if _, err := p.before.inheritanceAt(scope); err == nil {
 			c.Before = p.before.ownPolicies(scope)
@@ -159,7 +159,7 @@ func (p *planner) changeRoutes() {
 		record, key := ruleRecord{Kind: rule.Kind, Match: rule.Match, Namespace: rule.Namespace}, ruleKey(rule.Kind, rule.Match)
 		err := record.compile()
 		if _, twice := p.rules[key]; twice && err == nil {
-			err = failf(ErrInvalid, "%s is listed twice: keep one", &record)
+			err = Errorf(ErrInvalid, "%s is listed twice: keep one", &record)
 		}
 		if err != nil {
 			p.Problems = append(p.Problems, Problem{Rule: i + 1, Err: err})
@@ -242,7 +242,7 @@ func (p *planner) checkScopes(after *snapshot) {
 			checked[inner] = true
 			in, _ := after.inheritanceAt(inner)
 			if err := p.registry.checkAcrossKeys(in); err != nil {
-				p.Problems = append(p.Problems, Problem{Scope: inner, Err: failf(ErrInvalid, "%s: %v", inner, err)})
+				p.Problems = append(p.Problems, Problem{Scope: inner, Err: Errorf(ErrInvalid, "%s: %v", inner, err)})
 				break
 			}
 		}
@@ -254,7 +254,7 @@ func (p *planner) checkScopes(after *snapshot) {
 		}
 	}
 	if after.liveTenants > maxTenants {
-		p.Problems = append(p.Problems, Problem{Err: failf(ErrConflict, "the cluster would pass its limit of %d tenants", maxTenants)})
+		p.Problems = append(p.Problems, Problem{Err: Errorf(ErrConflict, "the cluster would pass its limit of %d tenants", maxTenants)})
 	}
 }
 
@@ -267,14 +267,14 @@ func (p *planner) checkRoutes(after *snapshot) {
 		rule := after.rules[key]
 		_, err := after.namespace(rule.target)
 		if _, claim := after.readClientID(c.Match); claim != ordinaryID && (c.Kind == RuleExact || c.Kind == RulePrefix) {
-			err = failf(ErrInvalid, "%s would never apply: a client ID that begins with a tenant and a slash is not matched against rules", rule)
+			err = Errorf(ErrInvalid, "%s would never apply: a client ID that begins with a tenant and a slash is not matched against rules", rule)
 		}
 		if err != nil {
 			p.Problems = append(p.Problems, Problem{Rule: p.rules[key] + 1, Err: err})
 		}
 	}
 	if len(after.rules) > maxRules || len(after.routes.patterns) > maxPatterns {
-		err := failf(ErrConflict, "a cluster takes %d rules, of which %d may be patterns", maxRules, maxPatterns)
+		err := Errorf(ErrConflict, "a cluster takes %d rules, of which %d may be patterns", maxRules, maxPatterns)
 		p.Problems = append(p.Problems, Problem{Rule: len(p.layout.Rules), Err: err})
 	}
 	if p.DefaultAfter != "" {

@@ -132,7 +132,7 @@ func (r *Registry) planPolicies(s *snapshot, scope Scope, change Change) (meta.O
 			err = r.checkNewValues(in, change)
 		}
 		if err != nil {
-			return meta.Op{}, nil, failf(ErrInvalid, "%s: %v", inner, err)
+			return meta.Op{}, nil, Errorf(ErrInvalid, "%s: %v", inner, err)
 		}
 	}
 	return op, after, nil
@@ -143,7 +143,7 @@ func (c Change) applyTo(stored map[string]string) (map[string]string, error) {
 	maps.Copy(policies, stored)
 	for _, name := range c.Unset {
 		if _, both := c.Set[name]; both {
-			return nil, failf(ErrInvalid, "%s is both set and unset: choose one", quote(name))
+			return nil, Errorf(ErrInvalid, "%s is both set and unset: choose one", Quote(name))
 		}
 		if _, present := stored[name]; !present { // A key of another release can always be removed.
 			if _, err := findKey(name); err != nil {
@@ -158,16 +158,16 @@ func (c Change) applyTo(stored map[string]string) (map[string]string, error) {
 			return nil, err
 		}
 		if len(c.Set[name]) > maxValueBytes {
-			return nil, failf(ErrInvalid, "the value of %s is longer than %d bytes", name, maxValueBytes)
+			return nil, Errorf(ErrInvalid, "the value of %s is longer than %d bytes", name, maxValueBytes)
 		}
 		// Kafka reads an empty cleanup.policy as "keep for ever", but here it is a forgotten value.
 		text := strings.TrimSpace(c.Set[name])
 		if text == "" {
-			return nil, failf(ErrInvalid, "%s needs a value (%s): to inherit it again, unset it", name, key.Accepts())
+			return nil, Errorf(ErrInvalid, "%s needs a value (%s): to inherit it again, unset it", name, key.Accepts())
 		}
 		v, err := key.kind.parse(text)
 		if err != nil {
-			return nil, failf(ErrInvalid, "%s cannot be %s: %v", name, quote(text), err)
+			return nil, Errorf(ErrInvalid, "%s cannot be %s: %v", name, Quote(text), err)
 		}
 		policies[name] = v.text
 	}
@@ -179,13 +179,13 @@ func findKey(name string) (*Key, error) {
 		return key, nil
 	}
 	if config, found := findTopicConfig(strings.TrimPrefix(name, topicKeyPrefix)); found && config.policy != "" {
-		return nil, failf(ErrInvalid, "%s is not a policy: the default for %s is the policy %s", name, config.name, config.policy)
+		return nil, Errorf(ErrInvalid, "%s is not a policy: the default for %s is the policy %s", name, config.name, config.policy)
 	}
 	names := make([]string, len(table().rows))
 	for i, key := range table().rows {
 		names[i] = key.Name
 	}
-	return nil, failf(ErrInvalid, "%s is not a policy%s: `terrace policies` lists them", quote(name), didYouMean(name, names))
+	return nil, Errorf(ErrInvalid, "%s is not a policy%s: `terrace policies` lists them", Quote(name), DidYouMean(name, names))
 }
 
 // checkAcrossKeys holds in every scope after every change.
@@ -202,9 +202,9 @@ func (r *Registry) checkAcrossKeys(in inheritance) error {
 	quorum, _ := in.resolve(keyAckQuorum)
 	switch {
 	case replicas.number == 0 && quorum.number > 1:
-		return failf(ErrInvalid, "%s=%s needs a number in %s, since auto can be a single copy: set both", keyAckQuorum, quorum.text, keyReplicas)
+		return Errorf(ErrInvalid, "%s=%s needs a number in %s, since auto can be a single copy: set both", keyAckQuorum, quorum.text, keyReplicas)
 	case replicas.number > 0 && quorum.number > replicas.number:
-		return failf(ErrInvalid, "%s (%s) would be more than %s (%s): lower the first or raise the second",
+		return Errorf(ErrInvalid, "%s (%s) would be more than %s (%s): lower the first or raise the second",
 			keyAckQuorum, quorum.text, keyReplicas, replicas.text)
 	}
 	return checkCompactionLags(in.topicDefaults())
@@ -223,7 +223,7 @@ func (r *Registry) checkNewValues(in inheritance, change Change) error {
 			if source == SourceTenant || source == SourceCluster {
 				limit = "the " + limit + "'s " + key
 			}
-			return failf(ErrInvalid, "%s cannot be %s, since %s is %s: stay within that, or have the operator change it",
+			return Errorf(ErrInvalid, "%s cannot be %s, since %s is %s: stay within that, or have the operator change it",
 				key, asked.text, limit, holds.text)
 		}
 		if key == keyStore || key == keyAllowedStores {
@@ -239,11 +239,11 @@ func (r *Registry) checkStores(in inheritance, key string, stores []string) erro
 	allowed, _ := in.resolve(keyAllowedStores)
 	for _, store := range stores {
 		if list := storeNames(allowed.text); len(list) > 0 && !slices.Contains(list, store) {
-			return failf(ErrInvalid, "%s cannot be %s: %s permits only %s", key, quote(store), keyAllowedStores, allowed.text)
+			return Errorf(ErrInvalid, "%s cannot be %s: %s permits only %s", key, Quote(store), keyAllowedStores, allowed.text)
 		}
 		if r.options.CheckStore != nil {
 			if err := r.options.CheckStore(store); err != nil {
-				return failf(ErrInvalid, "%s cannot name %s: %v", key, quote(store), err)
+				return Errorf(ErrInvalid, "%s cannot name %s: %v", key, Quote(store), err)
 			}
 		}
 	}

@@ -125,7 +125,7 @@ func ParseCluster(name string) (string, error) {
 		return "", badName("cluster", name)
 	}
 	if fold(name) == noneText {
-		return "", failf(ErrInvalid, "a cluster cannot be called none, which in a policy means no cluster")
+		return "", Errorf(ErrInvalid, "a cluster cannot be called none, which in a policy means no cluster")
 	}
 	return fold(name), nil
 }
@@ -182,11 +182,11 @@ func (r *Registry) checkNewGeo(in inheritance, key string) error {
 	case key == KeyGeoClusters:
 		return r.checkClusters(in, clusters)
 	case key == KeyGeoMode && state != nil && GeoMode(asked.number) != state.Mode:
-		return failf(ErrInvalid, "%s cannot change while the namespace is replicated: its copies are %s. Make a new namespace in the other mode", key, state.Mode)
+		return Errorf(ErrInvalid, "%s cannot change while the namespace is replicated: its copies are %s. Make a new namespace in the other mode", key, state.Mode)
 	case key == KeyGeoPrimary && state != nil && state.Mode == ActivePassive && asked.text != state.Primary:
-		return failf(ErrInvalid, "%s cannot be %s while the namespace is replicated: the primary is %s, and `terrace geo promote` moves it", key, asked.text, state.Primary)
+		return Errorf(ErrInvalid, "%s cannot be %s while the namespace is replicated: the primary is %s, and `terrace geo promote` moves it", key, asked.text, state.Primary)
 	case key == KeyGeoPrimary && asked.text != noneText && !clusters.Has(asked.text):
-		return failf(ErrInvalid, "%s cannot be %s, which is not among %s (%s)", key, asked.text, KeyGeoClusters, clusters)
+		return Errorf(ErrInvalid, "%s cannot be %s, which is not among %s (%s)", key, asked.text, KeyGeoClusters, clusters)
 	}
 	return nil
 }
@@ -194,28 +194,28 @@ func (r *Registry) checkNewGeo(in inheritance, key string) error {
 func (r *Registry) checkClusters(in inheritance, clusters ClusterList) error {
 	self := r.options.ClusterName
 	if self != "" && !clusters.Has(self) {
-		return failf(ErrInvalid, "%s must include this cluster, %s: to stop replicating here, unset it", KeyGeoClusters, self)
+		return Errorf(ErrInvalid, "%s must include this cluster, %s: to stop replicating here, unset it", KeyGeoClusters, self)
 	}
 	allowed, _ := in.allowedClusters()
 	origins := map[uint32]string{}
 	for _, name := range clusters.Names() {
 		if !clusterList(allowed).Has(name) {
-			return failf(ErrInvalid, "%s cannot name %s, since %s is %s: have the operator add it with `terrace tenant set`",
+			return Errorf(ErrInvalid, "%s cannot name %s, since %s is %s: have the operator add it with `terrace tenant set`",
 				KeyGeoClusters, name, KeyGeoAllowed, allowed.text)
 		}
 		if other, taken := origins[OriginOf(name)]; taken {
-			return failf(ErrInvalid, "%s cannot name both %s and %s, whose names have the same checksum", KeyGeoClusters, other, name)
+			return Errorf(ErrInvalid, "%s cannot name both %s and %s, whose names have the same checksum", KeyGeoClusters, other, name)
 		}
 		origins[OriginOf(name)] = name
 	}
 	if state := in.geoState(); state != nil && state.Successor != "" && !clusters.Has(state.Successor) && len(origins) > 1 {
-		return failf(ErrInvalid, "%s cannot leave out %s, which is taking over: let that finish, or take the namespace back with `terrace geo promote --force`",
+		return Errorf(ErrInvalid, "%s cannot leave out %s, which is taking over: let that finish, or take the namespace back with `terrace geo promote --force`",
 			KeyGeoClusters, state.Successor)
 	}
 	primary, _ := in.resolve(KeyGeoPrimary)
 	mode, _ := in.resolve(KeyGeoMode)
 	if GeoMode(mode.number) == ActivePassive && primary.text != noneText && !clusters.Has(primary.text) && len(origins) > 1 {
-		return failf(ErrInvalid, "%s cannot leave out the primary, %s: first move that with `terrace geo promote`", KeyGeoClusters, primary.text)
+		return Errorf(ErrInvalid, "%s cannot leave out the primary, %s: first move that with `terrace geo promote`", KeyGeoClusters, primary.text)
 	}
 	return nil
 }
@@ -232,51 +232,8 @@ func (in inheritance) checkJoining() error {
 	for _, name := range clusters.Names() {
 		for _, other := range clusters.Names() {
 			if allowed := state.Peers[other].Allowed; allowed != "" && !before.Has(name) && !allowed.Has(name) {
-				return failf(ErrInvalid, "%s cannot name %s, since %s is %s in cluster %s: have the operator there add it with `terrace tenant set`",
+				return Errorf(ErrInvalid, "%s cannot name %s, since %s is %s in cluster %s: have the operator there add it with `terrace tenant set`",
 					KeyGeoClusters, name, KeyGeoAllowed, allowed, other)
-			}
-		}
-	}
-	return nil
-}
-
-// checkRegion keeps a scope's archive where its tenant's data may be. A store that names no region
-// could be anywhere.
-func (r *Registry) checkRegion(in inheritance, store, region string) error {
-	own, _ := in.nearest(KeyGeoAllowed)
-	for _, allowed := range []value{own, in.tenantSum(KeyGeoAllowed)} {
-		switch {
-		case allowed.text == noneText:
-		case region == "":
-			if r.options.CheckStore != nil {
-				if err := r.options.CheckStore(store); err != nil {
-					return failf(ErrInvalid, "%s cannot name %s: %v", keyStore, quote(store), err)
-				}
-			}
-			return failf(ErrInvalid, "store %s names no region, and %s permits only %s: have the operator say where it is, with `terrace store set %s --geo-region REGION`",
-				store, KeyGeoAllowed, allowed.text, store)
-		case region != r.options.ClusterName && !clusterList(allowed).Has(region):
-			return failf(ErrInvalid, "store %s is in region %s, and %s permits only %s: set %s to another store or to none, or have the operator allow that region",
-				store, region, KeyGeoAllowed, allowed.text, keyStore)
-		}
-	}
-	return nil
-}
-
-// AllowsStore reports whether a store is in a region where a namespace's data may be. The one in
-// its offload.store is, but one that it used earlier need not be.
-func (r *Registry) AllowsStore(n *Namespace, store string) bool {
-	return r.options.StoreRegion == nil || r.checkRegion(n.inherited, store, r.options.StoreRegion(store)) == nil
-}
-
-// CheckStoreRegion says why a store cannot be in a region, given the scopes that offload to it.
-func (r *Registry) CheckStoreRegion(store, region string) error {
-	s := r.current.Load()
-	for _, scope := range s.scopesWithin(Scope{}) {
-		in, _ := s.inheritanceAt(scope) // It exists.
-		if used, _ := in.resolve(keyStore); used.text == store {
-			if err := r.checkRegion(in, store, region); err != nil {
-				return failf(ErrConflict, "%s: %v", scope, err)
 			}
 		}
 	}

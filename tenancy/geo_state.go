@@ -171,7 +171,7 @@ func (r *Registry) SetGeo(ctx context.Context, id NamespaceID, decide func(*Name
 	return r.change(ctx, func(s *snapshot, _ *headRecord) ([]meta.Op, error) {
 		n := s.byID[id]
 		if n == nil || n.Deleted {
-			return nil, failf(ErrNotFound, "the namespace was deleted meanwhile")
+			return nil, Errorf(ErrNotFound, "the namespace was deleted meanwhile")
 		}
 		state, err := decide(n)
 		if err != nil {
@@ -205,11 +205,11 @@ func (r *Registry) CreateCopy(ctx context.Context, scope Scope, from string, sta
 		allowed, _ := in.allowedClusters()
 		for _, name := range append(splitList(state.Settings[KeyGeoClusters]), from, state.Self) {
 			if !clusterList(allowed).Has(name) {
-				return nil, failf(ErrNotFound, "tenant %s does not allow cluster %s", scope.Tenant, name)
+				return nil, Errorf(ErrNotFound, "tenant %s does not allow cluster %s", scope.Tenant, name)
 			}
 		}
 		if s.live[scope] != nil {
-			return nil, failf(ErrConflict, "namespace %s already exists", scope)
+			return nil, Errorf(ErrConflict, "namespace %s already exists", scope)
 		}
 		bare := r.newNamespace(head.nextID(), scope)
 		record, err := bare.withGeo(in, state)
@@ -248,7 +248,7 @@ func (r namespaceRecord) withGeo(in inheritance, state *GeoState) (namespaceReco
 		}
 		wanted, err := key.kind.parse(text)
 		if err != nil {
-			return r, failf(ErrInvalid, "%s cannot be %s: %v", key.Name, quote(text), err)
+			return r, Errorf(ErrInvalid, "%s cannot be %s: %v", key.Name, Quote(text), err)
 		}
 		if holds != wanted {
 			if policies[key.Name] = wanted.text; in.tenantSum(key.Name) == wanted {

@@ -38,7 +38,7 @@ func parseLayer(stored map[string]string) (*layer, error) {
 		if key, known := table().byName[name]; known {
 			v, err := key.kind.parse(text)
 			if err != nil {
-				return nil, fmt.Errorf("policy %s is %s: %w", name, quote(text), err)
+				return nil, fmt.Errorf("policy %s is %s: %w", name, Quote(text), err)
 			}
 			l.values[name] = v
 		}

@@ -89,6 +89,28 @@ func switchKind() kind {
 	}}
 }
 
+// wordKind takes one of some words, in any letter case. Its number is the word's index.
+func wordKind(words []string) kind {
+	last := len(words) - 1
+	accepts := strings.Join(words[:last], ", ") + " or " + words[last]
+	return kind{accepts, func(text string) (value, error) {
+		i := slices.Index(words, strings.ToLower(text))
+		if i < 0 {
+			return value{}, errors.New("it takes " + accepts)
+		}
+		return value{words[i], int64(i)}, nil
+	}}
+}
+
+func orAuto(k kind) kind {
+	return kind{"auto, " + k.accepts, func(text string) (value, error) {
+		if strings.EqualFold(text, autoText) {
+			return value{autoText, Auto}, nil
+		}
+		return k.parse(text)
+	}}
+}
+
 // storesKind is a list of stores' names. Whether they exist is checked when the policy is set.
 func storesKind(accepts string, most int) kind {
 	return kind{accepts, func(text string) (value, error) {

@@ -60,10 +60,10 @@ func (r *Registry) CreateTenant(ctx context.Context, name string, policies map[s
 	}
 	return r.change(ctx, func(s *snapshot, head *headRecord) ([]meta.Op, error) {
 		if _, err := s.tenant(scope.Tenant); err == nil {
-			return nil, failf(ErrConflict, "tenant %s already exists: change it with `terrace tenant set`", scope)
+			return nil, Errorf(ErrConflict, "tenant %s already exists: change it with `terrace tenant set`", scope)
 		}
 		if s.liveTenants >= maxTenants {
-			return nil, failf(ErrConflict, "the cluster has its limit of %d tenants: delete one first", maxTenants)
+			return nil, Errorf(ErrConflict, "the cluster has its limit of %d tenants: delete one first", maxTenants)
 		}
 		return r.create(s, scope, head.newTenant(scope.Tenant).put(), policies)
 	})
@@ -81,7 +81,7 @@ func (r *Registry) CreateNamespace(ctx context.Context, path string, policies ma
 			return nil, err
 		}
 		if s.live[scope] != nil {
-			return nil, failf(ErrConflict, "namespace %s already exists: change it with `terrace namespace set`", scope)
+			return nil, Errorf(ErrConflict, "namespace %s already exists: change it with `terrace namespace set`", scope)
 		}
 		id = head.nextID()
 		return r.create(s, scope, r.newNamespace(id, scope).put(), policies)
@@ -116,7 +116,7 @@ func (s *snapshot) checkDelete(scope Scope) error {
 		return err
 	}
 	if s.defaultScope != (Scope{}) && scope.contains(s.defaultScope) {
-		return failf(ErrConflict, "%s is the default namespace: first name another with `terrace route default NAMESPACE`, "+
+		return Errorf(ErrConflict, "%s is the default namespace: first name another with `terrace route default NAMESPACE`, "+
 			"or switch it off with `terrace route default --off`", s.defaultScope)
 	}
 	return nil

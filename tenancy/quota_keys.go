@@ -1,18 +1,9 @@
 package tenancy
 
-import (
-	"errors"
-	"fmt"
-	"slices"
-	"strings"
-	"time"
-)
+import "time"
 
 // Auto is the value of Quotas.HotBytes that means half of what the cluster can hold.
 const Auto = -1
-
-// SharedPool is how a policy names the nodes that were started with no pool.
-const SharedPool = "shared"
 
 const keyPaused = "writes.paused"
 
@@ -40,12 +31,6 @@ const (
 var actionNames = []string{"hold", "reject", "evict"}
 
 func (a Action) String() string { return actionNames[a] }
-
-// Placement is the nodes that a namespace may use. The empty name is the shared pool.
-type Placement struct {
-	Pool, Fallback string
-	HasFallback    bool
-}
 
 // sumKeys are the quotas that also hold for the sum of a tenant's namespaces.
 func sumKeys() []Key {
@@ -101,11 +86,11 @@ func quotaKeys() []Key {
 		Meaning: "Older records stop counting as backlog",
 		apply:   func(p *Policy, v value) { p.BacklogTTL = time.Duration(v.number) },
 	}, Key{
-		Name: "quota.storage-action", Default: Hold.String(), kind: actionKind(),
+		Name: "quota.storage-action", Default: Hold.String(), kind: wordKind(actionNames),
 		Meaning: "At `quota.hot-storage` or `quota.storage`: slow producers and then have them retry, refuse them, or drop the oldest records",
 		apply:   func(p *Policy, v value) { p.StorageAction = Action(v.number) },
 	}, Key{
-		Name: "quota.backlog-action", Default: Hold.String(), kind: actionKind(),
+		Name: "quota.backlog-action", Default: Hold.String(), kind: wordKind(actionNames),
 		Meaning: "At `quota.backlog`: slow producers and then have them retry, refuse them, or skip the oldest records",
 		apply:   func(p *Policy, v value) { p.BacklogAction = Action(v.number) },
 	}, Key{
@@ -113,73 +98,4 @@ func quotaKeys() []Key {
 		Meaning: "Producers are held back, as by `terrace namespace pause`. On at any level, it holds for all below",
 		apply:   func(p *Policy, v value) { p.Paused = v.number == 1 },
 	})
-}
-
-func placementKeys() []Key {
-	return []Key{{
-		Name: "placement.brokers", Default: SharedPool, Operator: true, kind: poolsKind(),
-		Meaning: "The pool whose brokers own the partitions, and optionally one for when none of them is up",
-		apply:   func(p *Policy, v value) { p.Brokers = placementOf(v.text) },
-	}, {
-		Name: "placement.bookies", Default: SharedPool, Operator: true, kind: poolsKind(),
-		Meaning: "The pool whose bookies hold the ledgers, and optionally one for when too few of them are up",
-		apply:   func(p *Policy, v value) { p.Bookies = placementOf(v.text) },
-	}}
-}
-
-func orAuto(k kind) kind {
-	return kind{"auto, " + k.accepts, func(text string) (value, error) {
-		if strings.EqualFold(text, autoText) {
-			return value{autoText, Auto}, nil
-		}
-		return k.parse(text)
-	}}
-}
-
-func actionKind() kind {
-	const accepts = "hold, reject or evict"
-	return kind{accepts, func(text string) (value, error) {
-		i := slices.Index(actionNames, strings.ToLower(text))
-		if i < 0 {
-			return value{}, errors.New("it takes " + accepts)
-		}
-		return value{actionNames[i], int64(i)}, nil
-	}}
-}
-
-func poolsKind() kind {
-	const accepts = "a pool, or a pool, a comma and its fallback; " + SharedPool + " is the nodes with no pool"
-	return kind{accepts, func(text string) (value, error) {
-		pools := splitList(text)
-		for i, pool := range pools {
-			if !validName(pool) {
-				return value{}, badName("pool", pool)
-			}
-			pools[i] = fold(pool)
-		}
-		if pools = slices.Compact(pools); len(pools) == 0 || len(pools) > 2 {
-			return value{}, errors.New("it takes " + accepts)
-		}
-		return value{text: strings.Join(pools, ",")}, nil
-	}}
-}
-
-func placementOf(text string) Placement {
-	pool, fallback, hasFallback := strings.Cut(text, ",")
-	return Placement{Pool: nodePool(pool), Fallback: nodePool(fallback), HasFallback: hasFallback}
-}
-
-func nodePool(name string) string {
-	if name == SharedPool {
-		return ""
-	}
-	return name
-}
-
-// ParsePool checks the name of a node's pool as typed, and returns it as a Placement has it.
-func ParsePool(name string) (string, error) {
-	if name != "" && !validName(name) {
-		return "", fmt.Errorf("--pool: %w", badName("pool", name))
-	}
-	return nodePool(fold(name)), nil
 }

@@ -57,13 +57,13 @@ func (s *snapshot) route(listener, clientID string) Decision {
 	bound := s.routes.listeners[listener]
 	switch {
 	case claim == malformedID:
-		return Decision{outright: true, Refusal: failf(ErrRefused,
+		return Decision{outright: true, Refusal: Errorf(ErrRefused,
 			"client ID %s begins with a tenant's name but is not tenant/namespace/anything: the second slash is required, as in %s/prod/app",
-			quote(clientID), named.Tenant)}
+			Quote(clientID), named.Tenant)}
 	case claim == namingID && bound != nil && bound.target != named:
-		return Decision{rule: bound, Refusal: failf(ErrRefused,
+		return Decision{rule: bound, Refusal: Errorf(ErrRefused,
 			"client ID %s names namespace %s, but listener %s is bound to another: change the client ID, or use another listener",
-			quote(clientID), named, quote(listener))}
+			Quote(clientID), named, Quote(listener))}
 	case claim == namingID:
 		return s.enter(named, Decision{outright: true})
 	case bound != nil:
@@ -73,9 +73,9 @@ func (s *snapshot) route(listener, clientID string) Decision {
 		return s.enter(rule.target, Decision{rule: rule})
 	}
 	if s.defaultScope == (Scope{}) {
-		return Decision{Refusal: failf(ErrRefused,
+		return Decision{Refusal: Errorf(ErrRefused,
 			"client ID %s names no namespace, and this cluster has no default: set client.id to tenant/namespace/anything, or ask the operator for a route",
-			quote(clientID))}
+			Quote(clientID))}
 	}
 	return s.enter(s.defaultScope, Decision{})
 }
@@ -85,9 +85,9 @@ func (s *snapshot) enter(scope Scope, d Decision) Decision {
 		return d
 	}
 	if s.deleted[scope] {
-		d.Refusal = failf(ErrRefused, "namespace %s has been deleted: use another, or ask the operator", scope)
+		d.Refusal = Errorf(ErrRefused, "namespace %s has been deleted: use another, or ask the operator", scope)
 	} else {
-		d.Refusal = failf(ErrRefused, "namespace %s does not exist: correct the client ID, or create it with `terrace namespace create %s`", scope, scope)
+		d.Refusal = Errorf(ErrRefused, "namespace %s does not exist: correct the client ID, or create it with `terrace namespace create %s`", scope, scope)
 	}
 	return d
 }

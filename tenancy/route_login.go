@@ -46,11 +46,11 @@ func (s *snapshot) routeLogin(listener, clientID string, login Login) Decision {
 	bound, own := s.routes.listeners[listener], Scope{login.Tenant, login.Namespace}
 	switch {
 	case claim == namingID && !own.contains(named):
-		return Decision{outright: true, Refusal: failf(ErrRefused,
-			"client ID %s names namespace %s, but the login is for %s: change one of them", quote(clientID), named, own)}
+		return Decision{outright: true, Refusal: Errorf(ErrRefused,
+			"client ID %s names namespace %s, but the login is for %s: change one of them", Quote(clientID), named, own)}
 	case bound != nil && !own.contains(bound.target):
-		return Decision{rule: bound, Refusal: failf(ErrRefused,
-			"listener %s does not serve %s, which the login is for: use another listener", quote(listener), own)}
+		return Decision{rule: bound, Refusal: Errorf(ErrRefused,
+			"listener %s does not serve %s, which the login is for: use another listener", Quote(listener), own)}
 	case claim == namingID && bound != nil && bound.target != named:
 		return s.route(listener, clientID)
 	case login.Namespace != "":
@@ -66,9 +66,9 @@ func (s *snapshot) routeLogin(listener, clientID string, login Login) Decision {
 	if home := s.byID[login.Home]; home != nil && !home.Deleted {
 		return s.admit(Scope{home.Tenant, home.Name}, login, Decision{byLogin: true})
 	}
-	return Decision{byLogin: true, Refusal: failf(ErrRefused,
+	return Decision{byLogin: true, Refusal: Errorf(ErrRefused,
 		"client ID %s names no namespace, and user %s has no home namespace: log in as %s/NAMESPACE/USER, or set one with `terrace user set --home`",
-		quote(clientID), login.User, login.Tenant)}
+		Quote(clientID), login.User, login.Tenant)}
 }
 
 // admit does not tell a user whether a namespace in which it has no role exists.
@@ -77,7 +77,7 @@ func (s *snapshot) admit(scope Scope, login Login, d Decision) Decision {
 		d.Namespace = n
 		return d
 	}
-	d.Refusal = failf(ErrRefused, "user %s has no role in namespace %s, or there is no such namespace: see `terrace user get %s`",
+	d.Refusal = Errorf(ErrRefused, "user %s has no role in namespace %s, or there is no such namespace: see `terrace user get %s`",
 		login.User, scope, login.User)
 	return d
 }

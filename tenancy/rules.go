@@ -43,23 +43,23 @@ type Rule struct {
 func (r *ruleRecord) compile() (err error) {
 	switch {
 	case !slices.Contains(ruleKinds, r.Kind):
-		return failf(ErrInvalid, "%s is not a kind of rule: use listener, exact, prefix or pattern", quote(string(r.Kind)))
+		return Errorf(ErrInvalid, "%s is not a kind of rule: use listener, exact, prefix or pattern", Quote(string(r.Kind)))
 	case r.Match == "" || len(r.Match) > maxMatchBytes || !utf8.ValidString(r.Match):
-		return failf(ErrInvalid, "a rule must match 1 to %d bytes of UTF-8 text: clients that no rule matches go to the default namespace", maxMatchBytes)
+		return Errorf(ErrInvalid, "a rule must match 1 to %d bytes of UTF-8 text: clients that no rule matches go to the default namespace", maxMatchBytes)
 	case r.Kind == RulePattern:
 		// It is compiled alone first, so that a stray parenthesis cannot escape the anchors.
 		if _, err = regexp.Compile(r.Match); err == nil {
 			r.pattern, err = regexp.Compile(`^(?:` + r.Match + `)$`)
 		}
 		if err != nil {
-			return failf(ErrInvalid, "pattern %s is not a regular expression such as billing-.*: %v", quote(r.Match), err)
+			return Errorf(ErrInvalid, "pattern %s is not a regular expression such as billing-.*: %v", Quote(r.Match), err)
 		}
 	}
 	r.target, err = ParseNamespace(r.Namespace)
 	return err
 }
 
-func (r *ruleRecord) String() string { return fmt.Sprintf("%s %s", r.Kind, quote(r.Match)) }
+func (r *ruleRecord) String() string { return fmt.Sprintf("%s %s", r.Kind, Quote(r.Match)) }
 
 // routes indexes the rules, so that the cost of a look-up does not grow with their number.
 type routes struct {
@@ -148,13 +148,13 @@ func (r *Registry) AddRule(ctx context.Context, rule Rule) error {
 			if old.target == record.target {
 				return nil, nil
 			}
-			return nil, failf(ErrConflict, "%s already leads to %s: first remove it with `terrace route delete`", old, old.target)
+			return nil, Errorf(ErrConflict, "%s already leads to %s: first remove it with `terrace route delete`", old, old.target)
 		}
 		if len(s.rules) >= maxRules || rule.Kind == RulePattern && len(s.routes.patterns) >= maxPatterns {
-			return nil, failf(ErrConflict, "a cluster takes %d rules, of which %d may be patterns: delete one first", maxRules, maxPatterns)
+			return nil, Errorf(ErrConflict, "a cluster takes %d rules, of which %d may be patterns: delete one first", maxRules, maxPatterns)
 		}
 		if _, claim := s.readClientID(rule.Match); claim != ordinaryID && (rule.Kind == RuleExact || rule.Kind == RulePrefix) {
-			return nil, failf(ErrInvalid, "%s would never apply: rules are not consulted for a client ID that begins with a tenant and a slash, "+
+			return nil, Errorf(ErrInvalid, "%s would never apply: rules are not consulted for a client ID that begins with a tenant and a slash, "+
 				"or has the form tenant/namespace/anything", &record)
 		}
 		record.Order = head.Changes
@@ -167,7 +167,7 @@ func (r *Registry) DeleteRule(ctx context.Context, kind RuleKind, match string) 
 	return r.change(ctx, func(s *snapshot, _ *headRecord) ([]meta.Op, error) {
 		key := ruleKey(kind, match)
 		if s.rules[key] == nil {
-			return nil, failf(ErrNotFound, "there is no %s rule for %s: see `terrace route list`", quote(string(kind)), quote(match))
+			return nil, Errorf(ErrNotFound, "there is no %s rule for %s: see `terrace route list`", Quote(string(kind)), Quote(match))
 		}
 		return []meta.Op{meta.Delete(key)}, nil
 	})

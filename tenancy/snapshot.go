@@ -106,15 +106,15 @@ func (s *snapshot) tenant(name string) (*tenantRecord, error) {
 	if tenant := s.tenants[name]; tenant != nil && !tenant.Deleted {
 		return tenant, nil
 	}
-	return nil, failf(ErrNotFound, "tenant %s does not exist: see `terrace tenant list`, or create it with `terrace tenant create`", quote(name))
+	return nil, Errorf(ErrNotFound, "tenant %s does not exist: see `terrace tenant list`, or create it with `terrace tenant create`", Quote(name))
 }
 
 func (s *snapshot) namespace(scope Scope) (*Namespace, error) {
 	if n := s.live[scope]; n != nil {
 		return n, nil
 	}
-	return nil, failf(ErrNotFound, "namespace %s does not exist: see `terrace namespace list`, or create it with `terrace namespace create`",
-		quote(scope.String()))
+	return nil, Errorf(ErrNotFound, "namespace %s does not exist: see `terrace namespace list`, or create it with `terrace namespace create`",
+		Quote(scope.String()))
 }
 
 // inheritanceAt returns what the policies of any scope depend on.

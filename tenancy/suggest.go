@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// didYouMean returns " (did you mean X?)" for the known name nearest to a mistyped one, or nothing.
-func didYouMean(typed string, known []string) string {
+// DidYouMean returns " (did you mean X?)" for the known name nearest to a mistyped one, or nothing.
+func DidYouMean(typed string, known []string) string {
 	const maxTypedBytes = 100
 	if typed == "" || len(typed) > maxTypedBytes {
 		return ""
@@ -48,6 +48,3 @@ func editDistance(a, b string) int {
 	}
 	return row[len(b)]
 }
-
-// DidYouMean is didYouMean, for the keys and names of a file that describes tenants.
-func DidYouMean(typed string, known []string) string { return didYouMean(typed, known) }

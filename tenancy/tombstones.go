@@ -73,13 +73,13 @@ func (s *snapshot) checkRoom(tenant string) error {
 	quota, _ := in.resolve(keyNamespaces)
 	switch deleted := int64(len(s.tombstones[tenant])); {
 	case int64(len(s.byTenant[tenant])) > quota.number:
-		return failf(ErrQuota, "tenant %s would pass its %s of %s: delete a namespace first, or ask the operator for more",
+		return Errorf(ErrQuota, "tenant %s would pass its %s of %s: delete a namespace first, or ask the operator for more",
 			tenant, keyNamespaces, quota.text)
 	case deleted >= max(quota.number, leastTombstones):
-		return failf(ErrQuota, "tenant %s has deleted %d namespaces lately, and can create no more until some are forgotten, "+
+		return Errorf(ErrQuota, "tenant %s has deleted %d namespaces lately, and can create no more until some are forgotten, "+
 			"which is %s after their deletion if their data is gone", tenant, deleted, formatTime(TombstoneLife))
 	case len(s.live) > maxNamespaces || len(s.byID) > maxNamespaceRecords:
-		return failf(ErrQuota, "the cluster has its limit of %d namespaces, or of %d with those deleted lately: delete one first, or wait",
+		return Errorf(ErrQuota, "the cluster has its limit of %d namespaces, or of %d with those deleted lately: delete one first, or wait",
 			maxNamespaces, maxNamespaceRecords)
 	}
 	return nil

@@ -242,13 +242,13 @@ func ValidateTopicConfigs(configs map[string]string) error {
 			for i, known := range allTopicConfigs {
 				names[i] = known.name
 			}
-			return failf(ErrInvalid, "unknown topic config %s%s", quote(name), didYouMean(name, names))
+			return Errorf(ErrInvalid, "unknown topic config %s%s", Quote(name), DidYouMean(name, names))
 		}
 		if len(configs[name]) > maxValueBytes {
-			return failf(ErrInvalid, "the value of topic config %s is longer than %d bytes", name, maxValueBytes)
+			return Errorf(ErrInvalid, "the value of topic config %s is longer than %d bytes", name, maxValueBytes)
 		}
 		if _, err := config.kind.parse(configs[name]); err != nil {
-			return failf(ErrInvalid, "topic config %s cannot be %s: %v", name, quote(configs[name]), err)
+			return Errorf(ErrInvalid, "topic config %s cannot be %s: %v", name, Quote(configs[name]), err)
 		}
 	}
 	return checkCompactionLags(configs)
@@ -257,7 +257,7 @@ func ValidateTopicConfigs(configs map[string]string) error {
 func checkCompactionLags(configs map[string]string) error {
 	least, set := configs["min.compaction.lag.ms"]
 	if most := toNumber(configs["max.compaction.lag.ms"]); set && toNumber(least) > most {
-		return failf(ErrInvalid, "min.compaction.lag.ms (%d) cannot be more than max.compaction.lag.ms (%d)", toNumber(least), most)
+		return Errorf(ErrInvalid, "min.compaction.lag.ms (%d) cannot be more than max.compaction.lag.ms (%d)", toNumber(least), most)
 	}
 	return nil
 }

@@ -1,10 +1,6 @@
 package tenancy
 
-import (
-	"errors"
-	"slices"
-	"strings"
-)
+import "strings"
 
 // KeyValidate is a policy, and also the topic config that overrides it.
 const KeyValidate = "schemas.validate"
@@ -50,19 +46,6 @@ func (n *Namespace) validation(configs map[string]string) Validation {
 		return Validation(own.number)
 	}
 	return n.Policy.Validate
-}
-
-// wordKind takes one of some words, in any letter case. Its number is the word's index.
-func wordKind(words []string) kind {
-	last := len(words) - 1
-	accepts := strings.Join(words[:last], ", ") + " or " + words[last]
-	return kind{accepts, func(text string) (value, error) {
-		i := slices.Index(words, strings.ToLower(text))
-		if i < 0 {
-			return value{}, errors.New("it takes " + accepts)
-		}
-		return value{words[i], int64(i)}, nil
-	}}
 }
 
 func anyCase(words []string) configKind {
