@@ -41,13 +41,13 @@ type disk struct {
 	archived map[tenancy.NamespaceID]int64
 
 	tenants map[*scope]tenantOnDisk
-	shares  *shares
+	shares  *poolShares
 }
 
 type tenantOnDisk struct{ bytes, largestBytes int64 }
 
-// shares describes those who divide a pool.
-type shares struct {
+// poolShares describes those who divide a pool.
+type poolShares struct {
 	namespaces   int64
 	pendingBytes int64              // Their appends that await the bookies.
 	weights      map[*scope]float64 // Their hot quotas.
@@ -178,7 +178,7 @@ func capacityOf(sizes []int64, replicas int) int64 {
 
 // weighDisks finds who holds each disk, and asks for relief where one is filling.
 func weighDisks(w *world, p *plan) {
-	pools := map[string]*shares{}
+	pools := map[string]*poolShares{}
 	for _, a := range p.accounts {
 		s := obtain(pools, nil, a.namespace.Policy.Bookies.Pool)
 		if s.weights == nil {

@@ -1,6 +1,7 @@
 package usage
 
 import (
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -82,10 +83,6 @@ func (v *verdict) count(bytes int64) {
 	}
 }
 
-func (r *refusal) outranks(other *refusal) bool {
-	return r.final && !other.final || r.full && !other.full
-}
-
 // met returns the gravest bound that the namespace has reached, if any.
 func (v *verdict) met() (gravest *refusal) {
 	for i := range v.allowances {
@@ -162,6 +159,25 @@ func (g *Guard) Admit(namespace *tenancy.Namespace, bytes int) (throttle time.Du
 		throttle = roundEvery // The producer is to hear of it soon.
 	}
 	return throttle, refused
+}
+
+// AdmitDeadLetters is Admit without quota.backlog. A record is backlog until its dead letter is written,
+// so holding that back would keep the quota full for ever.
+func (g *Guard) AdmitDeadLetters(namespace *tenancy.Namespace, bytes int) error {
+	gate, v := g.verdictOn(namespace.ID)
+	if v == nil || v.unmeasured || namespace.Policy.Paused || g.outdated(v, namespace) {
+		_, err := g.Admit(namespace, bytes)
+		return err
+	}
+	lenient := *v
+	lenient.allowances = slices.DeleteFunc(slices.Clone(v.allowances), func(a allowance) bool { return a.refusal.bound == backlog })
+	_, refused := lenient.admit(int64(bytes) + bookie.EntryHeaderBytes)
+	if refused == nil {
+		return nil
+	}
+	gate.refused[refused.bound].Add(1)
+	g.options.Audit.QuotaRefusal(namespace, nil, "", refused)
+	return refused
 }
 
 // outdated reports whether a round would give a better verdict than one, which may be nil.

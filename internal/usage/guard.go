@@ -1,3 +1,9 @@
+// Package usage measures what each namespace and tenant stores across the cluster, holds them to
+// their storage quotas, and keeps the bookies' disks from filling.
+//
+// It keeps nothing durable and never needs etcd to decide: every broker works the figures out from
+// the bookies' accounts and the other brokers' reports. A write is refused only before it has
+// offsets. Everything exported is safe for concurrent use.
 package usage
 
 import (
@@ -16,7 +22,7 @@ import (
 	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/internal/peer"
-	sharegroups "github.com/terrace/terrace/internal/shares"
+	"github.com/terrace/terrace/internal/shares"
 	"github.com/terrace/terrace/internal/txn"
 	"github.com/terrace/terrace/ledgers"
 	"github.com/terrace/terrace/tenancy"
@@ -46,7 +52,7 @@ type Options struct {
 	Groups     *groups.Service
 	// Transactions and Shares may be nil.
 	Transactions *txn.Service
-	Shares       *sharegroups.Service
+	Shares       *shares.Service
 	Peers        *peer.Server
 	Caller       cluster.Caller
 	// Rates, if set, gives the use of the rate and count quotas, which are only reported here.

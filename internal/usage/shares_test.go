@@ -6,14 +6,14 @@ import (
 	"time"
 
 	"github.com/terrace/terrace/internal/cluster"
-	sharegroups "github.com/terrace/terrace/internal/shares"
+	"github.com/terrace/terrace/internal/shares"
 )
 
 // withShares gives each broker's guard a share service, and returns that of broker 1.
-func (r *rig) withShares() (first *sharegroups.Service) {
+func (r *rig) withShares() (first *shares.Service) {
 	for id, b := range r.brokers {
 		options := b.guard.options
-		options.Shares = sharegroups.New(sharegroups.Options{Cluster: b.Cluster, Partitions: b.Partitions, Peers: b.Node.Server, Caller: b.Node.Caller})
+		options.Shares = shares.New(shares.Options{Cluster: b.Cluster, Partitions: b.Partitions, Peers: b.Node.Server, Caller: b.Node.Caller})
 		r.t.Cleanup(options.Shares.Close)
 		b.guard.Close()
 		options.Metrics = nil

@@ -1,9 +1,3 @@
-// Package usage measures what each namespace and tenant stores across the cluster, holds them to
-// their storage quotas, and keeps the bookies' disks from filling.
-//
-// It keeps nothing durable and never needs etcd to decide: every broker works the figures out from
-// the bookies' accounts and the other brokers' reports. A write is refused only before it has
-// offsets. Everything exported is safe for concurrent use.
 package usage
 
 import (
@@ -95,4 +89,8 @@ func (r *refusal) Error() string {
 	}
 	return fmt.Sprintf("%v: %s %s its %v, with %s of %s: %s", r.Unwrap(), who, stands, r.bound,
 		humanize.IBytes(uint64(r.used)), humanize.IBytes(uint64(r.limit)), r.bound.remedy())
+}
+
+func (r *refusal) outranks(other *refusal) bool {
+	return r.final && !other.final || r.full && !other.full
 }
