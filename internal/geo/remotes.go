@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/terrace/terrace/internal/certs"
@@ -217,4 +218,43 @@ func (s *Service) client(remote string) (*client, error) {
 		return c, nil
 	}
 	return nil, fmt.Errorf("%w: run `terrace geo remote add %s`", errNoRemote, remote)
+}
+
+// RemoteStatus is a remote, and how a call to it has just gone.
+type RemoteStatus struct {
+	Name       string    `json:"name"`
+	URLs       []string  `json:"urls"`
+	TLS        bool      `json:"tls"`
+	State      LinkState `json:"state"`
+	Error      string    `json:"error,omitempty"`
+	Namespaces int       `json:"namespaces" doc:"Those that list it in geo.clusters"`
+}
+
+// Remotes calls each remote, and returns them by name.
+func (s *Service) Remotes(ctx context.Context) []RemoteStatus {
+	known := s.remotes.all()
+	statuses := make([]RemoteStatus, len(known))
+	var asking sync.WaitGroup
+	for i, name := range slices.Sorted(maps.Keys(known)) {
+		asking.Go(func() {
+			err := s.Greet(ctx, name)
+			statuses[i] = RemoteStatus{name, known[name].URLs, known[name].authority != nil, stateAfter(err), "", len(s.namespacesWith(name))}
+			if err != nil {
+				statuses[i].Error = err.Error()
+			}
+		})
+	}
+	asking.Wait()
+	return statuses
+}
+
+// Greet returns nil if a remote answers, is the cluster that it is taken for, and accepts this one.
+func (s *Service) Greet(ctx context.Context, remote string) error {
+	c, err := s.client(remote)
+	if err == nil {
+		ctx, cancel := context.WithTimeout(ctx, askTimeout)
+		defer cancel()
+		_, err = call[struct{}](ctx, c, "hello", struct{}{})
+	}
+	return err
 }
