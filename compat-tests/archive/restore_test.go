@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sr"
 
 	"github.com/terrace/terrace/compat-tests/harness"
 )
@@ -26,6 +28,10 @@ func TestTheBucketOutlivesItsCluster(t *testing.T) {
 	s3.CreateStore(t, old.Cluster, "cold", "aws")
 	old.clientID = old.CreateNamespace(t, restoredNamespace, "offload.store=cold", "offload.parquet=on", "retention.time=30d")
 	harness.CreateTopic(t, old.client(t), rowTopic, rowPartitions, map[string]*string{"max.message.bytes": new("123456")})
+	registry, err := sr.NewClient(sr.URLs(old.Nodes[0].URL()+"/registry/"+restoredNamespace), sr.HTTPClient(&http.Client{Timeout: harness.Patience}))
+	harness.Check(t, "making a registry client", err)
+	_, err = registry.CreateSchema(t.Context(), "unused", sr.Schema{Schema: `"int"`}) // Readers must not take its object for a state.
+	harness.Check(t, "registering a schema", err)
 
 	old.produce(t, "plain", kgo.NoCompression())
 	old.transact(t, "aborted", kgo.TryAbort)

@@ -144,7 +144,8 @@ def partition_records(bucket: Bucket, manifests: list[Json], first: int) -> list
 
 def main(url: str, namespace: str, topic: str) -> None:
     bucket = Bucket(url)
-    keys = list(bucket.keys(f"{namespace}/state/"))
+    prefix = f"{namespace}/state/"
+    keys = [key for key in bucket.keys(prefix) if key.removeprefix(prefix).count("/") == 1]  # Schemas lie deeper.
     latest = {key.split("/")[-2]: key for key in keys}
     claims = [bucket.sealed(key) for key in keys if key.split("/")[-2] == "claims"]
     starts = kept_from([bucket.sealed(key) for writer, key in latest.items() if writer != "claims"], claims)
