@@ -1,3 +1,3 @@
 // Package cluster tests whole deployments of the built binary: each way of laying out the roles, tiering to a real
-// MinIO, the archive read by other programs, and the README's example.
+// MinIO, the archive under Kafka's own tool, losing the first node, the compose file and `terrace bench`.
 package cluster

@@ -1,5 +1,5 @@
-// Package harness runs Terrace, Apache Kafka, MinIO and etcd as real processes on loopback, for tests and benchmarks.
-// It knows Terrace only as the built binary: bin/terrace, or the one that COMPAT_TERRACE names.
+// Package harness runs Terrace, Apache Kafka, MinIO, SeaweedFS and etcd as real processes on loopback, for tests and
+// benchmarks. It knows Terrace only as the built binary: bin/terrace, or the one that COMPAT_TERRACE names.
 //
 // Whatever it starts belongs to the T that was given. When that T ends, the processes are killed and their data is
 // deleted; their logs are kept if it failed. A server that exits without being told to fails its T. On Linux the

@@ -1,3 +1,3 @@
 // Package quotas tests, against the built binary, what keeps tenants from each other's disks and
-// brokers: storage and rate quotas, isolation pools, and tenants kept as code.
+// brokers: storage quotas, isolation pools, and tenants kept as code. Rate quotas are in package clients.
 package quotas

@@ -5,21 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/terrace/terrace/internal/partition"
-	"github.com/terrace/terrace/internal/statelog"
 	"github.com/terrace/terrace/offload/parquet"
 	"github.com/terrace/terrace/offload/schema"
 	"github.com/terrace/terrace/tenancy"
 )
 
 const (
-	// exportEvery is how often a broker looks for archived records that Parquet lacks.
-	exportEvery = 2 * time.Second
-	// exportRest is how long a namespace rests after a failure.
-	exportRest = 20 * time.Second
 	// maxExports bounds the runs that a broker has in memory. Namespaces take turns, run by run.
 	maxExports = 2
 	// maxExportFailures ends a namespace's round, since its store is then probably down.
@@ -29,35 +23,6 @@ const (
 )
 
 func exports(n *tenancy.Namespace) bool { return archives(n) && n.Policy.OffloadParquet }
-
-// tendPartitions returns the step that starts this broker's Parquet runs, and the mending of its
-// read-only partitions. Namespaces that have neither cost it nothing.
-func (s *Service) tendPartitions() func() {
-	var (
-		tended  []*tenancy.Namespace
-		version uint64
-	)
-	return func() {
-		if now := s.options.Tenancy.Version() + 1; now != version {
-			version = now
-			tended = slices.DeleteFunc(slices.Clone(s.options.Tenancy.Namespaces()), func(n *tenancy.Namespace) bool {
-				return !exports(n) && !n.Attachment.ReadOnly
-			})
-		}
-		for _, n := range tended {
-			if n.Attachment.ReadOnly {
-				s.tending.spawn(&s.running, n.ID, func() { s.mend(n) })
-				continue
-			}
-			s.tending.spawn(&s.running, n.ID, func() {
-				if err := s.export(s.ctx, n.ID); err != nil {
-					s.report("parquet", n, err)
-					statelog.Pause(s.ctx, exportRest)
-				}
-			})
-		}
-	}
-}
 
 func (s *Service) answerExport(ctx context.Context, id tenancy.NamespaceID) (struct{}, error) {
 	if _, err := s.catchUp(ctx, id); err != nil {

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/terrace/terrace/offload/schema"
 	"github.com/terrace/terrace/offload/state"
 	"github.com/terrace/terrace/tenancy"
 )
@@ -81,7 +82,7 @@ func TestClustersThatWereCutOffAgreeOnEveryID(t *testing.T) {
 		v := b.view(regions[2])
 		moved, _ := v.Version("orders", 2, Live)
 		referrer, _ := v.ByID(basket.ID)
-		parsed, err := b.Schema(w.Context(), eu.ID, basket.ID)
+		parsed, _, err := b.Find(w.Context(), eu.ID, schema.Name{ID: basket.ID})
 		w.must(err)
 		decoded, err := parsed.AppendJSON(nil, []byte{2})
 		if first.ID != sharedIDs || moved.ID != second.ID || referrer.References[0].Version != 2 || string(decoded) != `{"order":{"us":1}}` {

@@ -57,12 +57,6 @@ func (s *Service) Find(ctx context.Context, namespace tenancy.NamespaceID, name 
 	return parsed, e.ID, err
 }
 
-// Schema is Find for an ID.
-func (s *Service) Schema(ctx context.Context, namespace tenancy.NamespaceID, id int32) (*schema.Schema, error) {
-	parsed, _, err := s.Find(ctx, namespace, schema.Name{ID: id})
-	return parsed, err
-}
-
 func (t *table) named(name schema.Name) *state.SchemaEntry {
 	if name.GUID != uuid.Nil {
 		return t.byGUID[name.GUID]

@@ -76,14 +76,10 @@ type Config struct {
 
 // Config returns a subject's own config, or with inherit the one that holds for it.
 func (v *View) Config(subject string, inherit bool) (Config, error) {
-	return v.config(subject, inherit)
-}
-
-func (t *table) config(subject string, inherit bool) (Config, error) {
 	get := func(name string) *string {
-		value := t.setting(subject, name)
+		value := v.setting(subject, name)
 		if inherit || subject == "" {
-			value = t.inherited(subject, name)
+			value = v.inherited(subject, name)
 		}
 		if value == "" {
 			return nil
@@ -97,7 +93,7 @@ func (t *table) config(subject string, inherit bool) (Config, error) {
 	if c == (Config{}) {
 		return c, Refuse(CodeNoSubjectConfig, "%s has no config of its own: ask with defaultToGlobal=true", scopeName(subject))
 	}
-	c.Compatibility = new(t.inherited(subject, settingCompatibility)) // Clients expect it in every answer.
+	c.Compatibility = new(v.inherited(subject, settingCompatibility)) // Clients expect it in every answer.
 	return c, nil
 }
 
@@ -137,7 +133,7 @@ func (c Config) check(subject string) error {
 // DeleteConfig removes a config, and returns what it was.
 func (s *Service) DeleteConfig(ctx context.Context, n *tenancy.Namespace, subject string) (old Config, err error) {
 	err = s.change(ctx, n, removing, func(_ context.Context, e *edit) (err error) {
-		if old, err = e.config(subject, false); err != nil {
+		if old, err = e.Config(subject, false); err != nil {
 			return noSubject(subject)
 		}
 		for _, name := range configNames {

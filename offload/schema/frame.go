@@ -56,12 +56,12 @@ func Unframe(data, header []byte) (f Frame, err error) {
 		f.Name.GUID, f.afterName = uuid.UUID(named[1:guidBytes]), named[guidBytes:]
 		return f, nil
 	}
-	f.Name.ID, f.afterName, err = Split(named)
+	f.Name.ID, f.afterName, err = splitID(named)
 	return f, err
 }
 
-// Split takes apart what begins with a schema's ID. Protobuf's message indexes are the start of the payload.
-func Split(value []byte) (id int32, payload []byte, err error) {
+// splitID takes apart what begins with a schema's ID. Protobuf's message indexes are the start of the payload.
+func splitID(value []byte) (id int32, payload []byte, err error) {
 	switch {
 	case len(value) < idBytes:
 		return 0, nil, errTooShort

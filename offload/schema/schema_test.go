@@ -126,12 +126,12 @@ func repeat(count int, format, separator string) string {
 	return strings.Join(parts, separator)
 }
 
-func TestSplit(t *testing.T) {
-	if id, payload, err := Split([]byte("\x00\x00\x00\x01\x02rest")); id != 258 || string(payload) != "rest" || err != nil {
+func TestSplitID(t *testing.T) {
+	if id, payload, err := splitID([]byte("\x00\x00\x00\x01\x02rest")); id != 258 || string(payload) != "rest" || err != nil {
 		t.Errorf("got %d, %q and %v", id, payload, err)
 	}
 	for value, phrase := range map[string]string{"": "shorter", "\x00\x00\x00\x01": "shorter", "plain text": "zero byte", "\x00\x00\x00\x00\x01": ""} {
-		_, _, err := Split([]byte(value))
+		_, _, err := splitID([]byte(value))
 		wantError(t, value, err, phrase)
 	}
 }

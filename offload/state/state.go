@@ -3,7 +3,7 @@
 // specifies them. It is a part of Terrace, and is not offered to other programs.
 //
 // An object is durable when the call that writes it returns nil, and no key is written twice.
-// Everything is safe for concurrent use.
+// All but a Catalogues is safe for concurrent use.
 package state
 
 import (

@@ -10,6 +10,7 @@ import (
 	"github.com/terrace/terrace/tenancy"
 )
 
+// liftRetention keeps a take-over from deleting the records that it has just restored.
 func (s *Service) liftRetention(ctx context.Context, n *tenancy.Namespace, request Request, src *source) error {
 	planned, err := s.planLifts(n, request, src)
 	if err != nil {
@@ -35,17 +36,19 @@ func (s *Service) liftRetention(ctx context.Context, n *tenancy.Namespace, reque
 }
 
 func (s *Service) planLifts(n *tenancy.Namespace, request Request, src *source) (map[*sourceTopic]map[string]string, error) {
+	if request.ApplyRetention {
+		return nil, nil
+	}
 	planned := map[*sourceTopic]map[string]string{}
 	if current, found := s.options.Tenancy.Namespace(n.ID); found {
 		n = current
 	}
 	for _, t := range src.topics {
-		if lifts, err := retentionLifts(n, t, time.Now()); !request.ApplyRetention {
-			if err != nil {
-				return nil, err
-			}
-			planned[t] = lifts
+		lifts, err := retentionLifts(n, t, time.Now())
+		if err != nil {
+			return nil, err
 		}
+		planned[t] = lifts
 	}
 	return planned, nil
 }
