@@ -14,6 +14,7 @@ import (
 
 	"github.com/terrace/terrace/bookie"
 	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/shares"
 	"github.com/terrace/terrace/tenancy"
 	"github.com/terrace/terrace/tenancy/access"
@@ -163,6 +164,20 @@ func TestShareSessionsAreBounded(t *testing.T) {
 		one.want(one.request(), "SHARE_SESSION_LIMIT_REACHED")
 		two.partitions = int32(b.server.memory.sessions.limit / shareEntryBytes)
 		two.want(two.request(), "SHARE_SESSION_LIMIT_REACHED")
+	})
+}
+
+func TestWhoeverMayJoinAShareGroupMayFetch(t *testing.T) {
+	withWorkers(t, 1, func(_ *testBroker, _ *rawClient, one, two *worker) {
+		join := func(w *worker) kmsg.Request {
+			return &kmsg.ShareGroupHeartbeatRequest{Version: 1, GroupID: queueGroup, MemberID: w.member, SubscribedTopicNames: []string{w.topic.name}}
+		}
+		one.member = strings.Repeat("é", groups.MaxShareMemberIDChars)
+		one.mustSucceed(join(one))
+		one.want(one.request(), "0:")
+		two.member = strings.Repeat("e", groups.MaxShareMemberIDChars+1)
+		two.mustFail(join(two), kerr.InvalidRequest)
+		two.want(two.request(), "INVALID_REQUEST")
 	})
 }
 

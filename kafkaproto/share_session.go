@@ -6,11 +6,13 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/shares"
 	"github.com/terrace/terrace/tenancy/acl"
 )
@@ -20,8 +22,7 @@ const (
 	// shareEntryBytes is what a share session, and each of its partitions, is taken to cost.
 	shareEntryBytes = 1280
 
-	maxShareGroupBytes  = 1024
-	maxShareMemberBytes = 36
+	maxShareGroupBytes = 1024
 )
 
 var errNoShareSessions = explain(kerr.ShareSessionLimitReached,
@@ -123,8 +124,8 @@ func shareMember(r *request, group, member *string) (m shares.Member, err error)
 	if err := r.scope.may(acl.Read, acl.Group, *group); err != nil {
 		return m, err
 	}
-	if member == nil || *member == "" || len(*member) > maxShareMemberBytes {
-		return m, explain(kerr.InvalidRequest, "a member ID is needed, of at most %d bytes", maxShareMemberBytes)
+	if member == nil || *member == "" || utf8.RuneCountInString(*member) > groups.MaxShareMemberIDChars {
+		return m, explain(kerr.InvalidRequest, "a member ID is needed, of at most %d characters", groups.MaxShareMemberIDChars)
 	}
 	return shares.Member{Namespace: r.scope.namespace.ID, Group: *group, ID: *member}, nil
 }
