@@ -52,6 +52,29 @@ func TestRejectIsFinalButNotForARetryOfAWrittenBatch(t *testing.T) {
 	})
 }
 
+func TestAFullTenantIsRejectedOnlyIfAllItsNamespacesAre(t *testing.T) {
+	withRig(t, 1, "", func(r *rig) {
+		acme := tenancy.Scope{Tenant: "acme"}
+		want := func(state State, kind error) {
+			r.t.Helper()
+			report, err := r.brokers[1].guard.Report(r.t.Context(), Query{Scope: acme})
+			r.check(err)
+			if u := report.Tenants[0]; u.State != state || !strings.HasPrefix(u.Reason, kind.Error()+": tenant acme has reached its quota.storage") {
+				r.t.Errorf("the tenant is %s (%s), want %s", u.State, u.Reason, state)
+			}
+		}
+		r.setOn(acme, "quota.storage=2MiB quota.storage-action=reject")
+		r.fill(ErrRejected, "quota.storage", r.topic("orders", 1, nil)[0])
+		want(StateRejected, ErrRejected)
+
+		_, err := r.brokers[1].Tenancy.CreateNamespace(r.t.Context(), "acme/logs", nil)
+		r.check(err)
+		want(StateRejected, ErrRejected)
+		r.setOn(tenancy.Scope{Tenant: "acme", Namespace: "logs"}, "quota.storage-action=hold")
+		want(StateHeld, ErrHeld)
+	})
+}
+
 func TestPauseHoldsAtOnceAndIsCounted(t *testing.T) {
 	withRig(t, 1, "", func(r *rig) {
 		id := r.topic("orders", 1, nil)[0]

@@ -147,10 +147,8 @@ func (g *Guard) namespaceUsage(a *account, withRates bool) Usage {
 	switch met := a.verdict.met(); {
 	case a.namespace.Policy.Paused:
 		u.State, u.Reason = StatePaused, errPaused.Error()
-	case met != nil && met.final:
-		u.State, u.Reason = StateRejected, met.Error()
 	case met != nil:
-		u.State, u.Reason = StateHeld, met.Error()
+		u.State, u.Reason = met.state(), met.Error()
 	case a.slowed:
 		u.State = StateSlowed
 	}
@@ -169,11 +167,8 @@ func (g *Guard) namespaceUsage(a *account, withRates bool) Usage {
 func (g *Guard) tenantUsage(tenant *scope, withRates bool) Usage {
 	first := tenant.accounts[0].namespace
 	u := tenant.describe(first.Tenant)
-	for q := hot; q < disks; q++ {
-		if tenant.used[q] >= tenant.limit[q] {
-			met := refusal{namespace: first, bound: q, ofTenant: true, used: tenant.used[q], limit: tenant.limit[q], full: true}
-			u.State, u.Reason = StateHeld, met.Error()
-		}
+	if met := tenant.metByAll(); met != nil {
+		u.State, u.Reason = met.state(), met.Error()
 	}
 	if !slices.ContainsFunc(tenant.accounts, func(a *account) bool { return !a.namespace.Policy.Paused }) {
 		u.State, u.Reason = StatePaused, errPaused.Error()
@@ -190,6 +185,32 @@ func (g *Guard) tenantUsage(tenant *scope, withRates bool) Usage {
 		u.Quotas = append(u.Quotas, otherQuotas(&used, &first.Policy.TenantQuotas)...)
 	}
 	return u
+}
+
+// metByAll returns the gravest quota that a tenant has reached, if any. It is final only if it is
+// so for every namespace, since each has its own action.
+func (s *scope) metByAll() (gravest *refusal) {
+	for q := hot; q < disks; q++ {
+		if s.used[q] < s.limit[q] {
+			continue
+		}
+		rejects := func(a allowance) bool { return a.refusal.bound == q && a.refusal.final }
+		met := &refusal{
+			namespace: s.accounts[0].namespace, bound: q, ofTenant: true, used: s.used[q], limit: s.limit[q], full: true,
+			final: !slices.ContainsFunc(s.accounts, func(a *account) bool { return !slices.ContainsFunc(a.verdict.allowances, rejects) }),
+		}
+		if gravest == nil || met.outranks(gravest) {
+			gravest = met
+		}
+	}
+	return gravest
+}
+
+func (r *refusal) state() State {
+	if r.final {
+		return StateRejected
+	}
+	return StateHeld
 }
 
 func newQuota(key, unit string, used, limit int64) Quota {
