@@ -195,7 +195,7 @@ func (r *Registry) checkAcrossKeys(in inheritance) error {
 			return err
 		}
 	}
-	if err := in.checkJoining(); err != nil {
+	if err := in.checkMembers(); err != nil {
 		return err
 	}
 	replicas, _ := in.resolve(keyReplicas)

@@ -208,27 +208,38 @@ func (r *Registry) checkClusters(in inheritance, clusters ClusterList) error {
 		}
 		origins[OriginOf(name)] = name
 	}
-	if state := in.geoState(); state != nil && state.Successor != "" && !clusters.Has(state.Successor) && len(origins) > 1 {
+	return in.checkLeaving(clusters)
+}
+
+// checkLeaving refuses a list that would leave no cluster to take writes.
+func (in inheritance) checkLeaving(clusters ClusterList) error {
+	if len(clusters.Names()) <= 1 {
+		return nil // The namespace is no longer replicated.
+	}
+	if state := in.geoState(); state != nil && state.Successor != "" && !clusters.Has(state.Successor) {
 		return Errorf(ErrInvalid, "%s cannot leave out %s, which is taking over: let that finish, or take the namespace back with `terrace geo promote --force`",
 			KeyGeoClusters, state.Successor)
 	}
 	primary, _ := in.resolve(KeyGeoPrimary)
 	mode, _ := in.resolve(KeyGeoMode)
-	if GeoMode(mode.number) == ActivePassive && primary.text != noneText && !clusters.Has(primary.text) && len(origins) > 1 {
+	if GeoMode(mode.number) == ActivePassive && primary.text != noneText && !clusters.Has(primary.text) {
 		return Errorf(ErrInvalid, "%s cannot leave out the primary, %s: first move that with `terrace geo promote`", KeyGeoClusters, primary.text)
 	}
 	return nil
 }
 
-// checkJoining keeps a cluster out of a replicated namespace unless all that stay in it allow that
-// one. Otherwise the least careful of them would pass the others' data on.
-func (in inheritance) checkJoining() error {
+// checkMembers judges a change in a replicated namespace's clusters, at whichever level it is made.
+// One joins only if all that stay allow it, or the least careful would pass the others' data on.
+func (in inheritance) checkMembers() error {
 	state := in.geoState()
 	if state == nil {
 		return nil
 	}
 	listed, _ := in.nearest(KeyGeoClusters)
 	clusters, before := clusterList(listed), ClusterList(state.Settings[KeyGeoClusters])
+	if clusters == before {
+		return nil
+	}
 	for _, name := range clusters.Names() {
 		for _, other := range clusters.Names() {
 			if allowed := state.Peers[other].Allowed; allowed != "" && !before.Has(name) && !allowed.Has(name) {
@@ -237,5 +248,5 @@ func (in inheritance) checkJoining() error {
 			}
 		}
 	}
-	return nil
+	return in.checkLeaving(clusters)
 }

@@ -109,6 +109,25 @@ func TestAStateMakesItsSettingsHold(t *testing.T) {
 	}
 }
 
+func TestNoChangeLeavesOutThePrimaryOrItsSuccessor(t *testing.T) {
+	for reason, state := range map[string]*GeoState{
+		"cannot leave out the primary, us":          {GeoShared: GeoShared{Primary: "us"}},
+		"cannot leave out us, which is taking over": {GeoShared: GeoShared{Primary: "eu"}, Successor: "us"},
+	} {
+		r := openEU(t)
+		set(t, r, acme, "geo.allowed-clusters=eu,us,uk geo.clusters=eu,us,uk")
+		state.Self, state.Settings = "eu", pairs("geo.clusters=eu,uk,us")
+		must(t, r.SetGeo(t.Context(), lookup(t, r, "acme/prod").ID, func(*Namespace) (*GeoState, error) { return state, nil }))
+		wantRefusal(t, r, acmeProd, "geo.clusters=eu,uk", reason)
+		wantRefusal(t, r, acme, "geo.clusters=eu,uk", reason)
+
+		set(t, r, acmeProd, "geo.clusters=eu,us")
+		set(t, r, acme, "geo.clusters=eu,uk")
+		wantError(t, r.SetPolicies(t.Context(), acmeProd, Change{Unset: []string{KeyGeoClusters}}), ErrInvalid, reason)
+		set(t, r, acmeProd, "geo.clusters=none")
+	}
+}
+
 func TestTerracesOwnTopicConfigs(t *testing.T) {
 	r := openAcme(t)
 	set(t, r, acme, "schemas.validate=id")
