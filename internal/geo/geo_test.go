@@ -181,6 +181,48 @@ func TestAReturningPrimaryFollows(t *testing.T) {
 	})
 }
 
+func TestWhatACopyLacksIsShownAndAForcedPromotionNamesIt(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		a, b := w.found("a", 1, "a,b"), w.found("b", 1, "a,b")
+		a.create("geo.clusters=a,b geo.rate=1KiB")
+		w.must(errors.Join(a.createTopic("orders", 1, ""), a.write("orders", 0, "1")))
+		b.awaitRecords("orders", 0, "1")
+		w.must(a.write("orders", 0, strings.Repeat("2", 60<<10))) // It takes a minute to send.
+		time.Sleep(3 * time.Second)
+		if got := b.linkTo(a).Incoming; got == nil || got.Records != 1 || got.Bytes < 30<<10 || got.Seconds < 2 {
+			t.Errorf("b lacks %+v", got)
+		}
+		if bytes, seconds := a.gauge("terrace_geo_backlog_bytes"), a.gauge("terrace_geo_backlog_seconds"); bytes < 30<<10 || seconds < 2 {
+			t.Errorf("the gauges have %v bytes, of %v s ago", bytes, seconds)
+		}
+
+		a.isolate(true)
+		b.await("the links that are down", func() any { return b.gauge("terrace_geo_link_down") }, 1)
+		p, err := b.geo().Promote(t.Context(), nil, b.prod().ID, true)
+		w.must(err)
+		if m := p.Missing; m.Records != 1 || !slices.Equal(m.Partitions, []MissingPartition{{"orders", 0, 1, 2}}) || m.Incomplete != "" {
+			t.Errorf("missing are %+v", m)
+		}
+	})
+}
+
+func TestACopyLosesTheGroupConfigsThatItsPrimaryUnsets(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		a, b := w.found("a", 1, "a,b"), w.found("b", 1, "a,b")
+		a.create("geo.clusters=a,b")
+		b.awaitLink(a, Linked)
+		configure := func(s *site, group, values string) {
+			w.must(s.brokers[0].groups.Configs().Replace(t.Context(), s.prod().ID, group, policies(values)))
+		}
+		configs := func() any { return b.brokers[0].groups.Configs().All(b.prod().ID) }
+		configure(b, "local", "consumer.exclusive=true")
+		configure(a, "billing", "consumer.exclusive=true")
+		b.await("both groups' configs", configs, "map[billing:map[consumer.exclusive:true] local:map[consumer.exclusive:true]]")
+		configure(a, "billing", "")
+		b.await("only the copy's own", configs, "map[local:map[consumer.exclusive:true]]")
+	})
+}
+
 func TestActiveClustersAgree(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		a, b, c := w.found("a", 1, "a,b,c"), w.found("b", 1, "a,b,c"), w.found("c", 1, "a,b,c")

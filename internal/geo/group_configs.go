@@ -45,7 +45,13 @@ func (l *link) followGroupConfigs(ctx context.Context, n *tenancy.Namespace, rep
 		return nil
 	}
 	wanted := map[string]map[string]string{}
+	if n.Geo().Mode == tenancy.ActivePassive {
+		for _, c := range l.groups { // A group whose last config is unset drops out of the reply.
+			wanted[string(c.Group)] = nil
+		}
+	}
 	for _, c := range reply.GroupConfigs {
+		delete(wanted, string(c.Group))
 		ours := l.options.GroupConfigs.Values(n.ID, string(c.Group))
 		if len(ours) == 0 || n.Geo().Mode == tenancy.ActivePassive && !maps.Equal(ours, c.Values) {
 			wanted[string(c.Group)] = c.Values
@@ -54,6 +60,6 @@ func (l *link) followGroupConfigs(ctx context.Context, n *tenancy.Namespace, rep
 	if err := l.options.GroupConfigs.Import(ctx, n.ID, wanted); err != nil {
 		return fmt.Errorf("group configs: %w", err)
 	}
-	l.have.GroupConfigs = reply.Marks.GroupConfigs
+	l.have.GroupConfigs, l.groups = reply.Marks.GroupConfigs, reply.GroupConfigs
 	return nil
 }

@@ -41,6 +41,7 @@ type link struct {
 	have    marks
 	topics  topicFollower
 	offsets map[int32]*shardCursor
+	groups  []groupConfig       // The configs that the remote last gave.
 	notes   map[string]struct{} // As notesOf gives them; nil until they are read.
 
 	healthMu sync.Mutex
@@ -130,7 +131,8 @@ func (l *link) round(ctx context.Context) (busy bool, err error) {
 		return false, err
 	}
 	if state := n.Geo(); state.Term != l.term {
-		l.term, l.have, l.topics, l.offsets = state.Term, noMarks, topicFollower{}, nil
+		l.term = state.Term
+		l.forget()
 		l.wake() // The reply left out what an earlier term had given.
 		return true, nil
 	}
@@ -140,6 +142,11 @@ func (l *link) round(ctx context.Context) (busy bool, err error) {
 	}
 	l.setHealth(Linked, err, l.topics.notes)
 	return busy, err
+}
+
+// forget has the next round read everything anew.
+func (l *link) forget() {
+	l.have, l.topics, l.offsets, l.groups = noMarks, topicFollower{}, nil, nil
 }
 
 // follow takes in a reply. One part that fails holds up no other.

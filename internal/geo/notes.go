@@ -73,7 +73,7 @@ func (l *link) noteInstance(ctx context.Context, n *tenancy.Namespace, instance 
 	if err := l.changeNotes(ctx, ops); err != nil || !madeAgain {
 		return err
 	}
-	l.have, l.topics, l.offsets = noMarks, topicFollower{}, nil
+	l.forget()
 	return errors.New("the namespace was made again in that cluster, and is being read anew")
 }
 
