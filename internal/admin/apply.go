@@ -164,8 +164,8 @@ func (a *api) lossByLayout(ctx context.Context, plan *tenancy.Plan) string {
 	if doomed := a.doomedBy(plan); len(doomed) > 0 {
 		parts = append(parts, fmt.Sprintf("deleting %s deletes %s", count(len(doomed), "namespace"), a.lossOfAll(ctx, doomed)))
 	}
-	if lost := a.lossByRetention(ctx, plan.Effects); lost != "" {
-		parts = append(parts, "the shorter retention deletes: "+lost)
+	if lost := a.lossByPolicies(ctx, plan.Effects); lost != "" {
+		parts = append(parts, lost)
 	}
 	return strings.Join(parts, "; ")
 }

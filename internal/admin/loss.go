@@ -69,7 +69,55 @@ func (a *api) lossOfAll(ctx context.Context, namespaces []*tenancy.Namespace) st
 	return lost.String() + ", from every tier, and all group offsets"
 }
 
-// lossByRetention says what a policy change deletes, at once or sooner than before, or returns "".
+// lossByPolicies says what a change of policies deletes, and in which ways, or returns "".
+func (a *api) lossByPolicies(ctx context.Context, effects []tenancy.Effect) string {
+	var parts []string
+	if lost := a.lossByRetention(ctx, effects); lost != "" {
+		parts = append(parts, "the shorter retention deletes: "+lost)
+	}
+	if lost := a.lossByCompaction(ctx, effects); lost != "" {
+		parts = append(parts, "compaction keeps only each key's latest of "+lost)
+	}
+	if lost := a.lossByEviction(ctx, effects); lost != "" {
+		parts = append(parts, "eviction deletes the oldest records: "+lost)
+	}
+	return strings.Join(parts, "; ")
+}
+
+// lossByCompaction says what the topics hold that a change begins to compact, or returns "".
+func (a *api) lossByCompaction(ctx context.Context, effects []tenancy.Effect) string {
+	var topics []*cluster.Topic
+	for _, effect := range effects {
+		for _, topic := range a.userTopics(effect.Before) {
+			if effect.After.TopicSettings(topic.Configs).Compact && !effect.Before.TopicSettings(topic.Configs).Compact {
+				topics = append(topics, topic)
+			}
+		}
+	}
+	return a.measureLoss(ctx, topics, func(held *loss, p partition.Description) { held.add(p, p.Segments) })
+}
+
+// measureLoss sums what add finds in the topics' partitions, or returns "" if that is nothing.
+func (a *api) measureLoss(ctx context.Context, topics []*cluster.Topic, add func(*loss, partition.Description)) string {
+	var lost loss
+	for _, d := range a.describeAll(ctx, topics) {
+		if d.err != nil {
+			lost.unknown++
+			continue
+		}
+		var topic loss
+		for _, p := range d.partitions {
+			add(&topic, p)
+		}
+		lost.addTopic(topic)
+	}
+	if lost == (loss{}) {
+		return ""
+	}
+	return lost.String()
+}
+
+// lossByRetention says what a shorter retention deletes, at once or sooner than before, or returns "".
 func (a *api) lossByRetention(ctx context.Context, effects []tenancy.Effect) string {
 	var topics []*cluster.Topic
 	var befores, afters []tenancy.TopicSettings
@@ -137,21 +185,12 @@ func (a *api) lossOfKept(ctx context.Context, effects []tenancy.Effect) string {
 			topics = append(topics, a.userTopics(effect.Before)...)
 		}
 	}
-	var lost loss
-	for _, d := range a.describeAll(ctx, topics) {
-		if d.err != nil {
-			lost.unknown++
-			continue
-		}
-		var kept loss
-		for _, p := range d.partitions {
-			p.StartOffset = p.ArchiveStart
-			kept.add(p, p.Kept)
-		}
-		lost.addTopic(kept)
-	}
-	if lost == (loss{}) {
+	lost := a.measureLoss(ctx, topics, func(kept *loss, p partition.Description) {
+		p.StartOffset = p.ArchiveStart
+		kept.add(p, p.Kept)
+	})
+	if lost == "" {
 		return ""
 	}
-	return "of what offload.keep holds in the bucket, at once or sooner than before, " + lost.String()
+	return "of what offload.keep holds in the bucket, at once or sooner than before, " + lost
 }

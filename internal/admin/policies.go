@@ -118,8 +118,8 @@ func (a *api) changePolicies(ctx context.Context, scope tenancy.Scope, request P
 		return Outcome{}, err
 	}
 	if !request.Confirm {
-		if lost := a.lossByRetention(ctx, effects); lost != "" {
-			return Outcome{}, unconfirmed("the shorter retention deletes: %s", lost)
+		if lost := a.lossByPolicies(ctx, effects); lost != "" {
+			return Outcome{}, unconfirmed("%s", lost)
 		}
 	}
 	if err := a.Tenancy.SetPolicies(ctx, scope, change); err != nil {
