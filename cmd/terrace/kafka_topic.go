@@ -31,7 +31,7 @@ const (
 // kafkaTopic is the topic that produce or consume works on.
 type kafkaTopic struct {
 	name, clientID string
-	partition      int32 // Negative for all.
+	partition      int32 // -1 for all.
 	timeout        time.Duration
 
 	seeds   []string
@@ -54,8 +54,8 @@ func (k *kafkaTopic) resolve(cmd *cobra.Command, address string) (err error) {
 		return fmt.Errorf("%q is not a topic's address: write acme/prod/orders or, for the default namespace, orders", address)
 	case len(parts) == 3 && k.clientID != "":
 		return usageError(cmd, "the namespace goes into the client ID, so give either that or --client-id")
-	case k.partition < 0 && cmd.Flags().Changed("partition"):
-		return usageError(cmd, "--partition cannot be negative")
+	case k.partition < -1:
+		return usageError(cmd, "--partition takes a partition's number, or -1")
 	case k.timeout < time.Second:
 		return usageError(cmd, "--timeout must be at least 1s")
 	case len(parts) == 3:

@@ -81,6 +81,7 @@ func checkStarts(c terminal) {
 	c.pipe("", "produce acme/wide/orders -p 2 two")
 	c.prints("consume acme/wide/orders --format %p%v", "2two")
 	c.prints("consume acme/wide/orders -p 1", "")
+	c.prints("consume acme/wide/orders -p -1", "two\n")
 	c.prints("consume orders --client-id acme/wide/mine", "two\n")
 }
 
@@ -137,6 +138,7 @@ func checkKafkaMistakes(c terminal) {
 		"consume acme/prod/nope":                        "there is no topic nope",
 		"consume acme/nope/orders":                      "terrace route test acme/nope/terrace-cli",
 		"consume acme/prod":                             "write acme/prod/orders",
+		"consume acme/prod/orders -p -2":                "number, or -1",
 		"consume acme/prod/orders -p 1":                 "its last is 0",
 		"consume acme/prod/orders --offset 5":           "past the end",
 		"consume acme/prod/orders --from-time soon":     "is not a time",
