@@ -48,7 +48,7 @@ func bookieCommand(verb, short string) *cobra.Command {
 			}
 			var outcome admin.BookieOutcome
 			err := askFirst(cmd, func(confirm bool) (err error) {
-				path := bookiesPath + segment(args[0]) + "/" + verb + when(confirm, "?confirm=true")
+				path := bookiesPath + pathElement(args[0]) + "/" + verb + when(confirm, "?confirm=true")
 				outcome, err = callAPI[admin.BookieOutcome](cmd, http.MethodPost, path, nil)
 				return err
 			})

@@ -126,7 +126,7 @@ func change(cmd *cobra.Command, method, path string, body any) error {
 	return show(cmd, outcome, func(t *table) { t.row(outcome.Message) })
 }
 
-// segment makes a user's text one element of a URL's path.
-func segment(text string) string {
+// pathElement makes a user's text one element of a URL's path.
+func pathElement(text string) string {
 	return "/" + strings.ReplaceAll(url.PathEscape(text), ".", "%2E")
 }

@@ -58,7 +58,7 @@ func deleteAndWait(cmd *cobra.Command, path, name string, timeout time.Duration)
 	tenant, namespace, _ := strings.Cut(name, "/")
 	var result deleted
 	look := func() (err error) {
-		path := tenantsPath + segment(tenant) + "/deletions" + when(namespace != "", "?namespace="+namespace)
+		path := tenantsPath + pathElement(tenant) + "/deletions" + when(namespace != "", "?namespace="+namespace)
 		deletions, err := callAPI[[]admin.Deletion](cmd, http.MethodGet, path, nil)
 		if err == nil {
 			result.Namespaces = deletions

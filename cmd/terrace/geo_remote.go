@@ -32,7 +32,7 @@ func newRemoteCommand() *cobra.Command {
 
 func remotePath(name string) (string, error) {
 	name, err := tenancy.ParseCluster(name)
-	return remotesPath + segment(name), err
+	return remotesPath + pathElement(name), err
 }
 
 func newRemoteAddCommand() *cobra.Command {

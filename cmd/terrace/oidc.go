@@ -28,7 +28,7 @@ func newOIDCCommand() *cobra.Command {
 		Use: "delete PROVIDER", Short: "Stop trusting a provider, and end the connections that used it", Args: arguments(1, 1),
 		Example: "  terrace oidc delete acme-sso",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return change(cmd, http.MethodDelete, providersPath+segment(args[0]), nil)
+			return change(cmd, http.MethodDelete, providersPath+pathElement(args[0]), nil)
 		},
 	}
 	return group("oidc", "Manage the OIDC providers whose tokens log users in", newOIDCSetCommand(), list, remove)

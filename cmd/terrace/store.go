@@ -74,7 +74,7 @@ func newStoreCommand() *cobra.Command {
 	get := &cobra.Command{
 		Use: "get STORE", Short: "Show a store, and the policies that name it", Args: namedStore, Example: "  terrace store get cold",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return query(cmd, storesPath+segment(args[0]), func(t *table, store admin.Store) {
+			return query(cmd, storesPath+pathElement(args[0]), func(t *table, store admin.Store) {
 				t.row("name:", store.Name)
 				for _, setting := range storeSettings(&store.StoreConfig) {
 					t.row(setting.flag+":", *setting.value)
@@ -112,7 +112,7 @@ func newStoreSetCommand() *cobra.Command {
 		Use: "set STORE", Short: "Change anything of a store but its URL and endpoint", Args: namedStore,
 		Example: "  terrace store set cold --storage-class STANDARD_IA\n  terrace store set cold --profile ''",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			path := storesPath + segment(args[0])
+			path := storesPath + pathElement(args[0])
 			store, err := callAPI[admin.Store](cmd, http.MethodGet, path, nil)
 			if err != nil {
 				return err
@@ -131,7 +131,7 @@ func newStoreDeleteCommand() *cobra.Command {
 		Use: "delete STORE", Short: "Forget a store that no policy names and that holds no segment", Args: namedStore,
 		Example: "  terrace store delete cold",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return change(cmd, http.MethodDelete, storesPath+segment(args[0])+when(force, "?force=true"), nil)
+			return change(cmd, http.MethodDelete, storesPath+pathElement(args[0])+when(force, "?force=true"), nil)
 		},
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "do not look in the bucket, which may be gone, and give up its dead and kept objects; a store that consumers or a policy need is still refused")
@@ -148,7 +148,7 @@ Another cluster's objects and your own are never touched. Nor is a whole segment
 partition: that is listed, because after a restore of the metadata it may be the only copy of its records.`,
 		Example: "  terrace store sweep cold --dry-run\n  terrace store sweep cold --older-than 10m",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			swept, err := callAPI[offload.Swept](cmd, http.MethodPost, storesPath+segment(args[0])+"/sweep", request)
+			swept, err := callAPI[offload.Swept](cmd, http.MethodPost, storesPath+pathElement(args[0])+"/sweep", request)
 			if err != nil {
 				return err
 			}

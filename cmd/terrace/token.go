@@ -33,7 +33,7 @@ func newTokenCommand() *cobra.Command {
 			if err != nil {
 				id = args[0]
 			}
-			return change(cmd, http.MethodDelete, tokensPath+segment(id), nil)
+			return change(cmd, http.MethodDelete, tokensPath+pathElement(id), nil)
 		},
 	}
 	return group("token", "Manage the tokens that log in to the HTTP API, and to Kafka by OAUTHBEARER", newTokenCreateCommand(), list, revoke)

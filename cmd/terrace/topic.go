@@ -57,7 +57,7 @@ func newTopicCommand() *cobra.Command {
 			if err != nil || topic == "" {
 				return fmt.Errorf("%q is not a topic's address: write tenant/namespace/topic, such as acme/prod/orders", args[0])
 			}
-			return query(cmd, path+"/topics"+segment(topic), drawTopic)
+			return query(cmd, path+"/topics"+pathElement(topic), drawTopic)
 		},
 	}
 	return group("topic", "Look at topics; Kafka's own tools create and change them", list, describe)

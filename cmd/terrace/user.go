@@ -15,7 +15,7 @@ import (
 )
 
 func userPath(name access.Name) string {
-	return tenantsPath + segment(name.Tenant) + "/users" + segment(name.User)
+	return tenantsPath + pathElement(name.Tenant) + "/users" + pathElement(name.User)
 }
 
 func newUserCommand() *cobra.Command {
@@ -119,7 +119,7 @@ func newUserListCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				path = tenantsPath + segment(scope.Tenant) + "/users"
+				path = tenantsPath + pathElement(scope.Tenant) + "/users"
 			}
 			return query(cmd, path, func(t *table, users []admin.User) {
 				t.row("USER", "TENANT ADMIN", "PASSWORD", "HOME", "ROLES")
@@ -157,7 +157,7 @@ func newUserDeleteCommand() *cobra.Command {
 		Example: "  terrace user delete acme/alice\n  terrace user delete --operator night-shift",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if switchedOn(cmd, "operator") {
-				return change(cmd, http.MethodDelete, "/v1/operators"+segment(args[0]), nil)
+				return change(cmd, http.MethodDelete, "/v1/operators"+pathElement(args[0]), nil)
 			}
 			name, err := access.ParseUser(args[0])
 			if err != nil {
