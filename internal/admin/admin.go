@@ -37,14 +37,14 @@ type Options struct {
 	Metrics prometheus.Gatherer // Nil serves no /metrics.
 	// Ready says why the node should get no clients. It must not block. Nil means ready once attached.
 	Ready func() error
-	// LoginRequired makes every path but health need a token or a client certificate.
+	// LoginRequired makes every path but health and the console's files need a token or a client certificate.
 	LoginRequired bool
 	// Hosts are names, besides localhost and IP addresses, by which the node may be called without TLS.
 	Hosts []string
 	Log   zerolog.Logger
 }
 
-// Backend is the running node behind the API. Only Meta may be nil.
+// Backend is the running node behind the API.
 type Backend struct {
 	Identity   meta.Identity
 	Store      meta.Store
