@@ -24,3 +24,11 @@ func (m *Manager) MergeAtOnce() { m.mergeAtOnce.Store(true) }
 
 // OffloadLag is the collector that Options.Metrics would get.
 func (m *Manager) OffloadLag() prometheus.Collector { return offloadLag{m} }
+
+// TendedDuring reports whether the chain's upkeep starts during a call, which it cannot finish in.
+func (p *Partition) TendedDuring(do func()) bool {
+	p.chainLock <- struct{}{}
+	defer p.chainLock.unlock()
+	do()
+	return p.upkeep.chain.blockedMs.Load() == never
+}

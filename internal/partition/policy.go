@@ -114,8 +114,9 @@ func (r rules) decide(c *chain, open segment, nowMs int64) plan {
 	if open.hot() {
 		open.SealedMs = c.OpenedMs
 		pl.seal = pl.due(c.OpenedMs, r.ledgerMaxAge, nowMs) || len(live) == 0 && open.End > open.Base && expired(open)
-		// The open ledger's growth can push the oldest segment past the size limit.
-		if r.retentionBytes != never {
+		// Nothing wakes the upkeep when the ledger's first batch is confirmed, and so can expire, or when
+		// its growth pushes the oldest segment past the size limit.
+		if open.Bytes > 0 && open.End == open.Base || r.retentionBytes != never && len(live) > 0 {
 			pl.nextMs = min(pl.nextMs, nowMs+sizeCheckMs)
 		}
 	}

@@ -34,7 +34,7 @@ type chore struct {
 
 // agenda spares idle partitions the look for one kind of chore.
 type agenda struct {
-	soonestMs atomic.Int64 // Invariant: no chore can start before this.
+	soonestMs atomic.Int64 // Invariant: while the version stands, no chore can start before this.
 	version   uint64       // The manager's at the last look. Only the schedule uses it.
 }
 
@@ -59,10 +59,11 @@ func (c *chore) schedule(atMs int64) {
 	c.note()
 }
 
-// chainChore is also due when the settings have changed.
+// chainChore is also due when the topic or its namespace has changed. The Settings alone do not
+// tell: a change to any tenant makes them anew.
 func chainChore(p *Partition) *chore {
-	if settings := p.Settings(); settings != p.upkeep.settings {
-		p.upkeep.settings = settings
+	settings, seen := p.Settings(), p.upkeep.settings
+	if p.upkeep.settings = settings; seen == nil || seen.Topic != settings.Topic || seen.Namespace != settings.Namespace {
 		p.upkeep.chain.wake()
 	}
 	return &p.upkeep.chain
@@ -94,7 +95,7 @@ func (m *Manager) dueFor(a *agenda, choreOf func(*Partition) *chore) []*Partitio
 		return nil
 	}
 	a.version = version
-	a.soonestMs.Store(never)
+	a.soonestMs.Store(never) // Before the look, so that what the look misses lowers it again.
 	return m.partitions.where(func(p *Partition) bool { return choreOf(p).note() <= now })
 }
 

@@ -104,6 +104,50 @@ func TestRetentionEmptiesBothTiersAndKeepsTheEnd(t *testing.T) {
 	})
 }
 
+func TestRetentionReachesABatchThatWasSlowToConfirm(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, policies{"retention.time": "10s"})
+		f.gate.close()
+		slow := start(f.partition(), batchOf(nil, "a"))
+		time.Sleep(time.Second)
+		f.gate.open()
+		_, err := slow.wait(t.Context())
+		f.check(err)
+		f.eventually("the record has expired", func() bool { return f.offsets().Start == 1 })
+	})
+}
+
+func TestIdlePartitionIsTendedOnlyForItsOwnSettings(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, policies{"retention.size": "1GiB"})
+		f.fill(1)
+		tendedFor := func(change func()) bool {
+			time.Sleep(5 * time.Second)
+			return f.partition().TendedDuring(func() {
+				change()
+				time.Sleep(5 * time.Second)
+			})
+		}
+		if tendedFor(func() {}) {
+			t.Error("it is tended with nothing to do")
+		}
+		if tendedFor(func() { f.check(f.broker.Tenancy.CreateTenant(t.Context(), "other", nil)) }) {
+			t.Error("it is tended for another tenant's change")
+		}
+		if !tendedFor(func() { f.set(policies{"retention.time": "1h"}) }) {
+			t.Error("it is not tended for its namespace's change")
+		}
+		if !tendedFor(func() {
+			f.check(f.broker.Cluster.UpdateTopicConfigs(t.Context(), f.topic.ID, func(configs map[string]string) error {
+				configs["retention.ms"] = "7200000"
+				return nil
+			}))
+		}) {
+			t.Error("it is not tended for its topic's change")
+		}
+	})
+}
+
 func TestTrim(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t, policies{"ledger.max-size": "64KiB"})

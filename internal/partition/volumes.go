@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,8 +24,8 @@ type volumes struct {
 	relief    atomic.Pointer[map[tenancy.NamespaceID]Relief]
 	throughMs atomic.Pointer[map[tenancy.NamespaceID]int64]
 
-	// weighNamespaces keeps the partitions that offload by size, as of this version of the manager.
-	weighed []*Partition
+	mu      sync.Mutex
+	weighed []*Partition // Those that offload by size, as of this version of the manager.
 	version uint64
 }
 
@@ -81,9 +82,20 @@ func offloadsBySize(p *Partition) bool {
 	return settings.offloadStore() != "" && policy.OffloadAfterBytes != never && policy.OffloadAfterAge > 0
 }
 
+// weighed lists the partitions that offload by size. The list is shared.
+func (m *Manager) weighed() []*Partition {
+	v := &m.volumes
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if version := m.Version(); version != v.version {
+		v.weighed, v.version = m.partitions.where(offloadsBySize), version
+	}
+	return v.weighed
+}
+
 func (m *Manager) reportVolumes(context.Context, struct{}) (volumeReport, error) {
 	report := volumeReport{}
-	for _, p := range m.partitions.where(offloadsBySize) {
+	for _, p := range m.weighed() {
 		p.mu.Lock()
 		own := volume{Bytes: p.state.openBytes}
 		for _, s := range p.chain.segments {
@@ -102,10 +114,7 @@ func (m *Manager) reportVolumes(context.Context, struct{}) (volumeReport, error)
 // weighNamespaces asks every broker what it holds, and wakes the partitions of namespaces that
 // hold too much. A broker that does not answer only delays that.
 func (m *Manager) weighNamespaces() {
-	if version := m.Version(); version != m.volumes.version {
-		m.volumes.weighed, m.volumes.version = m.partitions.where(offloadsBySize), version
-	}
-	partitions := m.volumes.weighed
+	partitions := m.weighed()
 	if len(partitions) == 0 {
 		m.volumes.throughMs.Store(nil)
 		return
