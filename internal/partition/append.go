@@ -38,6 +38,10 @@ type openLedger struct {
 	replicas     int   // As the policy had it.
 }
 
+func (o *openLedger) rollBytes(settings *Settings) int64 {
+	return max(min(settings.LedgerMaxBytes, o.quotaBytes), o.leastBytes)
+}
+
 // pendingAppend is an append that has not been answered.
 type pendingAppend struct {
 	batch  recordbatch.Batch
@@ -219,7 +223,7 @@ func (p *Partition) send(a *pendingAppend, header batchHeader) {
 		p.noteWaypoint(header.bytes)
 	}
 
-	if p.state.openBytes >= max(min(settings.LedgerMaxBytes, open.quotaBytes), open.leastBytes) || len(p.state.aborted) >= maxLedgerAborts {
+	if p.state.openBytes >= open.rollBytes(settings) || len(p.state.aborted) >= maxLedgerAborts {
 		p.requestSeal(sealAndOpen)
 	}
 }

@@ -330,24 +330,10 @@ func (p *Partition) sealNow(ctx context.Context) (end int64, err error) {
 
 // freeArchived deletes the ledgers of archived segments without waiting out the deletion lag.
 func (p *Partition) freeArchived(ctx context.Context) (freedBytes int64, err error) {
-	for {
-		var freed []segment
-		err := p.update(ctx, func(ch *change) bool {
-			freed = p.segmentsWhere(func(s segment) bool { return s.hot() && s.archived() })
-			freed = freed[:min(len(freed), segmentsPerChange)]
-			ch.free(freed)
-			return len(freed) > 0
-		})
-		if err != nil {
-			return freedBytes, err
-		}
-		if len(freed) == 0 {
-			return freedBytes, p.deleteDeadLedgers(ctx)
-		}
-		for _, s := range freed {
-			freedBytes += s.Bytes
-		}
+	if freedBytes, err = p.freeThrough(ctx, never); err != nil {
+		return freedBytes, err
 	}
+	return freedBytes, p.deleteDeadLedgers(ctx)
 }
 
 func (p *Partition) segmentsWhere(keep func(segment) bool) []segment {

@@ -84,6 +84,16 @@ type segment struct {
 func (s segment) hot() bool      { return s.Ledger != 0 }
 func (s segment) archived() bool { return s.Object != offload.Object{} }
 
+func (s segment) tier() Tier {
+	switch {
+	case !s.archived():
+		return TierHot
+	case s.hot():
+		return TierBoth
+	}
+	return TierCold
+}
+
 func (s segment) key() string {
 	if s.isKept() {
 		return fmt.Sprintf("%s%020d", keptKey, s.Base)

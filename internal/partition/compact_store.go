@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sort"
 	"sync/atomic"
 
 	"github.com/terrace/terrace/bookie"
@@ -184,14 +183,6 @@ func (ps *pass) adoptRewrite(ctx context.Context, out *rewrite) error {
 		ps.mu.Unlock()
 	}
 	return nil
-}
-
-// dropBefore forgets batches that compaction has changed.
-func (t *tail) dropBefore(offset int64) {
-	old := sort.Search(len(t.batches), func(i int) bool { return t.batches[i].batch.BaseOffset() >= offset })
-	clear(t.batches[:old])
-	t.batches = t.batches[old:]
-	t.aborted = slices.DeleteFunc(t.aborted, func(txn AbortedTxn) bool { return txn.LastOffset < offset })
 }
 
 // ledgerProgress lets one goroutine wait for a ledger's confirmations.

@@ -47,14 +47,3 @@ func (c *chain) metadataBytes() int {
 	}
 	return bytes
 }
-
-// LargestBatch returns the size that a batch read from the partition may have.
-func (p *Partition) LargestBatch() int {
-	p.mu.Lock()
-	largest := int(p.state.largestBytes)
-	p.mu.Unlock()
-	if settings := p.Settings(); largest == 0 || settings.Namespace.Attachment.Store != "" {
-		return max(largest, settings.MaxMessageBytes) // Restored batches were never appended here.
-	}
-	return largest
-}

@@ -139,6 +139,9 @@ func (m *Manager) Hooks() cluster.Hooks {
 // Remote reaches the partitions of every broker.
 func (m *Manager) Remote() *Remote { return m.remote }
 
+// Version rises whenever this broker's partitions, or their settings, may have changed.
+func (m *Manager) Version() uint64 { return m.version.Load() + m.tenancy.Version() }
+
 // Lookup finds a partition that this broker owns, which may still be loading. It never blocks.
 func (m *Manager) Lookup(id cluster.PartitionID) (*Partition, error) {
 	p := m.partitions.get(id)
@@ -146,6 +149,22 @@ func (m *Manager) Lookup(id cluster.PartitionID) (*Partition, error) {
 		return nil, ErrNotOwner
 	}
 	return p, nil
+}
+
+// Adopt tells a coordinator of every term that this broker has, or comes to have, of a partition of
+// the internal topics of that name. The function must neither block nor call the manager.
+func (m *Manager) Adopt(topic string, adopt func(cluster.PartitionID, *Partition)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.adopters == nil {
+		m.adopters = map[string]func(cluster.PartitionID, *Partition){}
+	}
+	m.adopters[topic] = adopt
+	for _, p := range m.partitions.where(nil) {
+		if p.topic.topic.Load().Name == topic {
+			m.announce(p)
+		}
+	}
 }
 
 // Close stops every partition. Open ledgers are left to the next owner, as after a crash.
@@ -232,6 +251,19 @@ func (m *Manager) replace(old *Partition) bool {
 	}
 	m.install(m.newPartition(old.id, old.ownership, old.topic))
 	return true
+}
+
+// install begins a term. The caller holds mu.
+func (m *Manager) install(p *Partition) {
+	m.partitions.put(p)
+	m.version.Add(1)
+	m.announce(p)
+}
+
+func (m *Manager) announce(p *Partition) {
+	if topic := p.topic.topic.Load(); topic.Internal && !p.doomed && m.adopters[topic.Name] != nil {
+		m.adopters[topic.Name](p.id, p)
+	}
 }
 
 // troubled starts a warning about a partition, unless too many have just been logged.

@@ -96,6 +96,9 @@ func (m *Manager) newPartition(id cluster.PartitionID, ownership cluster.Ownersh
 	return p
 }
 
+// ID names the partition.
+func (p *Partition) ID() cluster.PartitionID { return p.id }
+
 // Epoch is the leader epoch.
 func (p *Partition) Epoch() int32 { return p.ownership.Epoch }
 
@@ -188,6 +191,18 @@ func (p *Partition) await(ctx context.Context, done func() bool) error {
 			return ctx.Err()
 		}
 	}
+}
+
+// whenLoaded waits for the partition to load, and calls look under mu.
+func (p *Partition) whenLoaded(ctx context.Context, look func()) error {
+	return p.await(ctx, func() bool {
+		if !p.loaded {
+			p.drive()
+			return false
+		}
+		look()
+		return true
+	})
 }
 
 // progressed wakes await. The caller holds mu.

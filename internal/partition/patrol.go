@@ -19,7 +19,7 @@ const (
 	// confirmTimeout bounds one question to etcd or the bookies about who owns a partition.
 	confirmTimeout = 2 * time.Second
 	patrolWorkers  = 64
-	// patrolPartitions is how many ledgers one patrol looks at. The next goes on from there.
+	// patrolPartitions is how many partitions one patrol looks at. The next goes on from there.
 	patrolPartitions = 4096
 )
 

@@ -211,16 +211,6 @@ func (m *Manager) describe(ctx context.Context, request ownerRequest) (ownerRepl
 	})
 }
 
-func (s segment) tier() Tier {
-	switch {
-	case !s.archived():
-		return TierHot
-	case s.hot():
-		return TierBoth
-	}
-	return TierCold
-}
-
 func (s segment) describe(tier Tier) SegmentDescription {
 	return SegmentDescription{
 		BaseOffset: s.Base, EndOffset: s.End, Bytes: s.Bytes, MaxTimeMs: s.MaxTimeMs, Tier: tier,

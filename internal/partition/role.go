@@ -73,12 +73,6 @@ func (m *Manager) Replicated() []*Partition {
 	return m.partitions.where(func(p *Partition) bool { return p.Settings().Role != RoleNone })
 }
 
-// Version rises whenever this broker's partitions, or their settings, may have changed.
-func (m *Manager) Version() uint64 { return m.version.Load() + m.tenancy.Version() }
-
-// ID names the partition.
-func (p *Partition) ID() cluster.PartitionID { return p.id }
-
 // admitsLocal decides on a local append by the role, and gives one that it turns away its outcome.
 // The caller holds mu.
 func (p *Partition) admitsLocal(a *pendingAppend, settings *Settings) bool {

@@ -130,15 +130,3 @@ func (p *Partition) EpochEnd(ctx context.Context, epoch int32) (found int32, end
 	err = p.whenLoaded(ctx, func() { found, endOffset = p.state.epochEnd(epoch, p.end, p.ownership.Epoch) })
 	return found, endOffset, err
 }
-
-// whenLoaded waits for the partition to load, and calls look under mu.
-func (p *Partition) whenLoaded(ctx context.Context, look func()) error {
-	return p.await(ctx, func() bool {
-		if !p.loaded {
-			p.drive()
-			return false
-		}
-		look()
-		return true
-	})
-}

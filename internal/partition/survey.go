@@ -198,20 +198,6 @@ func (h *Holding) add(s *segment) {
 	}
 }
 
-// SealedBytes returns the size of the sealed segments that are compacted, and of the others.
-func (p *Partition) SealedBytes() (compacted, dirty int64) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, s := range p.chain.segments {
-		if s.dirty() {
-			dirty += s.Bytes
-		} else {
-			compacted += s.Bytes
-		}
-	}
-	return compacted, dirty
-}
-
 // allHot is false where making room on the bookies would first drop an archive, since records go
 // only from the front. The caller holds mu.
 func (p *Partition) allHot() bool {

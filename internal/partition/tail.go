@@ -58,6 +58,14 @@ func (t *tail) read(dst []recordbatch.Batch, offset, end int64, limit Limit) ([]
 	return dst, true
 }
 
+// dropBefore forgets batches that compaction has changed.
+func (t *tail) dropBefore(offset int64) {
+	old := sort.Search(len(t.batches), func(i int) bool { return t.batches[i].batch.BaseOffset() >= offset })
+	clear(t.batches[:old])
+	t.batches = t.batches[old:]
+	t.aborted = slices.DeleteFunc(t.aborted, func(txn AbortedTxn) bool { return txn.LastOffset < offset })
+}
+
 // take spends the limit on a batch, if that fits.
 func (l *Limit) take(batch recordbatch.Batch) bool {
 	if len(batch) > l.Bytes && !l.AtLeastOne {
