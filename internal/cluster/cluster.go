@@ -153,11 +153,41 @@ func (c *Cluster) Close() {
 // Sync returns once the cache shows all that was committed before the call.
 func (c *Cluster) Sync(ctx context.Context) error { return c.follower.Sync(ctx) }
 
-// NextProducerID returns a positive ID that no producer has had, also across a restore.
-func (c *Cluster) NextProducerID(ctx context.Context) (int64, error) {
-	sequence, err := c.producerIDs.Next(ctx)
-	if err != nil {
-		return 0, err
+// Revision rises with every change of the nodes, the topics and their owners that the cache shows.
+func (c *Cluster) Revision() meta.Revision { return c.view.revision() }
+
+// change commits what plan makes of the cache, and waits until the cache shows it. The cache may
+// be behind, so a conflict, a refusal or finding nothing to do leads to another try once it has
+// caught up.
+func (c *Cluster) change(ctx context.Context, plan func() (meta.Txn, error)) error {
+	for fresh := false; ; fresh = true {
+		txn, err := plan()
+		if err == nil && len(txn.Then) > 0 {
+			if err = c.commit(ctx, txn); !errors.Is(err, meta.ErrConflict) {
+				return err
+			}
+		} else if fresh || !c.store.Available() {
+			return err
+		}
+		if errors.Is(err, ErrUnknownNamespace) || errors.Is(err, ErrQuota) {
+			if err := c.tenancy.Sync(ctx); err != nil {
+				return err
+			}
+		}
+		if err := c.Sync(ctx); err != nil {
+			return err
+		}
 	}
-	return c.identity.ProducerID(sequence)
+}
+
+// commit applies a transaction, and waits until the cache shows it.
+func (c *Cluster) commit(ctx context.Context, txn meta.Txn) error {
+	if len(txn.Then) == 0 {
+		return nil
+	}
+	revision, err := c.store.Commit(ctx, txn)
+	if err != nil {
+		return err
+	}
+	return c.follower.Await(ctx, revision)
 }

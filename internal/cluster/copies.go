@@ -2,9 +2,7 @@ package cluster
 
 import (
 	"context"
-	"fmt"
 	"maps"
-	"math"
 
 	"github.com/google/uuid"
 
@@ -82,17 +80,3 @@ func (c *Cluster) UpdateCopy(ctx context.Context, seen *Topic, f Followed) error
 		return txn, err
 	})
 }
-
-// BumpEpoch gives a partition's owner a new term, in an epoch above both its own and the one given.
-// It returns ErrNotOwner if the ownership is over.
-func (c *Cluster) BumpEpoch(ctx context.Context, partition PartitionID, ownership Ownership, above int32) error {
-	epoch := max(ownership.Epoch, above)
-	if epoch > math.MaxInt32/2 {
-		return fmt.Errorf("the leader epoch %d leaves too few for partition %s", epoch, partition)
-	}
-	next := ownerRecord{Broker: ownership.Broker, Epoch: epoch + 1, ReassignedMs: ownership.ReassignedMs}
-	return c.commitAsOwner(ctx, partition, ownership, next.put(partition))
-}
-
-// Revision rises with every change of the nodes, the topics and their owners that the cache shows.
-func (c *Cluster) Revision() meta.Revision { return c.view.revision() }

@@ -30,7 +30,6 @@ type Exchange[Report any] struct {
 	latest posting[json.RawMessage] // This broker's.
 	busy   map[NodeID]bool          // Those to whom a report is on its way.
 	heard  map[NodeID]heardReport[Report]
-	notify func()
 }
 
 type posting[Report any] struct {
@@ -100,22 +99,11 @@ func (e *Exchange[Report]) send(to Node) {
 
 func (e *Exchange[Report]) receive(_ context.Context, p posting[Report]) (struct{}, error) {
 	e.mu.Lock()
+	defer e.mu.Unlock()
 	if known := e.heard[p.From.Node]; known.From != p.From || known.Number < p.Number {
 		e.heard[p.From.Node] = heardReport[Report]{p, time.Now()}
 	}
-	notify := e.notify
-	e.mu.Unlock()
-	if notify != nil {
-		notify()
-	}
 	return struct{}{}, nil
-}
-
-// Notify has a function called after each report arrives. It must not block.
-func (e *Exchange[Report]) Notify(arrived func()) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.notify = arrived
 }
 
 // Others returns the latest report of every other broker that serves and was heard lately. The

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/terrace/terrace/internal/meta"
 )
@@ -35,6 +36,17 @@ func (c *Cluster) Purged(ctx context.Context, partition PartitionID, ownership O
 		return fmt.Errorf("partition %s cannot be purged: topic %s is not deleted", partition, topic.Name)
 	}
 	return c.commitAsOwner(ctx, partition, ownership, meta.Delete(ownerKey(partition)))
+}
+
+// BumpEpoch gives a partition's owner a new term, in an epoch above both its own and the one given.
+// It returns ErrNotOwner if the ownership is over.
+func (c *Cluster) BumpEpoch(ctx context.Context, partition PartitionID, ownership Ownership, above int32) error {
+	epoch := max(ownership.Epoch, above)
+	if epoch > math.MaxInt32/2 {
+		return fmt.Errorf("the leader epoch %d leaves too few for partition %s", epoch, partition)
+	}
+	next := ownerRecord{Broker: ownership.Broker, Epoch: epoch + 1, ReassignedMs: ownership.ReassignedMs}
+	return c.commitAsOwner(ctx, partition, ownership, next.put(partition))
 }
 
 func (c *Cluster) commitAsOwner(ctx context.Context, partition PartitionID, ownership Ownership, op meta.Op) error {

@@ -115,22 +115,6 @@ func (c *Cluster) BrokersFor(n *tenancy.Namespace) (brokers []Node) {
 	return brokers
 }
 
-// Unpurged counts the partitions that still have a record, in each namespace that has any. Those of
-// a deleted topic count until its data is gone. It looks at every topic.
-func (c *Cluster) Unpurged() map[tenancy.NamespaceID]int {
-	counts := map[tenancy.NamespaceID]int{}
-	c.view.read(func(s *state) {
-		for _, t := range s.topics {
-			if t.Deleted {
-				counts[t.Namespace] += max(1, int(t.owned))
-			} else {
-				counts[t.Namespace] += int(t.Partitions)
-			}
-		}
-	})
-	return counts
-}
-
 // stranded counts the partitions that wait for a broker of their pool.
 func (s *state) stranded() (count int) {
 	for id, load := range s.load {

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -41,6 +40,22 @@ func (c *Cluster) Topics(namespace tenancy.NamespaceID) (topics []*Topic) {
 func (c *Cluster) PartitionCount(namespace tenancy.NamespaceID) (count int64) {
 	c.view.read(func(s *state) { count = s.catalogue(namespace).partitions })
 	return count
+}
+
+// Unpurged counts the partitions that still have a record, in each namespace that has any. Those of
+// a deleted topic count until its data is gone. It looks at every topic.
+func (c *Cluster) Unpurged() map[tenancy.NamespaceID]int {
+	counts := map[tenancy.NamespaceID]int{}
+	c.view.read(func(s *state) {
+		for _, t := range s.topics {
+			if t.Deleted {
+				counts[t.Namespace] += max(1, int(t.owned))
+			} else {
+				counts[t.Namespace] += int(t.Partitions)
+			}
+		}
+	})
+	return counts
 }
 
 // CheckTopic returns the error that CreateTopic would, judging by the cache.
@@ -224,40 +239,4 @@ func (c *Cluster) changeCatalogue(ctx context.Context, namespace tenancy.Namespa
 	case <-ctx.Done():
 		return fmt.Errorf("waiting for other changes to the namespace's topics: %w", ctx.Err())
 	}
-}
-
-// change commits what plan makes of the cache, and waits until the cache shows it. The cache may
-// be behind, so a conflict, a refusal or finding nothing to do leads to another try once it has
-// caught up.
-func (c *Cluster) change(ctx context.Context, plan func() (meta.Txn, error)) error {
-	for fresh := false; ; fresh = true {
-		txn, err := plan()
-		if err == nil && len(txn.Then) > 0 {
-			if err = c.commit(ctx, txn); !errors.Is(err, meta.ErrConflict) {
-				return err
-			}
-		} else if fresh || !c.store.Available() {
-			return err
-		}
-		if errors.Is(err, ErrUnknownNamespace) || errors.Is(err, ErrQuota) {
-			if err := c.tenancy.Sync(ctx); err != nil {
-				return err
-			}
-		}
-		if err := c.Sync(ctx); err != nil {
-			return err
-		}
-	}
-}
-
-// commit applies a transaction, and waits until the cache shows it.
-func (c *Cluster) commit(ctx context.Context, txn meta.Txn) error {
-	if len(txn.Then) == 0 {
-		return nil
-	}
-	revision, err := c.store.Commit(ctx, txn)
-	if err != nil {
-		return err
-	}
-	return c.follower.Await(ctx, revision)
 }
