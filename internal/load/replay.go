@@ -23,7 +23,7 @@ type Stored struct {
 func Fill(ctx context.Context, target Target, bytes int64) (*Stored, error) {
 	r := newRun(ctx, target, replayTime)
 	defer r.close()
-	producer, err := r.producer(5 * time.Millisecond)
+	producer, err := r.producer(bulkLinger)
 	if err != nil {
 		return nil, err
 	}

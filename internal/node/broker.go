@@ -7,9 +7,12 @@ import (
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/groups"
 	"github.com/terrace/terrace/internal/partition"
+	"github.com/terrace/terrace/internal/schemas"
 	"github.com/terrace/terrace/internal/txn"
 	"github.com/terrace/terrace/internal/usage"
 	"github.com/terrace/terrace/kafkaproto"
+	"github.com/terrace/terrace/tenancy/acl"
+	"github.com/terrace/terrace/tenancy/groupconfig"
 )
 
 // startBroker starts the node's part in the cluster and, if it has that role, all that serves Kafka clients.
@@ -78,4 +81,42 @@ func (n *Node) startPartitions(backend *admin.Backend) *partition.Manager {
 	hooks.Lead = backend.Ledgers.Maintain
 	n.cluster.Start(hooks)
 	return partitions
+}
+
+func (n *Node) openACLs(ctx context.Context, backend *admin.Backend) (*acl.Registry, error) {
+	acls, err := acl.Open(ctx, acl.Options{Store: backend.Store, Tenancy: backend.Tenancy, Log: n.log})
+	if err == nil {
+		n.onStop(acls.Close)
+	}
+	return acls, err
+}
+
+func (n *Node) openGroupConfigs(ctx context.Context, backend *admin.Backend) (*groupconfig.Registry, error) {
+	configs, err := groupconfig.Open(ctx, groupconfig.Options{Store: backend.Store, Tenancy: backend.Tenancy, Log: n.log})
+	if err == nil {
+		n.onStop(configs.Close)
+	}
+	return configs, err
+}
+
+// startSchemas is given no partitions on a node that is no broker.
+func (n *Node) startSchemas(backend *admin.Backend, partitions *partition.Manager) *schemas.Service {
+	backend.Schemas = schemas.New(schemas.Options{
+		Tenancy: backend.Tenancy, Cluster: n.cluster, Partitions: partitions, Peers: n.peers, Caller: n.caller,
+		MemoryBytes: n.memory.schemas, Log: n.log, Metrics: n.metrics,
+	})
+	n.onStop(backend.Schemas.Close)
+	return backend.Schemas
+}
+
+// guardStorage starts the broker's part in storage quotas. The function may be nil.
+func (n *Node) guardStorage(backend *admin.Backend, services kafkaproto.Options, archive func() *usage.Archive) *usage.Guard {
+	guard := usage.New(usage.Options{
+		Tenancy: backend.Tenancy, Cluster: n.cluster, Ledgers: backend.Ledgers, Partitions: services.Partitions, Groups: services.Groups,
+		Transactions: services.Transactions, Shares: services.Shares, Peers: n.peers, Caller: n.caller, Rates: services.Quotas, Archive: archive,
+		Audit: backend.Audit, Log: n.log, Metrics: n.metrics,
+	})
+	n.onStop(guard.Close)
+	backend.Usage = guard
+	return guard
 }

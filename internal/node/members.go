@@ -126,17 +126,6 @@ func (m members) Remove(ctx context.Context, id int32) error {
 	return store.RemoveMember(ctx, listed[i].ID)
 }
 
-// holdsLocalStore reports whether the store called local is in that node's archive/.
-func (n *Node) holdsLocalStore(ctx context.Context, id int32) (bool, error) {
-	kv, err := n.metadata.store.Get(ctx, localStoreKey)
-	if err != nil || kv.Revision == 0 {
-		return false, err
-	}
-	var home localStoreRecord
-	err = meta.Decode(kv, localStoreVersion, &home)
-	return home.Node == id, err
-}
-
 func (m members) Backup(ctx context.Context, to io.Writer) error {
 	_, err := meta.Backup(ctx, m.node.metadata.store, to)
 	return err

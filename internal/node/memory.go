@@ -24,8 +24,8 @@ func (c *Config) MemoryLimit() int64 {
 	return max(minMemoryBytes, int64(min(total/defaultMemoryShare, maxDefaultMemoryBytes)))
 }
 
-// budget divides the memory limit between the buffers and caches. Together they get about half,
-// which leaves the rest to metadata and to garbage between collections.
+// budget divides the memory limit between the buffers and caches. The parts are ceilings, which
+// add up to most of the limit: metadata and garbage have the rest, and what is not in use.
 type budget struct {
 	requests    int64 // Kafka requests and replies in flight.
 	pending     int64 // Appends that await an ack quorum. These are the requests' bytes, but can outlive them.

@@ -1,13 +1,12 @@
 // Package node starts and stops the roles of one process, and is the only place where the other
-// packages are wired together. It keeps nothing durable of its own.
+// packages are wired together. All that it stores itself is which node has the local store, and a
+// mark on a node that another cluster has claimed.
 package node
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -56,12 +55,6 @@ type Node struct {
 	closers           []func() // Called last first.
 	stopOnce          sync.Once
 	stopErr           error
-}
-
-// boundSockets are bound before anything else starts, so that a taken port is reported at once.
-type boundSockets struct {
-	http, peer net.Listener
-	kafka      map[string]net.Listener
 }
 
 // Start returns once the node serves. It waits, until the context ends, for a cluster that is
@@ -154,44 +147,4 @@ func (n *Node) ready() error {
 		return errCutOff
 	}
 	return nil
-}
-
-func (n *Node) listen() (err error) {
-	if err := n.openKeyring(); err != nil {
-		return err
-	}
-	if n.sockets.http, n.self.HTTPAddr, err = n.bind("--http-addr", n.config.HTTP, maxHTTPConnections, (*certs.Keyring).Server); err != nil {
-		return err
-	}
-	if n.sockets.peer, n.self.PeerAddr, err = n.bind("--peer-addr", n.config.Peer, ownLimit, (*certs.Keyring).NodeServer); err != nil {
-		return err
-	}
-	if !n.config.Roles.Broker {
-		return nil
-	}
-	n.sockets.kafka, n.self.Listeners = map[string]net.Listener{}, map[string]string{}
-	for _, l := range n.config.Kafka {
-		if n.sockets.kafka[l.Name], n.self.Listeners[l.Name], err = n.bind(l.kafkaFlag(), l, ownLimit, (*certs.Keyring).Server); err != nil {
-			return err
-		}
-		n.warnOfListener(l)
-	}
-	return nil
-}
-
-// bind leaves a TLS handshake to the connection's first read, so a slow one delays no other.
-func (n *Node) bind(flag string, l Listener, maxConnections int, settings func(*certs.Keyring) *tls.Config) (
-	socket net.Listener, advertised string, err error,
-) {
-	if socket, err = net.Listen("tcp", l.Addr); err != nil {
-		return nil, "", fmt.Errorf("%s: %w", flag, err)
-	}
-	var secure *tls.Config
-	if encrypted, _ := n.config.protection(l); encrypted {
-		secure = settings(n.keyring)
-	}
-	socket = dress(socket, maxConnections, secure)
-	n.onStop(func() { _ = socket.Close() }) // Its server has usually closed it.
-	advertised, err = l.advertised(socket.Addr().String())
-	return socket, advertised, err
 }
