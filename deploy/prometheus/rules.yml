@@ -107,11 +107,11 @@ groups:
           runbook_url: https://github.com/terrace/terrace/blob/main/docs/alerts.md#terraceoffloadlagging
 
       - alert: TerraceReplicationLagging
-        expr: max by (job, namespace, remote) (terrace_geo_backlog_seconds) > 300
+        expr: max by (job, tenant, namespace, remote) (terrace_geo_backlog_seconds) > 300
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Replication of {{ $labels.namespace }} to {{ $labels.remote }} is {{ $value | humanizeDuration }} behind."
+          summary: "Replication of {{ $labels.tenant }}/{{ $labels.namespace }} to {{ $labels.remote }} is {{ $value | humanizeDuration }} behind."
           runbook_url: https://github.com/terrace/terrace/blob/main/docs/alerts.md#terracereplicationlagging
 
       - alert: TerraceReplicationDown

@@ -182,23 +182,23 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'terrace_geo_backlog_seconds{job="terrace",namespace="acme/prod",remote="us"}', values: 0+60x30}
-      - {series: 'terrace_geo_backlog_seconds{job="terrace",namespace="acme/prod",remote="ap"}', values: 290x30}
+      - {series: 'terrace_geo_backlog_seconds{job="terrace",tenant="acme",namespace="prod",remote="us"}', values: 0+60x30}
+      - {series: 'terrace_geo_backlog_seconds{job="terrace",tenant="acme",namespace="prod",remote="ap"}', values: 290x30}
     alert_rule_test:
       - {alertname: TerraceReplicationLagging, eval_time: 15m}
       - alertname: TerraceReplicationLagging
         eval_time: 17m
         exp_alerts:
-          - exp_labels: {severity: warning, job: terrace, namespace: acme/prod, remote: us}
+          - exp_labels: {severity: warning, job: terrace, tenant: acme, namespace: prod, remote: us}
             exp_annotations:
               summary: Replication of acme/prod to us is 17m 0s behind.
               runbook_url: https://github.com/terrace/terrace/blob/main/docs/alerts.md#terracereplicationlagging
 
   - interval: 1m
     input_series:
-      - {series: 'terrace_geo_link_down{job="terrace",namespace="acme/prod",remote="us"}', values: 1x20}
-      - {series: 'terrace_geo_link_down{job="terrace",namespace="acme/test",remote="us"}', values: 1x20}
-      - {series: 'terrace_geo_link_down{job="terrace",namespace="acme/prod",remote="ap"}', values: 0x20}
+      - {series: 'terrace_geo_link_down{job="terrace",tenant="acme",namespace="prod",remote="us"}', values: 1x20}
+      - {series: 'terrace_geo_link_down{job="terrace",tenant="acme",namespace="test",remote="us"}', values: 1x20}
+      - {series: 'terrace_geo_link_down{job="terrace",tenant="acme",namespace="prod",remote="ap"}', values: 0x20}
     alert_rule_test:
       - {alertname: TerraceReplicationDown, eval_time: 9m}
       - alertname: TerraceReplicationDown

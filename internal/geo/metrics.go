@@ -10,13 +10,13 @@ import (
 
 const (
 	// maxSeries links have their own, those with the largest backlog first. The rest are added up
-	// for each remote under otherNamespaces, which no namespace can be called.
+	// for each remote under otherNamespaces, with no tenant.
 	maxSeries       = 1000
 	otherNamespaces = "other"
 )
 
 func gauge(name, help string) *prometheus.Desc {
-	return prometheus.NewDesc("terrace_geo_"+name, help, []string{"namespace", "remote"}, nil)
+	return prometheus.NewDesc("terrace_geo_"+name, help, []string{"tenant", "namespace", "remote"}, nil)
 }
 
 var (
@@ -42,7 +42,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 		streams, down int
 		led           bool
 	}
-	all := map[[2]string]series{}
+	all := map[[3]string]series{}
 	largestFirst := func(a, b *report) int {
 		return cmp.Or(cmp.Compare(b.Backlog.Bytes, a.Backlog.Bytes), cmp.Compare(a.Link.Namespace, b.Link.Namespace))
 	}
@@ -51,9 +51,9 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 		if !found || n.Deleted {
 			continue
 		}
-		labels := [2]string{n.String(), r.Link.Remote}
+		labels := [3]string{n.Tenant, n.Name, r.Link.Remote}
 		if i >= maxSeries {
-			labels[0] = otherNamespaces
+			labels[0], labels[1] = "", otherNamespaces
 		}
 		s := all[labels]
 		s.backlog.add(r.Backlog)
