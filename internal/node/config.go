@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/terrace/terrace/internal/cluster"
+	"github.com/terrace/terrace/tenancy"
 )
 
 // Config is what `terrace serve` was told. Errors name its fields by their flags.
@@ -126,7 +127,7 @@ func (c *Config) metaDir() string { return filepath.Join(c.DataDir, "meta") }
 
 func (c *Config) archiveDir() string { return filepath.Join(c.DataDir, "archive") }
 
-// complete checks the configuration, and fills in the directories.
+// complete checks the configuration, fills in the directories, and spells the pool as policies do.
 func (c *Config) complete() error {
 	if c.DataDir == "" {
 		return errors.New("--data-dir is empty")
@@ -145,7 +146,12 @@ func (c *Config) complete() error {
 	case c.MemoryLimitBytes != 0 && c.MemoryLimitBytes < minMemoryBytes:
 		return fmt.Errorf("--memory-limit is %d bytes: give at least %dMiB", c.MemoryLimitBytes, minMemoryBytes>>20)
 	}
-	return errors.Join(c.checkRoles(), c.checkListeners())
+	_, err := tenancy.ParseCluster(c.ClusterName)
+	if err != nil {
+		return fmt.Errorf("--cluster-name: %w", err)
+	}
+	c.Pool, err = tenancy.ParsePool(c.Pool)
+	return errors.Join(err, c.checkRoles(), c.checkListeners())
 }
 
 func (c *Config) checkRoles() error {
