@@ -90,10 +90,10 @@ chaos: build
 	.ci/install minio
 	cd compat-tests && $(GO) test -count=1 -v -timeout 0 $(ARGS) ./chaos
 
-# Terrace beside Apache Kafka. `make bench ARGS=-help` lists the options.
+# Terrace beside Apache Kafka, as a table and as bin/bench.svg. `make bench ARGS=-help` lists the options.
 bench: build
-	.ci/install kafka
-	cd compat-tests && $(GO) run ./bench $(ARGS)
+	.ci/install kafka minio
+	cd compat-tests && $(GO) run ./bench -chart ../bin/bench.svg $(ARGS)
 
 # Keeps ./data, which holds records, and the installed tools.
 clean:

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"strings"
 
@@ -16,6 +17,9 @@ import (
 	"github.com/terrace/terrace/internal/node"
 	"github.com/terrace/terrace/tenancy"
 )
+
+// lockWaitsPerSample keeps /debug/pprof/mutex filled at a cost that does not show.
+const lockWaitsPerSample = 1000
 
 // serveFlags is the command line as typed. Those that need no parsing go straight into config.
 type serveFlags struct {
@@ -144,6 +148,7 @@ func serve(ctx context.Context, config node.Config, log zerolog.Logger) error {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(config.RuntimeMemoryLimit())
 	}
+	runtime.SetMutexProfileFraction(lockWaitsPerSample)
 	n, err := node.Start(ctx, config, log)
 	if err != nil {
 		if ctx.Err() != nil {

@@ -19,9 +19,11 @@ const (
 	partitionsPerNamespace = 100
 	namespacesPerTenant    = 10
 	topicCreators          = 16
+	scaleIdleTime          = 5 * time.Second
 
 	createSeconds   = "making the topics, s"
 	writeSeconds    = "writing to each partition, s"
+	idleCores       = "cores of an idle node"
 	writableSeconds = "all written again after a kill, s"
 )
 
@@ -44,6 +46,10 @@ func (b *bench) scale(t harness.T, w workload) figures {
 	timed(writeSeconds, spread.Write)
 	w.partitions = len(targets) * partitionsPerNamespace / 50 // For how long to wait.
 	own.settle(t, w)
+
+	before := usageOf(t, cluster.Processes())
+	time.Sleep(scaleIdleTime)
+	measured[idleCores] = usageOf(t, cluster.Processes()).coresSince(before) / clusterNodes
 
 	victimsPeak := peakMiB(t, cluster.Processes())
 	timed(writableSeconds, func() error {

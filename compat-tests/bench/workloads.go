@@ -81,7 +81,7 @@ var workloads = []workload{
 	{name: "growth-connections", partitions: usualPartitions, own: (*bench).moreConnections, rows: growthRows},
 	{name: "growth-bytes", partitions: usualPartitions, own: (*bench).moreBytes, rows: growthRows},
 	{name: "scale", own: (*bench).scale, rows: []row{
-		{createSeconds, nil}, {writeSeconds, nil}, {peakResident, &target{atMost: true, ceiling: 1024}},
+		{createSeconds, nil}, {writeSeconds, nil}, {idleCores, nil}, {peakResident, &target{atMost: true, ceiling: 1024}},
 		{writableSeconds, &target{atMost: true, ceiling: 10}},
 	}},
 	{name: "neighbour", partitions: usualPartitions, own: (*bench).neighbour, rows: []row{

@@ -153,6 +153,7 @@ func (a *Audit) Flush() {
 }
 
 func (a *Audit) begin(kind string) *zerolog.Event {
+	//nolint:zerologlint // The caller sends it.
 	return a.log.Log().Str("audit_version", auditVersion).Str("audit", kind)
 }
 
