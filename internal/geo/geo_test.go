@@ -145,6 +145,7 @@ func TestAReturningPrimaryFollows(t *testing.T) {
 		b.isolate(true)
 		w.must(a.write("orders", 0, "lost 1"))
 		c.awaitRecords("orders", 0, "1", "lost 1")
+		a.await("c's confirmation", func() any { return a.linkTo(c).Outgoing.Records }, int64(0))
 		a.isolate(true)
 		w.must(a.write("orders", 0, "lost 2"))
 		a.commit("billing", "orders", 3)
