@@ -58,7 +58,9 @@ func (a *api) catchUp(ctx context.Context) {
 func (a *api) spread(ctx context.Context) (warnings []string) {
 	for _, answer := range askBrokers(ctx, a, methodSync, a.syncCaches) {
 		if answer.err != nil {
-			warnings = append(warnings, fmt.Sprintf("broker %d did not confirm the change, and will apply it when it catches up: %v", answer.broker, answer.err))
+			// The cause may name a node's address, which is not for tenants.
+			a.log.Warn().Err(answer.err).Int32("broker", answer.broker).Msg("a broker did not confirm a change")
+			warnings = append(warnings, fmt.Sprintf("broker %d did not confirm the change, and will apply it when it catches up", answer.broker))
 		}
 	}
 	return warnings
