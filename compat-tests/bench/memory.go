@@ -32,8 +32,14 @@ func (b *bench) boundedBulk(t harness.T, w workload) figures {
 }
 
 // overload gives such nodes a thousand greedy producers, slow consumers and a slow bookie, all at once.
-func (b *bench) overload(t harness.T, w workload) figures {
+// With an ack quorum of two the bookie lags, and with three it holds up every write.
+func overload(ackQuorum int) func(*bench, harness.T, workload) figures {
+	return func(b *bench, t harness.T, w workload) figures { return b.overload(t, w, ackQuorum) }
+}
+
+func (b *bench) overload(t harness.T, w workload, ackQuorum int) figures {
 	own, cluster := b.alone(t, harness.Layout{Roles: []string{"", "", "broker,meta", "bookie"}, Flags: memoryFlags})
+	cluster.Admin(t, "namespace", "set", namespace, "ledger.replicas=3", fmt.Sprint("ledger.ack-quorum=", ackQuorum))
 	slowBookie := cluster.Nodes[clusterNodes]
 	target, _ := own.newTopic(t, w, terrace)
 	measured, timing := figures{}, load.Timing{Ramp: rampTime, Measure: 2 * b.round}
