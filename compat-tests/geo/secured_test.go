@@ -50,6 +50,12 @@ func TestSecuredLink(t *testing.T) {
 
 	producerCarriesOn(t, a, b)
 	opensReplicationAlone(t, b, pass)
+
+	refused(t, a, "--force", "geo", "remote", "remove", "b")
+	a.Admin(t, "geo", "remote", "remove", "b", "--force")
+	if listed := a.Admin(t, "geo", "remote", "list", "--output", "json"); strings.TrimSpace(listed) != "[]" {
+		t.Errorf("after its removal, a lists %s", listed)
+	}
 }
 
 // passOf returns the credential that one cluster shows another, by standing in for that one with its node's certificate.
