@@ -54,14 +54,14 @@ func (f figures) String() string {
 }
 
 func number(value float64) string {
-	switch {
+	switch size := math.Abs(value); {
 	case math.IsNaN(value) || math.IsInf(value, 0):
 		return ""
-	case value >= 100:
+	case size >= 100:
 		return humanize.Comma(int64(math.Round(value)))
-	case value >= 10:
+	case size >= 10:
 		return fmt.Sprintf("%.1f", value)
-	case value >= 0.1:
+	case size >= 0.1:
 		return fmt.Sprintf("%.2f", value)
 	default:
 		return fmt.Sprintf("%.3f", value)

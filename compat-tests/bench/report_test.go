@@ -36,6 +36,14 @@ func TestReportJudgesMedians(t *testing.T) {
 	}
 }
 
+func TestNegativeNumbersAreRoundedLikeOthers(t *testing.T) {
+	for value, want := range map[float64]string{-1234.4: "-1,234", -14.04: "-14.0", -3.8: "-3.80", -0.0123: "-0.012"} {
+		if got := number(value); got != want {
+			t.Errorf("number(%v) = %q, want %q", value, got, want)
+		}
+	}
+}
+
 func TestOptions(t *testing.T) {
 	o, err := parseOptions([]string{"-round", "1s", "-quick", "-workloads", "latency"})
 	if err != nil || !slices.Equal(o.systems, []string{terrace}) || o.rounds != 1 || o.round != time.Second || len(o.workloads) != 2 {
