@@ -106,7 +106,7 @@ func (r *Registry) Export(within Scope) (Layout, error) {
 	}
 	if within == (Scope{}) {
 		layout.Rules, layout.Default = []Rule{}, new(s.cluster.Default)
-		for _, rule := range slices.SortedFunc(maps.Values(s.rules), compareRules) {
+		for _, rule := range s.sortedRules() {
 			layout.Rules = append(layout.Rules, Rule{rule.Kind, rule.Match, rule.Namespace})
 		}
 	}
@@ -193,14 +193,14 @@ func nextBatch(steps []meta.Op) (ops []meta.Op, taken int) {
 
 // lastID returns the highest ID of a tenant or a namespace that some operations store.
 func lastID(ops []meta.Op) (last NamespaceID) {
-	stored := emptyRecords()
+	stored := emptyRecords().edit()
 	for _, op := range ops {
 		_ = stored.apply(meta.Event{KV: meta.KV{Key: op.Key, Value: op.Value}, Deleted: op.Delete}) // The plan has read them once.
 	}
-	for id := range stored.namespaces {
+	for id := range stored.namespaces.All() {
 		last = max(last, id)
 	}
-	for _, tenant := range stored.tenants {
+	for _, tenant := range stored.tenants.All() {
 		last = max(last, NamespaceID(tenant.ID))
 	}
 	return last

@@ -41,8 +41,8 @@ func (p *planner) run() *Plan {
 	}
 	p.checkScopes(after)
 	p.checkRoutes(after)
-	for _, scope := range after.scopesWithin(Scope{}) {
-		if old, fresh := p.before.live[scope], after.live[scope]; old != nil && old != fresh {
+	for _, fresh := range sortNamespaces(slices.Clone(after.renewed)) {
+		if old := p.before.live(fresh.record.scope()); old != nil && !fresh.Deleted {
 			p.Effects = append(p.Effects, Effect{old, fresh})
 		}
 	}
@@ -100,7 +100,7 @@ func (p *planner) findDeleted() {
 		_, listed := p.layout.Policies[scope]
 		return !listed
 	}
-	for _, name := range p.before.tenantNames() {
+	for _, name := range p.prunedTenants() {
 		tenant := Scope{Tenant: name}
 		goes := p.pruning.Complete[Scope{}] && unlisted(tenant)
 		if !goes && !p.pruning.Complete[tenant] {
@@ -115,6 +115,20 @@ func (p *planner) findDeleted() {
 			p.Deleted = append(p.Deleted, tenant)
 		}
 	}
+}
+
+// prunedTenants returns, sorted, the live tenants in which something may be deleted.
+func (p *planner) prunedTenants() (names []string) {
+	if p.pruning.Complete[Scope{}] {
+		return p.before.tenantNames()
+	}
+	for scope := range p.pruning.Complete {
+		if _, err := p.before.tenant(scope.Tenant); err == nil && scope.level() == SourceTenant {
+			names = append(names, scope.Tenant)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // changePolicies sets from the namespaces up, and then unsets from the cluster down. In another
@@ -167,7 +181,7 @@ func (p *planner) changeRoutes() {
 		}
 		p.rules[key], record.Namespace = i, record.target.String()
 		change := RuleChange{Kind: rule.Kind, Match: rule.Match, After: record.Namespace}
-		if old := p.before.rules[key]; old != nil {
+		if old := p.before.rules.Get(key); old != nil {
 			change.Before, record.Order = old.Namespace, old.Order
 		}
 		late := change.Before == "" || rule.Kind == RulePattern && record.Order <= lastOrder
@@ -201,11 +215,11 @@ func (p *planner) pruneRules() {
 	for _, scope := range p.Deleted {
 		doomed[scope] = true
 	}
-	for _, rule := range slices.SortedFunc(maps.Values(p.before.rules), compareRules) {
+	for _, rule := range p.before.sortedRules() {
 		key := ruleKey(rule.Kind, rule.Match)
 		switch _, listed := p.rules[key]; {
 		case listed:
-		case p.before.live[rule.target] == nil || doomed[rule.target]:
+		case p.before.live(rule.target) == nil || doomed[rule.target]:
 			p.KeptRules = append(p.KeptRules, Rule{rule.Kind, rule.Match, rule.Namespace})
 		default:
 			p.Rules = append(p.Rules, RuleChange{Kind: rule.Kind, Match: rule.Match, Before: rule.Namespace})
@@ -219,7 +233,7 @@ func (p *planner) deleteScopes() {
 		if scope.level() == SourceTenant {
 			p.steps = append(p.steps, p.before.tenantTombstone(scope.Tenant)...)
 		} else {
-			p.steps = append(p.steps, tombstone(p.before.live[scope]))
+			p.steps = append(p.steps, tombstone(p.before.live(scope)))
 		}
 	}
 }
@@ -264,7 +278,7 @@ func (p *planner) checkRoutes(after *snapshot) {
 			continue
 		}
 		key := ruleKey(c.Kind, c.Match)
-		rule := after.rules[key]
+		rule := after.rules.Get(key)
 		_, err := after.namespace(rule.target)
 		if _, claim := after.readClientID(c.Match); claim != ordinaryID && (c.Kind == RuleExact || c.Kind == RulePrefix) {
 			err = Errorf(ErrInvalid, "%s would never apply: a client ID that begins with a tenant and a slash is not matched against rules", rule)
@@ -273,7 +287,7 @@ func (p *planner) checkRoutes(after *snapshot) {
 			p.Problems = append(p.Problems, Problem{Rule: p.rules[key] + 1, Err: err})
 		}
 	}
-	if len(after.rules) > maxRules || len(after.routes.patterns) > maxPatterns {
+	if after.rules.Len() > maxRules || len(after.routes.patterns) > maxPatterns {
 		err := Errorf(ErrConflict, "a cluster takes %d rules, of which %d may be patterns", maxRules, maxPatterns)
 		p.Problems = append(p.Problems, Problem{Rule: len(p.layout.Rules), Err: err})
 	}

@@ -18,7 +18,7 @@ type Attachment struct {
 // Only ReadOnly can change afterwards, and only to false.
 func (r *Registry) Attach(ctx context.Context, id NamespaceID, attachment Attachment) error {
 	return r.change(ctx, func(s *snapshot, _ *headRecord) ([]meta.Op, error) {
-		n := s.byID[id]
+		n := s.byID.Get(id)
 		if n == nil || n.Deleted {
 			return nil, Errorf(ErrNotFound, "the namespace was deleted meanwhile")
 		}

@@ -44,8 +44,8 @@ func (r *Registry) Preview(scope Scope, change Change) ([]Effect, error) {
 	}
 	var effects []Effect
 	for _, inner := range before.scopesWithin(scope.folded()) {
-		if n := before.live[inner]; n != nil {
-			effects = append(effects, Effect{Before: n, After: after.live[inner]})
+		if n := before.live(inner); n != nil {
+			effects = append(effects, Effect{Before: n, After: after.live(inner)})
 		}
 	}
 	return effects, nil
@@ -75,9 +75,9 @@ func (r *Registry) StoreUses(store string) []StoreUse {
 func (s *snapshot) ownPolicies(scope Scope) map[string]string {
 	switch scope.level() {
 	case SourceNamespace:
-		return s.live[scope].record.Policies
+		return s.live(scope).record.Policies
 	case SourceTenant:
-		return s.tenants[scope.Tenant].Policies
+		return s.tenants.Get(scope.Tenant).Policies
 	default:
 		return s.cluster.Policies
 	}
@@ -86,11 +86,11 @@ func (s *snapshot) ownPolicies(scope Scope) map[string]string {
 func (s *snapshot) putPolicies(scope Scope, policies map[string]string) meta.Op {
 	switch scope.level() {
 	case SourceNamespace:
-		record := *s.live[scope].record
+		record := *s.live(scope).record
 		record.Policies = policies
 		return record.put()
 	case SourceTenant:
-		record := *s.tenants[scope.Tenant]
+		record := *s.tenants.Get(scope.Tenant)
 		record.Policies = policies
 		return record.put()
 	default:

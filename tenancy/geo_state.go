@@ -169,7 +169,7 @@ func (n *Namespace) GeoSettings() (settings, own map[string]string) {
 // would otherwise differ from the state. Nil removes the state. It may call decide more than once.
 func (r *Registry) SetGeo(ctx context.Context, id NamespaceID, decide func(*Namespace) (*GeoState, error)) error {
 	return r.change(ctx, func(s *snapshot, _ *headRecord) ([]meta.Op, error) {
-		n := s.byID[id]
+		n := s.byID.Get(id)
 		if n == nil || n.Deleted {
 			return nil, Errorf(ErrNotFound, "the namespace was deleted meanwhile")
 		}
@@ -208,7 +208,7 @@ func (r *Registry) CreateCopy(ctx context.Context, scope Scope, from string, sta
 				return nil, Errorf(ErrNotFound, "tenant %s does not allow cluster %s", scope.Tenant, name)
 			}
 		}
-		if s.live[scope] != nil {
+		if s.live(scope) != nil {
 			return nil, Errorf(ErrConflict, "namespace %s already exists", scope)
 		}
 		bare := r.newNamespace(head.nextID(), scope)

@@ -80,7 +80,7 @@ func (r *Registry) CreateNamespace(ctx context.Context, path string, policies ma
 		if _, err := s.tenant(scope.Tenant); err != nil {
 			return nil, err
 		}
-		if s.live[scope] != nil {
+		if s.live(scope) != nil {
 			return nil, Errorf(ErrConflict, "namespace %s already exists: change it with `terrace namespace set`", scope)
 		}
 		id = head.nextID()
@@ -133,7 +133,7 @@ func (r *Registry) DeleteNamespace(ctx context.Context, path string) error {
 		if err := s.checkDelete(scope); err != nil {
 			return nil, err
 		}
-		return []meta.Op{tombstone(s.live[scope])}, nil
+		return []meta.Op{tombstone(s.live(scope))}, nil
 	})
 }
 
@@ -150,7 +150,7 @@ func (r *Registry) DeleteTenant(ctx context.Context, name string) error {
 			namespaces := s.scopesWithin(scope)[1:]
 			var ops []meta.Op
 			for _, inner := range namespaces[:min(batch, len(namespaces))] {
-				ops = append(ops, tombstone(s.live[inner]))
+				ops = append(ops, tombstone(s.live(inner)))
 			}
 			if done = len(namespaces) <= batch; done {
 				ops = append(ops, s.tenantTombstone(scope.Tenant)...)

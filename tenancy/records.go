@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/terrace/terrace/internal/cow"
 	"github.com/terrace/terrace/internal/meta"
 )
 
@@ -90,32 +91,41 @@ type records struct {
 	head         headRecord
 	headRevision meta.Revision // Zero before the founding.
 	cluster      *clusterRecord
-	tenants      map[string]*tenantRecord
-	namespaces   map[NamespaceID]*namespaceRecord
-	rules        map[string]*ruleRecord // By key.
+	tenants      cow.Map[string, *tenantRecord]
+	namespaces   cow.Map[NamespaceID, *namespaceRecord]
+	rules        cow.Map[string, *ruleRecord] // By key.
 }
 
-func emptyRecords() records {
-	return records{
-		cluster:    &clusterRecord{},
-		tenants:    map[string]*tenantRecord{},
-		namespaces: map[NamespaceID]*namespaceRecord{},
-		rules:      map[string]*ruleRecord{},
-	}
+func emptyRecords() records { return records{cluster: &clusterRecord{}} }
+
+// draft is records that are being changed, and which of them were.
+type draft struct {
+	records
+	touchedTenants    map[string]bool
+	touchedNamespaces map[NamespaceID]bool
+	touchedRules      bool
 }
 
-func (r *records) remove(key string) {
+func (r records) edit() *draft {
+	r.tenants, r.namespaces, r.rules = r.tenants.Fork(), r.namespaces.Fork(), r.rules.Fork()
+	return &draft{records: r, touchedTenants: map[string]bool{}, touchedNamespaces: map[NamespaceID]bool{}}
+}
+
+func (r *draft) remove(key string) {
 	if name, found := strings.CutPrefix(key, tenantPrefix); found {
-		delete(r.tenants, name)
+		r.tenants.Delete(name)
+		r.touchedTenants[name] = true
 	} else if id, err := strconv.ParseUint(strings.TrimPrefix(key, namespacePrefix), 10, 64); err == nil {
-		delete(r.namespaces, NamespaceID(id))
+		r.namespaces.Delete(NamespaceID(id))
+		r.touchedNamespaces[NamespaceID(id)] = true
 	} else {
-		delete(r.rules, key)
+		r.rules.Delete(key)
+		r.touchedRules = true
 	}
 }
 
 // apply takes in one change. Only rules and tombstones are ever removed.
-func (r *records) apply(event meta.Event) error {
+func (r *draft) apply(event meta.Event) error {
 	if event.Deleted {
 		r.remove(event.Key)
 		return nil
@@ -134,13 +144,15 @@ func (r *records) apply(event meta.Event) error {
 		})
 	case strings.HasPrefix(key, tenantPrefix):
 		return meta.Take(kv, recordVersion, func(tenant *tenantRecord) (err error) {
-			r.tenants[tenant.Name] = tenant
+			r.tenants.Set(tenant.Name, tenant)
+			r.touchedTenants[tenant.Name] = true
 			tenant.layer, err = parseLayer(tenant.Policies)
 			return err
 		})
 	case strings.HasPrefix(key, namespacePrefix):
 		return meta.Take(kv, recordVersion, func(namespace *namespaceRecord) (err error) {
-			r.namespaces[namespace.ID] = namespace
+			r.namespaces.Set(namespace.ID, namespace)
+			r.touchedNamespaces[namespace.ID] = true
 			if namespace.layer, err = parseLayer(namespace.Policies); err == nil {
 				namespace.layer.geo = namespace.Geo
 			}
@@ -148,7 +160,8 @@ func (r *records) apply(event meta.Event) error {
 		})
 	case strings.HasPrefix(key, rulePrefix):
 		return meta.Take(kv, recordVersion, func(rule *ruleRecord) error {
-			r.rules[key] = rule
+			r.rules.Set(key, rule)
+			r.touchedRules = true
 			return rule.compile()
 		})
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync/atomic"
 
@@ -66,8 +65,8 @@ func (r *Registry) Version() uint64 { return r.current.Load().version }
 // Namespace takes no lock. A deleted namespace stays for a while, with Deleted set. One that is absent
 // may be newer than this node's view, so absence never justifies deleting data: see Gone.
 func (r *Registry) Namespace(id NamespaceID) (*Namespace, bool) {
-	n, found := r.current.Load().byID[id]
-	return n, found
+	n := r.current.Load().byID.Get(id)
+	return n, n != nil
 }
 
 // Lookup finds the live namespace "tenant/name".
@@ -81,12 +80,12 @@ func (r *Registry) Lookup(path string) (*Namespace, error) {
 
 // Namespaces returns all namespaces, deleted ones too, sorted by name.
 func (r *Registry) Namespaces() []*Namespace {
-	return sortNamespaces(slices.Collect(maps.Values(r.current.Load().byID)))
+	return sortNamespaces(r.current.Load().byID.Values())
 }
 
 // NamespacesOf returns a tenant's live namespaces, sorted by name.
 func (r *Registry) NamespacesOf(tenant string) []*Namespace {
-	return sortNamespaces(slices.Clone(r.current.Load().byTenant[fold(tenant)]))
+	return r.current.Load().holdings.Get(fold(tenant)).live.Values()
 }
 
 func sortNamespaces(namespaces []*Namespace) []*Namespace {
@@ -98,7 +97,7 @@ func sortNamespaces(namespaces []*Namespace) []*Namespace {
 
 // Tenant takes no lock. It also finds a deleted tenant, until the name is used again.
 func (r *Registry) Tenant(name string) (TenantInfo, bool) {
-	t := r.current.Load().tenants[fold(name)]
+	t := r.current.Load().tenants.Get(fold(name))
 	if t == nil {
 		return TenantInfo{}, false
 	}
@@ -159,11 +158,12 @@ func (r *Registry) change(ctx context.Context, decide plan) error {
 type sink struct{ current *atomic.Pointer[snapshot] }
 
 func (s sink) Reset(all []meta.KV) error {
-	loaded := emptyRecords()
+	empty := &snapshot{records: emptyRecords(), version: s.current.Load().version}
+	loaded := empty.edit()
 	if err := meta.Load(all, loaded.apply); err != nil {
 		return err
 	}
-	s.current.Store(s.current.Load().index(loaded))
+	s.current.Store(empty.index(loaded))
 	return nil
 }
 

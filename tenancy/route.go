@@ -81,10 +81,10 @@ func (s *snapshot) route(listener, clientID string) Decision {
 }
 
 func (s *snapshot) enter(scope Scope, d Decision) Decision {
-	if d.Namespace = s.live[scope]; d.Namespace != nil {
+	if d.Namespace = s.live(scope); d.Namespace != nil {
 		return d
 	}
-	if s.deleted[scope] {
+	if s.hasTombstone(scope) {
 		d.Refusal = Errorf(ErrRefused, "namespace %s has been deleted: use another, or ask the operator", scope)
 	} else {
 		d.Refusal = Errorf(ErrRefused, "namespace %s does not exist: correct the client ID, or create it with `terrace namespace create %s`", scope, scope)
@@ -110,7 +110,7 @@ func (s *snapshot) readClientID(clientID string) (Scope, idClaim) {
 	if name, _, found := strings.Cut(rest, "/"); found && validName(name) {
 		return Scope{tenant, fold(name)}, namingID
 	}
-	if s.tenants[tenant] != nil {
+	if s.tenants.Get(tenant) != nil {
 		return Scope{Tenant: tenant}, malformedID
 	}
 	return Scope{}, ordinaryID

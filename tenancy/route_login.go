@@ -63,7 +63,7 @@ func (s *snapshot) routeLogin(listener, clientID string, login Login) Decision {
 	if rule := s.routes.match(clientID); rule != nil && own.contains(rule.target) {
 		return s.admit(rule.target, login, Decision{rule: rule})
 	}
-	if home := s.byID[login.Home]; home != nil && !home.Deleted {
+	if home := s.byID.Get(login.Home); home != nil && !home.Deleted {
 		return s.admit(Scope{home.Tenant, home.Name}, login, Decision{byLogin: true})
 	}
 	return Decision{byLogin: true, Refusal: Errorf(ErrRefused,
@@ -73,7 +73,7 @@ func (s *snapshot) routeLogin(listener, clientID string, login Login) Decision {
 
 // admit does not tell a user whether a namespace in which it has no role exists.
 func (s *snapshot) admit(scope Scope, login Login, d Decision) Decision {
-	if n := s.live[scope]; n != nil && login.HasRole(n) {
+	if n := s.live(scope); n != nil && login.HasRole(n) {
 		d.Namespace = n
 		return d
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -68,7 +67,7 @@ type routes struct {
 	patterns                   []*ruleRecord // Oldest first.
 }
 
-func indexRules(rules map[string]*ruleRecord) routes {
+func indexRules(rules []*ruleRecord) routes {
 	r := routes{listeners: map[string]*ruleRecord{}, exact: map[string]*ruleRecord{}, prefixes: map[string]*ruleRecord{}}
 	for _, rule := range rules {
 		switch rule.Kind {
@@ -123,9 +122,15 @@ func (r *routes) match(clientID string) *ruleRecord {
 	return nil
 }
 
+func (s *snapshot) sortedRules() []*ruleRecord {
+	rules := s.rules.Values()
+	slices.SortFunc(rules, compareRules)
+	return rules
+}
+
 // Rules returns all rules, in the order in which they apply.
 func (r *Registry) Rules() []Rule {
-	sorted := slices.SortedFunc(maps.Values(r.current.Load().rules), compareRules)
+	sorted := r.current.Load().sortedRules()
 	rules := make([]Rule, len(sorted))
 	for i, rule := range sorted {
 		rules[i] = Rule{rule.Kind, rule.Match, rule.Namespace}
@@ -144,13 +149,13 @@ func (r *Registry) AddRule(ctx context.Context, rule Rule) error {
 		if _, err := s.namespace(record.target); err != nil {
 			return nil, err
 		}
-		if old := s.rules[ruleKey(rule.Kind, rule.Match)]; old != nil {
+		if old := s.rules.Get(ruleKey(rule.Kind, rule.Match)); old != nil {
 			if old.target == record.target {
 				return nil, nil
 			}
 			return nil, Errorf(ErrConflict, "%s already leads to %s: first remove it with `terrace route delete`", old, old.target)
 		}
-		if len(s.rules) >= maxRules || rule.Kind == RulePattern && len(s.routes.patterns) >= maxPatterns {
+		if s.rules.Len() >= maxRules || rule.Kind == RulePattern && len(s.routes.patterns) >= maxPatterns {
 			return nil, Errorf(ErrConflict, "a cluster takes %d rules, of which %d may be patterns: delete one first", maxRules, maxPatterns)
 		}
 		if _, claim := s.readClientID(rule.Match); claim != ordinaryID && (rule.Kind == RuleExact || rule.Kind == RulePrefix) {
@@ -166,7 +171,7 @@ func (r *Registry) AddRule(ctx context.Context, rule Rule) error {
 func (r *Registry) DeleteRule(ctx context.Context, kind RuleKind, match string) error {
 	return r.change(ctx, func(s *snapshot, _ *headRecord) ([]meta.Op, error) {
 		key := ruleKey(kind, match)
-		if s.rules[key] == nil {
+		if s.rules.Get(key) == nil {
 			return nil, Errorf(ErrNotFound, "there is no %s rule for %s: see `terrace route list`", Quote(string(kind)), Quote(match))
 		}
 		return []meta.Op{meta.Delete(key)}, nil

@@ -22,7 +22,7 @@ const (
 // backup has never heard of the namespaces that were made after it.
 func (r *Registry) Gone(id NamespaceID) bool {
 	s := r.current.Load()
-	if n, found := s.byID[id]; found {
+	if n := s.byID.Get(id); n != nil {
 		return n.Deleted
 	}
 	return id != 0 && id <= s.head.LastNamespace
@@ -30,14 +30,14 @@ func (r *Registry) Gone(id NamespaceID) bool {
 
 // Tombstones returns the deleted namespaces of a tenant that still have a record, by name.
 func (r *Registry) Tombstones(tenant string) []*Namespace {
-	return sortNamespaces(slices.Clone(r.current.Load().tombstones[fold(tenant)]))
+	return sortNamespaces(r.current.Load().holdings.Get(fold(tenant)).tombstones.Values())
 }
 
 // ExpiredTombstones returns the deleted namespaces that have outlived TombstoneLife.
 func (r *Registry) ExpiredTombstones(now time.Time) []NamespaceID {
 	var expired []NamespaceID
-	for _, tombstones := range r.current.Load().tombstones {
-		for _, n := range tombstones {
+	for _, h := range r.current.Load().holdings.All() {
+		for _, n := range h.tombstones.All() {
 			if now.Sub(n.record.DeletedAt) >= TombstoneLife {
 				expired = append(expired, n.ID)
 			}
@@ -51,7 +51,7 @@ func (r *Registry) RemoveTombstones(ctx context.Context, ids []NamespaceID) erro
 	for batch := range slices.Chunk(ids, maxChangeOps) {
 		err := r.change(ctx, func(s *snapshot, _ *headRecord) (ops []meta.Op, _ error) {
 			for _, id := range batch {
-				if n := s.byID[id]; n != nil && n.Deleted {
+				if n := s.byID.Get(id); n != nil && n.Deleted {
 					ops = append(ops, meta.Delete(namespaceKey(id)))
 				}
 			}
@@ -71,14 +71,15 @@ func (s *snapshot) checkRoom(tenant string) error {
 		return err
 	}
 	quota, _ := in.resolve(keyNamespaces)
-	switch deleted := int64(len(s.tombstones[tenant])); {
-	case int64(len(s.byTenant[tenant])) > quota.number:
+	held := s.holdings.Get(tenant)
+	switch deleted := int64(held.tombstones.Len()); {
+	case int64(held.live.Len()) > quota.number:
 		return Errorf(ErrQuota, "tenant %s would pass its %s of %s: delete a namespace first, or ask the operator for more",
 			tenant, keyNamespaces, quota.text)
 	case deleted >= max(quota.number, leastTombstones):
 		return Errorf(ErrQuota, "tenant %s has deleted %d namespaces lately, and can create no more until some are forgotten, "+
 			"which is %s after their deletion if their data is gone", tenant, deleted, formatTime(TombstoneLife))
-	case len(s.live) > maxNamespaces || len(s.byID) > maxNamespaceRecords:
+	case s.liveNamespaces > maxNamespaces || s.byID.Len() > maxNamespaceRecords:
 		return Errorf(ErrQuota, "the cluster has its limit of %d namespaces, or of %d with those deleted lately: delete one first, or wait",
 			maxNamespaces, maxNamespaceRecords)
 	}
@@ -87,11 +88,11 @@ func (s *snapshot) checkRoom(tenant string) error {
 
 // dropOldestTenant keeps the deleted tenants as few as the live ones may be.
 func (s *snapshot) dropOldestTenant(except string) []meta.Op {
-	if len(s.tenants)-s.liveTenants < maxTenants {
+	if s.tenants.Len()-s.liveTenants < maxTenants {
 		return nil
 	}
 	var oldest *tenantRecord
-	for _, t := range s.tenants {
+	for _, t := range s.tenants.All() {
 		if t.Deleted && t.Name != except && (oldest == nil || t.ID < oldest.ID) {
 			oldest = t
 		}
@@ -106,7 +107,7 @@ func tombstone(n *Namespace) meta.Op {
 }
 
 func (s *snapshot) tenantTombstone(name string) []meta.Op {
-	record := *s.tenants[name]
+	record := *s.tenants.Get(name)
 	record.Deleted, record.Policies = true, nil
 	return append(s.dropOldestTenant(name), record.put())
 }

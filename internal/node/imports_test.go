@@ -42,7 +42,7 @@ var layers = [][]string{
 	{"ledgers"},
 	{"bookie"},
 	{"internal/meta", "internal/peer", "internal/recordbatch", "internal/vfs"},
-	{"internal/bufpool", "internal/certs", "internal/docstest"},
+	{"internal/bufpool", "internal/cow", "internal/certs", "internal/docstest"},
 	{"internal/sockets"},
 }
 

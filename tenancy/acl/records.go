@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/terrace/terrace/internal/cow"
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/tenancy"
 )
@@ -62,31 +63,32 @@ func decode(kv meta.KV) (Binding, error) {
 }
 
 // sets has the namespaces that have any record. It is immutable.
-type sets map[tenancy.NamespaceID]*Set
+type sets struct {
+	cow.Map[tenancy.NamespaceID, *Set]
+}
 
 // after rebuilds only the sets that the events touch.
 func (before sets) after(events []meta.Event) (sets, error) {
-	touched := sets{}
+	touched := map[tenancy.NamespaceID]*Set{}
 	for _, event := range events {
 		idText, name, _ := strings.Cut(strings.TrimPrefix(event.Key, keyPrefix), "/")
 		number, err := strconv.ParseUint(idText, 10, 64)
 		if err != nil {
-			return nil, fmt.Errorf("reading %s: %w", event.Key, err)
+			return sets{}, fmt.Errorf("reading %s: %w", event.Key, err)
 		}
 		id := tenancy.NamespaceID(number)
 		if touched[id] == nil {
-			touched[id] = before[id].draft()
+			touched[id] = before.Get(id).draft()
 		}
 		if err := touched[id].apply(name, event); err != nil {
-			return nil, fmt.Errorf("reading %s: %w", event.Key, err)
+			return sets{}, fmt.Errorf("reading %s: %w", event.Key, err)
 		}
 	}
-	next := sets{}
-	maps.Copy(next, before)
+	next := sets{before.Fork()}
 	for id, set := range touched {
 		set.index()
-		if next[id] = set; set.head == 0 && set.Len() == 0 {
-			delete(next, id)
+		if next.Set(id, set); set.head == 0 && set.Len() == 0 {
+			next.Delete(id)
 		}
 	}
 	return next, nil

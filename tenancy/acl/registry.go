@@ -72,7 +72,7 @@ func (r *Registry) Of(namespace tenancy.NamespaceID) *Set {
 	if r == nil {
 		return nil
 	}
-	return (*r.current.Load())[namespace]
+	return r.current.Load().Get(namespace)
 }
 
 // Bytes returns about how much of the metadata store a namespace's ACLs take.
@@ -229,7 +229,7 @@ func (r *Registry) keepSweeping(ctx context.Context) {
 func (r *Registry) sweep(ctx context.Context, all sets) error {
 	ctx, cancel := context.WithTimeout(ctx, sweepTimeout)
 	defer cancel()
-	for id, set := range all {
+	for id, set := range all.All() {
 		if !r.options.Tenancy.Gone(id) {
 			continue
 		}

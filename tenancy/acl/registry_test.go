@@ -153,11 +153,11 @@ func FuzzRecord(f *testing.F) {
 		if err != nil {
 			return
 		}
-		b := all[1].sorted[0]
+		b := all.Get(1).sorted[0]
 		if again, err := decode(meta.KV{Value: b.put(1).Value}); again != b || err != nil {
 			t.Errorf("%v came back as %v, %v", b, again, err)
 		}
-		if all[1].Decide(alice, Read, b.Kind, b.Name) == Silent {
+		if all.Get(1).Decide(alice, Read, b.Kind, b.Name) == Silent {
 			t.Errorf("%v does not bear on its own resource", b)
 		}
 	})

@@ -41,7 +41,7 @@ func setOf(t testing.TB, lines ...string) *Set {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return all[1]
+	return all.Get(1)
 }
 
 func TestKafkasRules(t *testing.T) {

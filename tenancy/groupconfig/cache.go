@@ -4,12 +4,12 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
-	"maps"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 
+	"github.com/terrace/terrace/internal/cow"
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/tenancy"
 )
@@ -80,19 +80,15 @@ func (s *set) replace(key string, next *entry) int {
 	return len(s.byKey)
 }
 
-type sets = map[tenancy.NamespaceID]*set
+type sets = cow.Map[tenancy.NamespaceID, *set]
 
-// A cache is a meta.Sink. Its map is copied when a namespace gains its first entry or loses its
-// last, so readers share no lock with other namespaces.
+// A cache is a meta.Sink. Its readers share no lock with other namespaces.
 type cache struct{ current atomic.Pointer[sets] }
 
 // Reset implements meta.Sink.
 func (c *cache) Reset(all []meta.KV) error {
-	fresh := sets{}
-	err := meta.Load(all, func(event meta.Event) error {
-		_, err := apply(fresh, event, func(own sets) sets { return own })
-		return err
-	})
+	var fresh sets
+	err := meta.Load(all, func(event meta.Event) error { return apply(&fresh, event) })
 	if err == nil {
 		c.current.Store(&fresh)
 	}
@@ -102,8 +98,8 @@ func (c *cache) Reset(all []meta.KV) error {
 // Apply implements meta.Sink.
 func (c *cache) Apply(events []meta.Event) error {
 	for _, event := range events {
-		next, err := apply(*c.current.Load(), event, maps.Clone)
-		if err != nil {
+		next := c.current.Load().Fork()
+		if err := apply(&next, event); err != nil {
 			return err
 		}
 		c.current.Store(&next)
@@ -111,27 +107,24 @@ func (c *cache) Apply(events []meta.Event) error {
 	return nil
 }
 
-// apply calls editable before it changes the map itself.
-func apply(all sets, event meta.Event, editable func(sets) sets) (sets, error) {
+func apply(all *sets, event meta.Event) error {
 	text, _, _ := strings.Cut(strings.TrimPrefix(event.Key, keyPrefix), "/")
 	number, err := strconv.ParseUint(text, 10, 64)
 	if err != nil {
-		return nil, fmt.Errorf("key %q names no namespace: %w", event.Key, err)
+		return fmt.Errorf("key %q names no namespace: %w", event.Key, err)
 	}
 	var next *entry
 	if !event.Deleted {
 		if next, err = decode(event.KV); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	id := tenancy.NamespaceID(number)
-	if all[id] == nil {
-		all = editable(all)
-		all[id] = &set{byKey: map[string]*entry{}, byGroup: map[string]*entry{}}
+	if all.Get(id) == nil {
+		all.Set(id, &set{byKey: map[string]*entry{}, byGroup: map[string]*entry{}})
 	}
-	if all[id].replace(event.Key, next) == 0 {
-		all = editable(all)
-		delete(all, id)
+	if all.Get(id).replace(event.Key, next) == 0 {
+		all.Delete(id)
 	}
-	return all, nil
+	return nil
 }

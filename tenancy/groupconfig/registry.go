@@ -83,7 +83,7 @@ func (r *Registry) read(namespace tenancy.NamespaceID, look func(*set)) {
 	if r == nil {
 		return
 	}
-	if s := (*r.cache.current.Load())[namespace]; s != nil {
+	if s := r.cache.current.Load().Get(namespace); s != nil {
 		s.mu.RLock()
 		defer s.mu.RUnlock()
 		look(s)
@@ -260,7 +260,7 @@ func (r *Registry) keepSweeping(ctx context.Context) {
 func (r *Registry) sweep(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, sweepTimeout)
 	defer cancel()
-	for id := range *r.cache.current.Load() {
+	for id := range r.cache.current.Load().All() {
 		if !r.options.Tenancy.Gone(id) {
 			continue
 		}

@@ -146,7 +146,7 @@ func TestConfigsGoWithTheirNamespace(t *testing.T) {
 		check(t, err, r.Import(t.Context(), 1, exclusive(1)), r.Import(t.Context(), n.ID, exclusive(100)))
 		check(t, r.options.Tenancy.DeleteNamespace(t.Context(), "public/old"))
 		time.Sleep(2 * sweepInterval)
-		if left := stored(t, store); len(left) != 1 || len(*r.cache.current.Load()) != 1 || len(r.All(1)) != 1 {
+		if left := stored(t, store); len(left) != 1 || r.cache.current.Load().Len() != 1 || len(r.All(1)) != 1 {
 			t.Errorf("%d records are left", len(left))
 		}
 	})

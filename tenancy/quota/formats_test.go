@@ -64,7 +64,7 @@ func FuzzRules(f *testing.F) {
 		if sharers, found := r.of(7).sharers("alice", "loader", produceBytes); found && r.of(7).limitFor(sharers, produceBytes) <= 0 {
 			t.Fatal("a rule applies, and sets no limit")
 		}
-		if err := r.Apply([]meta.Event{{KV: meta.KV{Key: key}, Deleted: true}}); err != nil || len(*r.sets.Load()) != 0 {
+		if err := r.Apply([]meta.Event{{KV: meta.KV{Key: key}, Deleted: true}}); err != nil || r.sets.Load().Len() != 0 {
 			t.Fatalf("the rule outlives its deletion: %v", err)
 		}
 	})

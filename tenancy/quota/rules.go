@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/terrace/terrace/internal/cow"
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/tenancy"
 )
@@ -41,16 +42,18 @@ type storedRule struct {
 
 // rules is the cache of all client quotas.
 type rules struct {
-	sets atomic.Pointer[map[tenancy.NamespaceID]*ruleSet]
+	sets atomic.Pointer[ruleSets]
 }
+
+type ruleSets = cow.Map[tenancy.NamespaceID, *ruleSet]
 
 func newRules() *rules {
 	r := &rules{}
-	r.sets.Store(&map[tenancy.NamespaceID]*ruleSet{})
+	r.sets.Store(&ruleSets{})
 	return r
 }
 
-func (r *rules) of(namespace tenancy.NamespaceID) *ruleSet { return (*r.sets.Load())[namespace] }
+func (r *rules) of(namespace tenancy.NamespaceID) *ruleSet { return r.sets.Load().Get(namespace) }
 
 // Reset implements meta.Sink.
 func (r *rules) Reset(all []meta.KV) error {
@@ -58,13 +61,13 @@ func (r *rules) Reset(all []meta.KV) error {
 	for i, kv := range all {
 		events[i].KV = kv
 	}
-	return r.apply(map[tenancy.NamespaceID]*ruleSet{}, events)
+	return r.apply(ruleSets{}, events)
 }
 
 // Apply implements meta.Sink.
-func (r *rules) Apply(events []meta.Event) error { return r.apply(maps.Clone(*r.sets.Load()), events) }
+func (r *rules) Apply(events []meta.Event) error { return r.apply(r.sets.Load().Fork(), events) }
 
-func (r *rules) apply(sets map[tenancy.NamespaceID]*ruleSet, events []meta.Event) error {
+func (r *rules) apply(sets ruleSets, events []meta.Event) error {
 	edited := map[tenancy.NamespaceID]map[string]storedRule{} // By key, which is all that a deletion has.
 	for _, event := range events {
 		text, _, _ := strings.Cut(strings.TrimPrefix(event.Key, keyPrefix), "/")
@@ -75,7 +78,7 @@ func (r *rules) apply(sets map[tenancy.NamespaceID]*ruleSet, events []meta.Event
 		id := tenancy.NamespaceID(number)
 		if edited[id] == nil {
 			edited[id] = map[string]storedRule{}
-			for _, rule := range sets[id].all() {
+			for _, rule := range sets.Get(id).all() {
 				edited[id][rule.key] = rule
 			}
 		}
@@ -93,8 +96,8 @@ func (r *rules) apply(sets map[tenancy.NamespaceID]*ruleSet, events []meta.Event
 		for _, rule := range byKey {
 			set.byEntity[rule.Entity], set.bytes = rule, set.bytes+rule.bytes
 		}
-		if sets[id] = set; len(byKey) == 0 {
-			delete(sets, id)
+		if sets.Set(id, set); len(byKey) == 0 {
+			sets.Delete(id)
 		}
 	}
 	r.sets.Store(&sets)
@@ -170,7 +173,7 @@ func (s *Service) planAlter(namespace tenancy.NamespaceID, entity Entity, settin
 func (s *Service) sweep(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, sweepInterval)
 	defer cancel()
-	for id, set := range *s.rules.sets.Load() {
+	for id, set := range s.rules.sets.Load().All() {
 		if !s.options.Tenancy.Gone(id) {
 			continue
 		}
