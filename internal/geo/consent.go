@@ -13,6 +13,11 @@ func (s *Service) consents(n *tenancy.Namespace, remote string) bool {
 	return !n.Deleted && !n.Attachment.ReadOnly && n.Policy.Geo.Shares(s.self) && n.Policy.Geo.Shares(remote)
 }
 
+// exchanges reports whether a remote has consent, and has joined the namespace too.
+func (s *Service) exchanges(n *tenancy.Namespace, remote string) bool {
+	return s.consents(n, remote) && slices.Contains(n.Remotes(), remote)
+}
+
 // shared finds a namespace that a remote may know of. It refuses only on a cache that has caught up,
 // since the remote takes a refusal to mean that this cluster has left.
 func (s *Service) shared(ctx context.Context, remote, name string) (*tenancy.Namespace, error) {

@@ -43,6 +43,9 @@ func TestAClusterThatIsNotAllowedGetsNothing(t *testing.T) {
 				answers = append(answers, err.Error())
 			}
 		}
+		if named, err := call[map[string]LinkBacklog](ctx, toA, "backlog", backlogRequest{[]string{"acme/prod"}}); err != nil || len(named) > 0 {
+			t.Errorf("by naming it, c learns of %v (%v)", named, err)
+		}
 		backlogs, err := c.geo().askBacklog(ctx, "a")
 		if err != nil || len(backlogs) > 0 || strings.Repeat(answers[0], len(answers)) != strings.Join(answers, "") || a.role() != "primary 1" {
 			t.Errorf("c learns of %v (%v) and %q, and a is %v", backlogs, err, answers, a.role())

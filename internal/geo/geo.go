@@ -94,7 +94,7 @@ type methods struct {
 	news      *cluster.Method[stream.Link, struct{}]
 	edited    *cluster.Method[tenancy.NamespaceID, struct{}]
 	pull      *cluster.Method[stream.Link, struct{}]
-	reports   *cluster.Method[tenancy.NamespaceID, []report]
+	reports   *cluster.Method[reportsRequest, []report]
 	drained   *cluster.Method[stream.Link, drainage]
 	configs   *cluster.Method[configsRequest, configsReply]
 	digest    *cluster.Method[shardRequest, groups.Digest]

@@ -38,6 +38,13 @@ func TestACopyFollowsItsPrimary(t *testing.T) {
 		b.awaitRecords("orders", 1, "4") // On the broker that cannot be reached.
 		b.await("the offset", func() any { return b.committed("billing", "orders") }, 2)
 		b.await("the schemas", b.schemaIDs, []int32{first})
+		toA, err := b.geo().client("a")
+		w.must(err)
+		for name, want := range map[string]int{prod: 1, "acme/other": 0} {
+			if got, err := call[map[string]LinkBacklog](t.Context(), toA, "backlog", backlogRequest{[]string{name}}); err != nil || len(got) != want {
+				t.Errorf("asking for the backlog of %s: got %v, %v", name, got, err)
+			}
+		}
 		_, registering := b.register("other", `"long"`)
 		for what, err := range map[string]error{
 			"a write": b.write("orders", 0, "x"), "a topic": b.createTopic("new", 1, ""), "a config": b.configure("orders", "retention.ms", "1"),

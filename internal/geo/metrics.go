@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/terrace/terrace/tenancy"
 )
 
 const (
@@ -46,7 +48,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	largestFirst := func(a, b *report) int {
 		return cmp.Or(cmp.Compare(b.Backlog.Bytes, a.Backlog.Bytes), cmp.Compare(a.Link.Namespace, b.Link.Namespace))
 	}
-	for i, r := range slices.SortedFunc(maps.Values(c.service.ownReports()), largestFirst) {
+	for i, r := range slices.SortedFunc(maps.Values(c.service.ownReports(func(tenancy.NamespaceID) bool { return true })), largestFirst) {
 		n, found := c.service.options.Tenancy.Namespace(r.Link.Namespace)
 		if !found || n.Deleted {
 			continue

@@ -131,7 +131,7 @@ func (s *Service) switchOver(ctx context.Context, n *tenancy.Namespace) (*tenanc
 func (s *Service) catchUp(ctx context.Context, n *tenancy.Namespace) error {
 	id := stream.Link{Namespace: n.ID, Remote: n.Geo().Primary}
 	for behind, clearAt := "it has not answered", time.Now(); ; pause(ctx, busyPause) {
-		backlogs, err := s.askBacklog(ctx, id.Remote)
+		backlogs, err := s.askBacklog(ctx, id.Remote, n)
 		backlog, shared := backlogs[n.String()]
 		switch {
 		case ctx.Err() != nil:
@@ -141,7 +141,7 @@ func (s *Service) catchUp(ctx context.Context, n *tenancy.Namespace) error {
 		case !shared:
 			return conflictf("the primary, %s, does not share %s with this cluster: --force makes this copy a primary as it is", id.Remote, n)
 		}
-		reports, _ := s.gather(ctx, n.ID) // Only the controller's part matters.
+		reports, _ := s.gather(ctx, reportsOn(n)) // Only the controller's part matters.
 		link := cmp.Or(reports[id].orNew().Health, &health{Error: "the controller does not answer"})
 		if behind = cmp.Or(backlog.Problem, link.Error); behind != "" {
 			if time.Since(clearAt) > obstaclePatience {
@@ -270,7 +270,7 @@ func undrained(topics []*cluster.Topic, replies []drainage) string {
 
 // missing asks this cluster's brokers what they last heard from the primary.
 func (s *Service) missing(ctx context.Context, n *tenancy.Namespace) *Missing {
-	reports, err := s.gather(ctx, n.ID)
+	reports, err := s.gather(ctx, reportsRequest{Namespaces: []tenancy.NamespaceID{n.ID}, Missing: true})
 	r := reports[stream.Link{Namespace: n.ID, Remote: n.Geo().Primary}].orNew()
 	m := &r.Missing
 	if ours, _ := s.catalogue(n.ID); len(ours) == 0 && r.Health != nil { // Otherwise only the records' own streams can tell.

@@ -188,7 +188,7 @@ func (s *site) running() any {
 	s.must(err)
 	count := len(notes)
 	for _, b := range s.brokers {
-		count += len(b.geo.ownReports())
+		count += len(b.geo.ownReports(func(tenancy.NamespaceID) bool { return true }))
 	}
 	return count
 }

@@ -104,54 +104,74 @@ func (b *LinkBacklog) add(other LinkBacklog) {
 	*b = LinkBacklog{b.Records + other.Records, b.Bytes + other.Bytes, max(b.Seconds, other.Seconds), cmp.Or(b.Problem, other.Problem)}
 }
 
-// ownReports returns this broker's part of every link, with no I/O.
-func (s *Service) ownReports() reports {
+// ownReports returns this broker's part of some namespaces' links, with no I/O.
+func (s *Service) ownReports(wanted func(tenancy.NamespaceID) bool) reports {
 	all := reports{}
-	for _, status := range s.records.Status() {
+	for _, status := range s.records.Status(wanted) {
 		all.add(report{Link: status.Link, Backlog: LinkBacklog{status.Records, status.Bytes, status.Age.Seconds(), status.Problem}})
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for g := range s.streams {
-		if !g.relayed {
+		if !g.relayed && wanted(g.link.Namespace) {
 			all.add(report{Link: g.link, Streams: 1})
 		}
 	}
 	for id, l := range s.links {
-		all.add(report{Link: id, Health: l.currentHealth()})
+		if wanted(id.Namespace) {
+			all.add(report{Link: id, Health: l.currentHealth()})
+		}
 	}
 	return all
 }
 
-// answerReports takes zero for every namespace, and then leaves out what a copy lacks.
-func (s *Service) answerReports(_ context.Context, id tenancy.NamespaceID) (found []report, _ error) {
-	all := s.ownReports()
-	if n, known := s.options.Tenancy.Namespace(id); known && n.Geo().Passive() {
-		var missing Missing
-		for _, r := range s.records.Received(id) {
-			if r.Heard.After(missing.LastContact) {
-				missing.LastContact = r.Heard
-			}
-			if r.SourceEnd > r.End {
-				missing.Records += r.SourceEnd - r.End
-				missing.Partitions = append(missing.Partitions, MissingPartition{r.Topic, r.Partition, r.End, r.SourceEnd})
-			}
-		}
-		all.add(report{Link: stream.Link{Namespace: id, Remote: n.Geo().Primary}, Missing: missing})
+type reportsRequest struct {
+	Namespaces []tenancy.NamespaceID `json:"namespaces"`
+	Missing    bool                  `json:"missing,omitempty"` // Also what each copy lacks, which looks at its partitions.
+}
+
+func reportsOn(namespaces ...*tenancy.Namespace) (request reportsRequest) {
+	for _, n := range namespaces {
+		request.Namespaces = append(request.Namespaces, n.ID)
 	}
-	for link, r := range all {
-		if id == 0 || link.Namespace == id {
-			found = append(found, *r)
+	return request
+}
+
+func (s *Service) answerReports(_ context.Context, request reportsRequest) (found []report, _ error) {
+	wanted := map[tenancy.NamespaceID]bool{}
+	for _, id := range request.Namespaces {
+		wanted[id] = true
+	}
+	all := s.ownReports(func(id tenancy.NamespaceID) bool { return wanted[id] })
+	for id := range wanted {
+		if n, known := s.options.Tenancy.Namespace(id); request.Missing && known && n.Geo().Passive() {
+			all.add(report{Link: stream.Link{Namespace: id, Remote: n.Geo().Primary}, Missing: s.ownMissing(id)})
 		}
+	}
+	for _, r := range all {
+		found = append(found, *r)
 	}
 	return found, nil
 }
 
+func (s *Service) ownMissing(id tenancy.NamespaceID) (missing Missing) {
+	for _, r := range s.records.Received(id) {
+		if r.Heard.After(missing.LastContact) {
+			missing.LastContact = r.Heard
+		}
+		if r.SourceEnd > r.End {
+			missing.Records += r.SourceEnd - r.End
+			missing.Partitions = append(missing.Partitions, MissingPartition{r.Topic, r.Partition, r.End, r.SourceEnd})
+		}
+	}
+	return missing
+}
+
 // gather adds up the reports of the brokers that answer.
-func (s *Service) gather(ctx context.Context, id tenancy.NamespaceID) (reports, error) {
+func (s *Service) gather(ctx context.Context, request reportsRequest) (reports, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	replies, err := s.methods.reports.AskAll(ctx, id)
+	replies, err := s.methods.reports.AskAll(ctx, request)
 	all := reports{}
 	for _, part := range slices.Concat(replies...) {
 		all.add(part)
@@ -159,29 +179,51 @@ func (s *Service) gather(ctx context.Context, id tenancy.NamespaceID) (reports, 
 	return all, err
 }
 
-func (s *Service) answerBacklog(ctx context.Context, remote string, _ struct{}) (map[string]LinkBacklog, error) {
-	all, err := s.gather(ctx, 0)
-	backlogs := map[string]LinkBacklog{}
-	for _, n := range s.namespacesWith(remote) {
-		if id := (stream.Link{Namespace: n.ID, Remote: remote}); s.consents(n, remote) && slices.Contains(n.Remotes(), remote) {
-			backlog := all[id].orNew().Backlog
-			if err != nil {
-				backlog.Problem = "a broker did not answer"
-			}
-			backlogs[n.String()] = backlog
+// maxNamedBacklogs keeps a backlogRequest within maxRequestBytes.
+const maxNamedBacklogs = 1000
+
+type backlogRequest struct {
+	Namespaces []string `json:"namespaces,omitempty"` // None means all that are shared.
+}
+
+func (s *Service) answerBacklog(ctx context.Context, remote string, request backlogRequest) (map[string]LinkBacklog, error) {
+	var shared []*tenancy.Namespace
+	if len(request.Namespaces) == 0 {
+		shared = s.namespacesWith(remote)
+	}
+	for _, name := range request.Namespaces {
+		if n, err := s.options.Tenancy.Lookup(name); err == nil {
+			shared = append(shared, n)
 		}
+	}
+	shared = slices.DeleteFunc(shared, func(n *tenancy.Namespace) bool { return !s.exchanges(n, remote) })
+	all, err := s.gather(ctx, reportsOn(shared...))
+	backlogs := map[string]LinkBacklog{}
+	for _, n := range shared {
+		backlog := all[stream.Link{Namespace: n.ID, Remote: remote}].orNew().Backlog
+		if err != nil {
+			backlog.Problem = "a broker did not answer"
+		}
+		backlogs[n.String()] = backlog
 	}
 	return backlogs, nil
 }
 
-func (s *Service) askBacklog(ctx context.Context, remote string) (map[string]LinkBacklog, error) {
+// askBacklog asks for at least these namespaces. It names none unless the remote may know of them all.
+func (s *Service) askBacklog(ctx context.Context, remote string, namespaces ...*tenancy.Namespace) (map[string]LinkBacklog, error) {
 	c, err := s.client(remote)
 	if err != nil {
 		return nil, err
 	}
+	var request backlogRequest
+	if len(namespaces) <= maxNamedBacklogs && !slices.ContainsFunc(namespaces, func(n *tenancy.Namespace) bool { return !s.exchanges(n, remote) }) {
+		for _, n := range namespaces {
+			request.Namespaces = append(request.Namespaces, n.String())
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, 2*askTimeout)
 	defer cancel()
-	return call[map[string]LinkBacklog](ctx, c, "backlog", struct{}{})
+	return call[map[string]LinkBacklog](ctx, c, "backlog", request)
 }
 
 // Status describes those of the namespaces that are replicated.
@@ -191,11 +233,7 @@ func (s *Service) Status(ctx context.Context, caller *access.Identity, namespace
 	if len(namespaces) == 0 {
 		return statuses
 	}
-	var only tenancy.NamespaceID
-	if len(namespaces) == 1 {
-		only = namespaces[0].ID
-	}
-	ours, failure := s.gather(ctx, only)
+	ours, failure := s.gather(ctx, reportsOn(namespaces...))
 	theirs := s.askBacklogs(ctx, namespaces)
 	events, unread := s.allEvents(ctx, namespaces)
 	for _, n := range namespaces {
@@ -224,10 +262,10 @@ func (s *Service) Status(ctx context.Context, caller *access.Identity, namespace
 
 // askBacklogs returns, by remote and then by namespace, what this cluster lacks.
 func (s *Service) askBacklogs(ctx context.Context, namespaces []*tenancy.Namespace) map[string]map[string]LinkBacklog {
-	remotes := map[string]bool{}
+	remotes := map[string][]*tenancy.Namespace{}
 	for _, n := range namespaces {
 		for _, remote := range n.Remotes() {
-			remotes[remote] = true
+			remotes[remote] = append(remotes[remote], n)
 		}
 	}
 	var (
@@ -235,9 +273,9 @@ func (s *Service) askBacklogs(ctx context.Context, namespaces []*tenancy.Namespa
 		mu     sync.Mutex
 	)
 	all := map[string]map[string]LinkBacklog{}
-	for remote := range remotes {
+	for remote, theirs := range remotes {
 		asking.Go(func() {
-			backlogs, _ := s.askBacklog(ctx, remote) // The link's state says why not.
+			backlogs, _ := s.askBacklog(ctx, remote, theirs...) // The link's state says why not.
 			mu.Lock()
 			defer mu.Unlock()
 			all[remote] = backlogs

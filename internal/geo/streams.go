@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -98,7 +97,7 @@ func (g *guarded) Write(p []byte) (written int, err error) {
 // linked returns the namespace and the remote of a link over which records may pass.
 func (s *Service) linked(id stream.Link) (*tenancy.Namespace, *client, error) {
 	n, found := s.options.Tenancy.Namespace(id.Namespace)
-	if !found || !s.consents(n, id.Remote) || !slices.Contains(n.Remotes(), id.Remote) {
+	if !found || !s.exchanges(n, id.Remote) {
 		return nil, nil, errNotAllowed
 	}
 	c, err := s.client(id.Remote)

@@ -151,6 +151,18 @@ func (m *Manager) Lookup(id cluster.PartitionID) (*Partition, error) {
 	return p, nil
 }
 
+// Within lists this broker's partitions of a namespace's live topics.
+func (m *Manager) Within(namespace tenancy.NamespaceID) (found []*Partition) {
+	for _, topic := range m.cluster.Topics(namespace) {
+		for index := range topic.Partitions {
+			if p := m.partitions.get(cluster.PartitionID{Topic: topic.ID, Index: index}); p != nil {
+				found = append(found, p)
+			}
+		}
+	}
+	return found
+}
+
 // Adopt tells a coordinator of every term that this broker has, or comes to have, of a partition of
 // the internal topics of that name. The function must neither block nor call the manager.
 func (m *Manager) Adopt(topic string, adopt func(cluster.PartitionID, *Partition)) {

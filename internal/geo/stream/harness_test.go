@@ -260,7 +260,7 @@ func (s *site) reported() []Event {
 
 func (s *site) statuses() (all []Status) {
 	for id := range s.world.brokers {
-		all = append(all, s.broker(id+1).streams.Status()...)
+		all = append(all, s.broker(id+1).streams.Status(func(tenancy.NamespaceID) bool { return true })...)
 	}
 	return all
 }

@@ -228,12 +228,14 @@ type Status struct {
 	Problem             string        // One reason why a partition is not flowing, if any is known.
 }
 
-// Status does no I/O, and no work for partitions that are idle.
-func (s *Service) Status() []Status {
+// Status measures the links of some namespaces. It does no I/O, and no work for partitions that are idle.
+func (s *Service) Status(wanted func(tenancy.NamespaceID) bool) []Status {
 	var all []Status
 	for _, l := range s.allLinks() {
-		status, _ := l.measure()
-		all = append(all, status)
+		if wanted(l.Namespace) {
+			status, _ := l.measure()
+			all = append(all, status)
+		}
 	}
 	slices.SortFunc(all, func(a, b Status) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Remote, b.Remote))
@@ -268,8 +270,8 @@ type Received struct {
 // Received lists this broker's copies in a namespace, in no set order.
 func (s *Service) Received(namespace tenancy.NamespaceID) []Received {
 	var all []Received
-	for _, p := range s.options.Partitions.Replicated() {
-		if settings := p.Settings(); settings.Topic.Namespace == namespace && settings.Role == partition.RoleCopy {
+	for _, p := range s.options.Partitions.Within(namespace) {
+		if settings := p.Settings(); settings.Role == partition.RoleCopy {
 			r := Received{Topic: settings.Topic.Name, Partition: p.ID().Index}
 			r.End, r.SourceEnd, r.Heard = p.Copying()
 			all = append(all, r)
