@@ -76,7 +76,7 @@ type Cluster interface {
 	ForgetNode(ctx context.Context, id cluster.NodeID) error
 	Topic(namespace tenancy.NamespaceID, name string) (*cluster.Topic, bool)
 	Topics(namespace tenancy.NamespaceID) []*cluster.Topic
-	Unpurged() map[tenancy.NamespaceID]int
+	Unpurged(namespace tenancy.NamespaceID) int
 	Sync(ctx context.Context) error
 }
 

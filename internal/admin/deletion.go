@@ -62,12 +62,15 @@ func (a *api) listDeletions(ctx context.Context, in *deletionsInput) ([]Deletion
 		return nil, err
 	}
 	// Partitions come first: one that is gone has left its marks on its ledgers by then.
-	unpurged := a.Cluster.Unpurged()
+	tombstones := a.tombstonesIn(ctx, scope)
+	unpurged := make([]int, len(tombstones))
+	for i, n := range tombstones {
+		unpurged[i] = a.Cluster.Unpurged(n.ID)
+	}
 	undeleted, err := a.Ledgers.Undeleted(ctx)
 	if err != nil {
 		return nil, err
 	}
-	tombstones := a.tombstonesIn(ctx, scope)
 	deletions, bookies := make([]Deletion, len(tombstones)), a.Ledgers.Bookies()
 	var listers errgroup.Group
 	listers.SetLimit(bucketListers)
@@ -75,7 +78,7 @@ func (a *api) listDeletions(ctx context.Context, in *deletionsInput) ([]Deletion
 		listers.Go(func() error {
 			d := Deletion{Namespace: n.String(), Gone: []string{}, Remains: []Leftover{}}
 			onBookies := leftOnBookies(bookie.Account(n.ID), bookies, undeleted)
-			if left := unpurged[n.ID]; left > 0 {
+			if left := unpurged[i]; left > 0 {
 				detail := count(left, "partition") + " still to be removed, which needs a quorum of their bookies, and their store"
 				d.Remains = append([]Leftover{{Tier: TierTopics, Detail: detail, Pending: true}}, onBookies...)
 			} else {

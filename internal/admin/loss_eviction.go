@@ -50,7 +50,11 @@ func (a *api) lossByEviction(ctx context.Context, effects []tenancy.Effect) stri
 	if len(quotas) == 0 || a.Usage == nil {
 		return ""
 	}
-	report, err := a.Usage.Report(ctx, usage.Query{})
+	within := tenancy.Scope{Tenant: effects[0].After.Tenant}
+	if slices.ContainsFunc(effects, func(e tenancy.Effect) bool { return e.After.Tenant != within.Tenant }) {
+		within = tenancy.Scope{}
+	}
+	report, err := a.Usage.Report(ctx, usage.Query{Scope: within})
 	if err != nil {
 		return "an unknown amount, since usage cannot be measured at the moment"
 	}

@@ -45,8 +45,8 @@ func (a *api) addTenants() {
 
 func (a *api) listTenants(ctx context.Context, _ *nothing) ([]Tenant, error) {
 	tenants := []Tenant{}
-	for _, name := range a.Tenancy.Tenants() {
-		if callerOf(ctx).Administers(name) {
+	for _, name := range a.administered(ctx) {
+		if tenant, found := a.Tenancy.Tenant(name); found && !tenant.Deleted {
 			tenants = append(tenants, a.summariseTenant(name, a.namespacesOf(name)))
 		}
 	}

@@ -49,10 +49,9 @@ func (j *janitor) look() {
 	if len(due) == 0 {
 		return
 	}
-	unpurged := j.options.Cluster.Unpurged()
 	var finished sync.Map
 	_ = inParallel(ctx, maxCleanups, due, func(ctx context.Context, c *cleanup) error { // Each failure is reported.
-		if unpurged[c.ID] > 0 {
+		if j.options.Cluster.Unpurged(c.ID) > 0 {
 			return nil
 		}
 		if done, err := j.clean(ctx, c); err != nil {

@@ -108,10 +108,11 @@ func TestReadOnlyRestoreCatchesUpAndNeverWrites(t *testing.T) {
 			t.Error("catching up undid a policy that was set here")
 		}
 
+		id := s.namespace().ID
 		s.must(s.any().Tenancy.DeleteNamespace(s.Context(), s.scope.String()))
 		s.pass(2 * saveEvery)
-		if writes := s.takeCalls("put", "delete"); len(writes) > 0 || len(s.any().Cluster.Unpurged()) > 0 {
-			t.Errorf("it did %q, and has %v left", writes, s.any().Cluster.Unpurged())
+		if writes := s.takeCalls("put", "delete"); len(writes) > 0 || s.any().Cluster.Unpurged(id) > 0 {
+			t.Errorf("it did %q, and has %v left", writes, s.any().Cluster.Unpurged(id))
 		}
 		old.wantConsumed("orders", "0:a1 1:a2 2:b")
 	})

@@ -67,8 +67,7 @@ func (c *Cluster) removeTombstones(ctx context.Context) {
 		if len(expired) == 0 || c.Sync(ctx) != nil {
 			continue
 		}
-		unpurged := c.Unpurged()
-		empty := slices.DeleteFunc(expired, func(id tenancy.NamespaceID) bool { return unpurged[id] > 0 })
+		empty := slices.DeleteFunc(expired, func(id tenancy.NamespaceID) bool { return c.Unpurged(id) > 0 })
 		if err := c.tenancy.RemoveTombstones(ctx, empty); err != nil && ctx.Err() == nil {
 			c.sparseLog.Warn().Err(err).Msg("cannot remove the records of deleted namespaces yet")
 		}

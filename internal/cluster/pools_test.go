@@ -117,6 +117,29 @@ func TestPartitionsWaitForAnEmptyPool(t *testing.T) {
 	})
 }
 
+func TestUnpurgedFollowsATopicsLife(t *testing.T) {
+	inCluster(t, 1, func(t *testing.T, c *clustertest.Cluster) {
+		node := c.Nodes[0]
+		n, err := node.Tenancy.CreateNamespace(t.Context(), "public/brief", nil)
+		must(t, err)
+		after := func(err error, want int) {
+			t.Helper()
+			must(t, err)
+			if pass(time.Minute); node.Unpurged(n.ID) != want || node.Unpurged(n.ID+1) != 0 {
+				t.Fatalf("%d are unpurged, want %d, and %d of another namespace", node.Unpurged(n.ID), want, node.Unpurged(n.ID+1))
+			}
+		}
+		topic, err := node.CreateTopic(t.Context(), cluster.TopicSpec{Namespace: n.ID, Name: "orders", Partitions: 2})
+		after(err, 2)
+		after(node.GrowTopic(t.Context(), topic.ID, 3), 3)
+		topic, _ = node.TopicByID(topic.ID)
+		after(node.DeleteTopic(t.Context(), topic.ID), 3)
+		for index, owner := range owners(node, topic) {
+			after(node.Purged(t.Context(), cluster.PartitionID{Topic: topic.ID, Index: int32(index)}, owner), 2-index)
+		}
+	})
+}
+
 func TestTombstoneGoesAfterItsTopics(t *testing.T) {
 	inCluster(t, 1, func(t *testing.T, c *clustertest.Cluster) {
 		node := c.Nodes[0]
@@ -126,8 +149,8 @@ func TestTombstoneGoesAfterItsTopics(t *testing.T) {
 		must(t, err)
 		must(t, node.Tenancy.DeleteNamespace(t.Context(), n.String()))
 		pass(tenancy.TombstoneLife + 2*time.Minute)
-		if _, kept := node.Tenancy.Namespace(n.ID); !kept || node.Unpurged()[n.ID] != 1 {
-			t.Fatalf("the tombstone is kept: %v, with %v unpurged", kept, node.Unpurged())
+		if _, kept := node.Tenancy.Namespace(n.ID); !kept || node.Unpurged(n.ID) != 1 {
+			t.Fatalf("the tombstone is kept: %v, with %v unpurged", kept, node.Unpurged(n.ID))
 		}
 		must(t, node.Purged(t.Context(), cluster.PartitionID{Topic: topic.ID}, owners(node, topic)[0]))
 		pass(2 * time.Minute)

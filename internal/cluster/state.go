@@ -20,6 +20,8 @@ type state struct {
 	brokers []Node         // The serving ones, by ID. Replaced, never changed.
 	load    map[NodeID]int // Partitions owned. There are no zeroes.
 	hosts   map[host]int   // The same for each namespace.
+	// unpurged adds up the topics' own counts. There are no zeroes.
+	unpurged map[tenancy.NamespaceID]int
 	// pending holds the topics that wait for the controller: live ones with a partition that has
 	// no owner, and deleted ones with no owner left.
 	pending map[TopicID]*topicState
@@ -55,6 +57,14 @@ func (t *topicState) unchanged() meta.Cond {
 	return meta.Cond{Key: topicKey(t.ID), Revision: t.revision}
 }
 
+// unpurged counts the partitions that still have a record, or 1 for the topic's own.
+func (t *topicState) unpurged() int {
+	if t.Deleted {
+		return max(1, int(t.owned))
+	}
+	return int(t.Partitions)
+}
+
 // catalogue is the live topics of one namespace.
 type catalogue struct {
 	revision   meta.Revision     // Of the key that every change of the fields below rewrites.
@@ -71,6 +81,7 @@ func newState() *state {
 		catalogues: map[tenancy.NamespaceID]*catalogue{},
 		load:       map[NodeID]int{},
 		hosts:      map[host]int{},
+		unpurged:   map[tenancy.NamespaceID]int{},
 		pending:    map[TopicID]*topicState{},
 	}
 }
@@ -102,6 +113,7 @@ func (c topicChange) applyTo(s *state) {
 		t = &topicState{}
 	} else {
 		s.unlist(t.Topic)
+		addCount(s.unpurged, t.Namespace, -t.unpurged())
 	}
 	if c.revision == 0 {
 		delete(s.topics, c.topic.ID)
@@ -112,6 +124,7 @@ func (c topicChange) applyTo(s *state) {
 	t.owners = append(t.owners, make([]Ownership, max(0, int(t.Partitions)-len(t.owners)))...)
 	s.topics[t.ID] = t
 	s.list(t.Topic)
+	addCount(s.unpurged, t.Namespace, t.unpurged())
 	s.review(t)
 }
 
@@ -131,7 +144,9 @@ func (c ownerChange) applyTo(s *state) {
 }
 
 func (s *state) tally(t *topicState, broker NodeID, added int) {
+	before := t.unpurged()
 	t.owned += int32(added)
+	addCount(s.unpurged, t.Namespace, t.unpurged()-before)
 	addCount(s.load, broker, added)
 	addCount(s.hosts, host{t.Namespace, broker}, added)
 }

@@ -42,20 +42,11 @@ func (c *Cluster) PartitionCount(namespace tenancy.NamespaceID) (count int64) {
 	return count
 }
 
-// Unpurged counts the partitions that still have a record, in each namespace that has any. Those of
-// a deleted topic count until its data is gone. It looks at every topic.
-func (c *Cluster) Unpurged() map[tenancy.NamespaceID]int {
-	counts := map[tenancy.NamespaceID]int{}
-	c.view.read(func(s *state) {
-		for _, t := range s.topics {
-			if t.Deleted {
-				counts[t.Namespace] += max(1, int(t.owned))
-			} else {
-				counts[t.Namespace] += int(t.Partitions)
-			}
-		}
-	})
-	return counts
+// Unpurged counts a namespace's partitions that still have a record. Those of a deleted topic count
+// until its data is gone.
+func (c *Cluster) Unpurged(namespace tenancy.NamespaceID) (count int) {
+	c.view.read(func(s *state) { count = s.unpurged[namespace] })
+	return count
 }
 
 // CheckTopic returns the error that CreateTopic would, judging by the cache.

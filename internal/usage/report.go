@@ -97,8 +97,12 @@ func (g *Guard) Report(ctx context.Context, query Query) (Report, error) {
 		return Report{}, errors.New("this broker has yet to measure storage: try again")
 	}
 	report, wanted := Report{Namespaces: []Usage{}, Tenants: []Usage{}}, query.Scope
-	for name, tenant := range p.tenants {
-		if wanted.Tenant != "" && wanted.Tenant != name {
+	tenants := p.tenants
+	if wanted.Tenant != "" {
+		tenants = map[string]*scope{wanted.Tenant: p.tenants[wanted.Tenant]}
+	}
+	for name, tenant := range tenants {
+		if tenant == nil {
 			continue
 		}
 		report.Tenants = append(report.Tenants, g.tenantUsage(tenant, wanted == tenancy.Scope{Tenant: name}))
