@@ -178,8 +178,10 @@ func (a *api) carryOut(ctx context.Context, work applying) (warnings []string, e
 		a.changed(ctx, "failed, perhaps in part, to apply a layout that would have "+tally(work.differences))
 		return nil, err
 	}
-	if len(work.plan.Deleted) > 0 {
-		a.sweepUsers(ctx)
+	for _, scope := range work.plan.Deleted {
+		if scope.Namespace == "" {
+			a.sweepUsers(ctx, scope.Tenant)
+		}
 	}
 	for _, d := range differences(work.plan) {
 		a.audit(ctx, d)

@@ -61,8 +61,11 @@ func (a *api) listDeletions(ctx context.Context, in *deletionsInput) ([]Deletion
 	if _, err := a.syncCaches(ctx, nothing{}); err != nil {
 		return nil, err
 	}
-	// Partitions come first: one that is gone has left its marks on its ledgers by then.
 	tombstones := a.tombstonesIn(ctx, scope)
+	if len(tombstones) == 0 {
+		return []Deletion{}, nil
+	}
+	// Partitions come first: one that is gone has left its marks on its ledgers by then.
 	unpurged := make([]int, len(tombstones))
 	for i, n := range tombstones {
 		unpurged[i] = a.Cluster.Unpurged(n.ID)

@@ -127,16 +127,16 @@ func (a *api) deleteTenant(ctx context.Context, in *deleteTenantInput) (Outcome,
 	if err := a.Tenancy.DeleteTenant(ctx, scope.Tenant); err != nil {
 		return Outcome{}, err
 	}
-	a.sweepUsers(ctx)
+	a.sweepUsers(ctx, scope.Tenant)
 	return done("deleted tenant %s", scope), nil
 }
 
 // sweepUsers is best effort: a deleted tenant's users are refused anyway, and a timer removes them too.
-func (a *api) sweepUsers(ctx context.Context) {
+func (a *api) sweepUsers(ctx context.Context, tenant string) {
 	if a.Access == nil {
 		return
 	}
-	if err := a.Access.Sweep(ctx); err != nil {
+	if err := a.Access.SweepTenant(ctx, tenant); err != nil {
 		a.log.Warn().Err(err).Msg("cannot remove a deleted tenant's users yet")
 	}
 }

@@ -237,19 +237,24 @@ func (r *Registry) sweepOften(ctx context.Context) {
 // Sweep removes from the store the users and tokens of deleted tenants, and expired tokens.
 func (r *Registry) Sweep(ctx context.Context) error {
 	for _, tenant := range r.tenantsWithDead() {
-		for more := true; more; {
-			err := r.change(ctx, tenant, func(*headRecord) ([]meta.Op, error) {
-				ops := r.deadLocked(tenant)
-				batch := min(len(ops), meta.MaxTxnItems-1)
-				more = batch < len(ops)
-				return ops[:batch], nil
-			})
-			if err != nil {
-				return err
-			}
+		if err := r.SweepTenant(ctx, tenant); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// SweepTenant is Sweep for one tenant.
+func (r *Registry) SweepTenant(ctx context.Context, tenant string) (err error) {
+	for more := true; more && err == nil; {
+		err = r.change(ctx, tenant, func(*headRecord) ([]meta.Op, error) {
+			ops := r.deadLocked(tenant)
+			batch := min(len(ops), meta.MaxTxnItems-1)
+			more = batch < len(ops)
+			return ops[:batch], nil
+		})
+	}
+	return err
 }
 
 func (r *Registry) tenantsWithDead() (tenants []string) {
