@@ -100,7 +100,8 @@ func (n *Node) watchLocalStore(ctx context.Context, local *bookie.Bookie, regist
 				if limit != 0 {
 					local.SetDiskLimit(max(1, limit-total))
 				}
-				latest.Store(&usage.Archive{Bookie: local.ID(), Bytes: sizes})
+				status, _ := local.Status(ctx) // A bookie that has closed has no capacity.
+				latest.Store(&usage.Archive{Bookie: local.ID(), Bytes: sizes, CapacityBytes: status.CapacityBytes})
 			}
 			select {
 			case <-time.After(max(archiveMeasureEvery, archiveMeasureShare*time.Since(began))):

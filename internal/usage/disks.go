@@ -39,6 +39,8 @@ type disk struct {
 	accounts    map[bookie.Account]int64
 	// archived is each namespace's part of the local store, if that shares the disk.
 	archived map[tenancy.NamespaceID]int64
+	// shrunkBytes is the capacity lost since that store was measured. freeBytes lacks it already.
+	shrunkBytes int64
 
 	tenants map[*scope]tenantOnDisk
 	shares  *poolShares
@@ -71,6 +73,7 @@ func (d *disk) shareOf(tenant *scope) float64 {
 func (w *world) countArchive() {
 	for i := range w.disks {
 		if d := &w.disks[i]; w.archive != nil && d.id == w.archive.Bookie && d.capacityBytes > 0 {
+			d.shrunkBytes = max(0, w.archive.CapacityBytes-d.capacityBytes)
 			d.archived = make(map[tenancy.NamespaceID]int64, len(w.archive.Bytes))
 			for id, bytes := range w.archive.Bytes {
 				d.archived[id] = bytes
@@ -88,7 +91,9 @@ func (d *disk) oweArchive(a *account) {
 		bytes += max(h.HotBytes, a.used[hot]) - h.ArchivedBytes
 	}
 	if owed := bytes - d.archived[id]; owed > 0 {
-		d.archived[id], d.freeBytes = bytes, d.freeBytes-owed
+		noticed := min(owed, d.shrunkBytes)
+		d.archived[id], d.freeBytes = bytes, d.freeBytes-(owed-noticed)
+		d.shrunkBytes, d.capacityBytes = d.shrunkBytes-noticed, d.capacityBytes+noticed
 	}
 }
 

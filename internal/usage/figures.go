@@ -44,6 +44,8 @@ type Archive struct {
 	Bookie bookie.ID `json:"bookie"`
 	// Bytes is the size of each namespace's files. Those of none are under zero.
 	Bytes map[tenancy.NamespaceID]int64 `json:"bytes"`
+	// CapacityBytes is the bookie's when the files had those sizes, or zero if that is unknown.
+	CapacityBytes int64 `json:"capacity,omitempty"`
 }
 
 // history is what rounds remember of a namespace.

@@ -24,3 +24,17 @@ func TestFilesInTheLocalStoreStopBeforeOthersLoseTheDisk(t *testing.T) {
 		t.Errorf("it took %d MiB, and left another tenant room for %d bytes", m.local[lake.ID]/mib, room(other))
 	}
 }
+
+// The bookie loses the room as soon as the store is measured, and planners hear of the sizes later.
+func TestFilesThatTheBookieHasNoticedCountOnce(t *testing.T) {
+	for brokers := 1; brokers <= 3; brokers++ {
+		for seed := range uint64(20) {
+			m := newModel(t, seed, brokers, 100)
+			m.quietTenants(3) // The model fails if one is held.
+			n := m.flood(m.namespace("flood", storeIs(offload.LocalStore)), 2<<20/int64(brokers))
+			m.eager, m.localOn = true, m.disks[0]
+			m.run(30 * time.Second)
+			m.wantMiB(60, 90, n)
+		}
+	}
+}

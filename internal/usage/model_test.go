@@ -247,6 +247,9 @@ func (m *model) survey(b *modelBroker) {
 			s.Admitted[n.ID] = past.meter.bytes.Load()
 		}
 	}
+	if m.localOn != nil && b == m.brokers[0] {
+		s.Archive = &Archive{Bookie: m.localOn.id, Bytes: m.measured, CapacityBytes: m.status(m.localOn).CapacityBytes}
+	}
 	b.own.survey = s
 }
 
@@ -275,8 +278,8 @@ func (m *model) round(b *modelBroker) {
 			capacityBytes: s.CapacityBytes, freeBytes: s.FreeBytes, accounts: maps.Clone(d.accounts),
 		})
 	}
-	if m.localOn != nil {
-		w.archive = &Archive{Bookie: m.localOn.id, Bytes: m.measured}
+	for _, witness := range w.witnesses {
+		w.archive = cmp.Or(witness.Archive, w.archive)
 	}
 	b.plan = b.planner.decide(w)
 }
