@@ -134,7 +134,10 @@ func (s *shard) consumerHeartbeat(id string, req ConsumerHeartbeat, matches map[
 	}
 	g.classic.abandon(ErrRebalancing)
 	g.classic, g.consumer = newClassicGroup(nil, around.now), upgraded
-	records := append(upgraded.takeChanges(id), record{group: id, kind: kindMembership, removed: true})
+	records := upgraded.takeChanges(id)
+	if g.membership != nil || g.unsettled > 0 { // Lag monitors read this as the end of a classic group.
+		records = append(records, record{group: id, kind: kindMembership, removed: true})
+	}
 	g.lastWrite = s.submit(&write{group: g, records: records})
 	return standing, nil
 }

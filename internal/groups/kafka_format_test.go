@@ -56,3 +56,12 @@ func TestALagMonitorSeesOnlyCommittedOffsetsOfLiveTopics(t *testing.T) {
 		wantEqual(t, w.monitored(), []string{"4: g a0 at 10"})
 	})
 }
+
+func TestALagMonitorSeesNoRemovalOfAGroupThatNeverWas(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.setTopic("a", 1)
+		wantError(t, w.tryBeat(beatOf("m", joinEpoch, "")), nil)
+		wantEqual(t, len(w.term().batches) > 0, true)
+		wantEqual(t, len(w.monitored()), 0)
+	})
+}
