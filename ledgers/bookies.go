@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/terrace/terrace/bookie"
@@ -33,6 +35,10 @@ type BookieInfo struct {
 	State BookieState
 }
 
+func (b *BookieInfo) inPlaceOf(old *BookieInfo) bool {
+	return b.Node == old.Node || b.Addr == old.Addr && old.Addr != ""
+}
+
 // BookieStatus is a bookie as this client last saw it.
 type BookieStatus struct {
 	BookieInfo
@@ -46,14 +52,41 @@ type BookieStatus struct {
 }
 
 // Bookies lists every bookie that has ever registered, by node, without waiting.
-func (c *Client) Bookies() []BookieStatus {
+func (c *Client) Bookies() []BookieStatus { return c.bookies.load().statuses() }
+
+// AskBookies is Bookies as they answer now, for a decision that must not rest on the last poll.
+func (c *Client) AskBookies(ctx context.Context) ([]BookieStatus, error) {
+	if err := c.follower.Sync(ctx); err != nil {
+		return nil, err
+	}
 	list := c.bookies.load()
-	statuses := make([]BookieStatus, len(list.members))
+	statuses := list.statuses()
+	var calls sync.WaitGroup
 	for i, m := range list.members {
+		calls.Go(func() {
+			status, err := m.status(ctx)
+			b := &statuses[i]
+			if b.Up, b.DownSince = err == nil, since(b.DownSince, time.Now(), err != nil); b.Up {
+				b.Status = status
+			}
+		})
+	}
+	calls.Wait()
+	for i := range statuses {
+		b := &statuses[i]
+		b.Replaced = !b.Up && b.State != BookieForgotten &&
+			slices.ContainsFunc(statuses, func(other BookieStatus) bool { return other.Up && other.inPlaceOf(&b.BookieInfo) })
+	}
+	return statuses, ctx.Err()
+}
+
+func (l *roster) statuses() []BookieStatus {
+	statuses := make([]BookieStatus, len(l.members))
+	for i, m := range l.members {
 		seen := m.health.Load()
 		statuses[i] = BookieStatus{
 			BookieInfo: *m.info.Load(), Up: m.condition().answers(), DownSince: seen.downSince,
-			Replaced: list.replaced(m), Status: seen.status,
+			Replaced: l.replaced(m), Status: seen.status,
 		}
 	}
 	return statuses

@@ -148,8 +148,7 @@ func (l *roster) replaced(m *member) bool {
 	}
 	old := m.info.Load()
 	return slices.ContainsFunc(l.members, func(other *member) bool {
-		info := other.info.Load()
-		return other.condition().answers() && (info.Node == old.Node || info.Addr == old.Addr && old.Addr != "")
+		return other.condition().answers() && other.info.Load().inPlaceOf(old)
 	})
 }
 

@@ -117,8 +117,8 @@ func describeBookie(b ledgers.BookieStatus) string {
 
 // findBookie takes a bookie's ID or a node's. A node that was wiped has had several bookies, and
 // the one meant is then the only one that fits the command.
-func (a *api) findBookie(name string, fits func(ledgers.BookieStatus) bool) (ledgers.BookieStatus, error) {
-	found := slices.DeleteFunc(a.Ledgers.Bookies(), func(b ledgers.BookieStatus) bool {
+func findBookie(bookies []ledgers.BookieStatus, name string, fits func(ledgers.BookieStatus) bool) (ledgers.BookieStatus, error) {
+	found := slices.DeleteFunc(slices.Clone(bookies), func(b ledgers.BookieStatus) bool {
 		byID := len(name) >= ShortIDLength && strings.HasPrefix(b.ID.String(), strings.ToLower(name))
 		return !byID && name != strconv.Itoa(int(b.Node))
 	})
@@ -139,9 +139,9 @@ func (a *api) findBookie(name string, fits func(ledgers.BookieStatus) bool) (led
 }
 
 // shortage says why the other bookies cannot take over a bookie's copies, or returns "".
-func (a *api) shortage(leaving ledgers.BookieStatus) string {
+func (a *api) shortage(bookies []ledgers.BookieStatus, leaving ledgers.BookieStatus) string {
 	others, nodes := 0, map[int32]bool{}
-	for _, b := range a.Ledgers.Bookies() {
+	for _, b := range bookies {
 		nodes[b.Node] = true
 		if b.ID != leaving.ID && b.Up && b.State == ledgers.BookieActive {
 			others++
@@ -168,7 +168,11 @@ func (a *api) drain(ctx context.Context, in *bookieInput) (BookieOutcome, error)
 	if err != nil {
 		return BookieOutcome{}, err
 	}
-	b, err := a.findBookie(in.Bookie, func(b ledgers.BookieStatus) bool { return b.Up && b.State != ledgers.BookieForgotten })
+	bookies, err := a.Ledgers.AskBookies(ctx)
+	if err != nil {
+		return BookieOutcome{}, err
+	}
+	b, err := findBookie(bookies, in.Bookie, func(b ledgers.BookieStatus) bool { return b.Up && b.State != ledgers.BookieForgotten })
 	if err != nil {
 		return BookieOutcome{}, err
 	}
@@ -176,7 +180,7 @@ func (a *api) drain(ctx context.Context, in *bookieInput) (BookieOutcome, error)
 	if b.State == ledgers.BookieForgotten {
 		return BookieOutcome{}, huma.Error409Conflict(describeBookie(b) + " is forgotten: `terrace bookie reinstate` takes that back")
 	}
-	if shortage := a.shortage(b); shortage != "" && held > 0 {
+	if shortage := a.shortage(bookies, b); shortage != "" && held > 0 {
 		return BookieOutcome{}, huma.Error409Conflict(describeBookie(b) + " cannot be drained: " + shortage)
 	}
 	outcome := BookieOutcome{done("draining %s, which holds %s", describeBookie(b), count(held, "ledger")), b.ID.String(), held > 0}
@@ -189,7 +193,11 @@ func (a *api) forget(ctx context.Context, in *bookieInput) (BookieOutcome, error
 	if err != nil {
 		return BookieOutcome{}, err
 	}
-	b, err := a.findBookie(in.Bookie, func(b ledgers.BookieStatus) bool {
+	bookies, err := a.Ledgers.AskBookies(ctx)
+	if err != nil {
+		return BookieOutcome{}, err
+	}
+	b, err := findBookie(bookies, in.Bookie, func(b ledgers.BookieStatus) bool {
 		return b.State == ledgers.BookieDraining || b.State == ledgers.BookieActive && !b.Up
 	})
 	if err != nil {
@@ -205,14 +213,18 @@ func (a *api) forget(ctx context.Context, in *bookieInput) (BookieOutcome, error
 			describeBookie(b), count(held, "ledger"), min(held, health.Unavailable))
 	}
 	outcome := BookieOutcome{done("forgot %s", describeBookie(b)), b.ID.String(), held > 0}
-	if shortage := a.shortage(b); shortage != "" && held > 0 {
+	if shortage := a.shortage(bookies, b); shortage != "" && held > 0 {
 		outcome.Copying, outcome.Warnings = false, []string{"its copies cannot be replaced yet: " + shortage}
 	}
 	return outcome, a.logged(ctx, outcome.Outcome, a.Ledgers.Forget(ctx, b.ID))
 }
 
 func (a *api) reinstate(ctx context.Context, in *bookieInput) (BookieOutcome, error) {
-	b, err := a.findBookie(in.Bookie, func(b ledgers.BookieStatus) bool { return b.State != ledgers.BookieActive && !b.Replaced })
+	bookies, err := a.Ledgers.AskBookies(ctx)
+	if err != nil {
+		return BookieOutcome{}, err
+	}
+	b, err := findBookie(bookies, in.Bookie, func(b ledgers.BookieStatus) bool { return b.State != ledgers.BookieActive && !b.Replaced })
 	if err != nil {
 		return BookieOutcome{}, err
 	}

@@ -125,3 +125,48 @@ func TestForgettingTheWipedBookieOfANode(t *testing.T) {
 		expect(t, h, "POST /v1/bookies/1/forget", http.StatusConflict, "name one by its ID")
 	})
 }
+
+// An operator's script can be quicker than the poll by which a broker learns of its bookies.
+func TestBookieCommandsDoNotGoByTheLastPoll(t *testing.T) {
+	start := func(t *testing.T, bookies int) (*Handler, *ledgerstest.Cluster, ledgers.BookieStatus) {
+		backend := backendOf(partitiontest.NewBroker(t))
+		storage := ledgerstest.New(t, 1)
+		backend.Ledgers = storage.Client
+		if _, err := storage.Client.Create(t.Context(), ledgers.Spec{}, noObserver{}, func(ledgers.ID) meta.Txn { return meta.Txn{} }); err != nil {
+			t.Fatal(err)
+		}
+		for node := 2; node <= bookies; node++ {
+			storage.Bookies = append(storage.Bookies, storage.AddBookie(ledgers.BookieInfo{Node: int32(node)}))
+		}
+		synctest.Wait()
+		return attached(backend), storage, storage.Client.Bookies()[0]
+	}
+	for name, test := range map[string]func(*testing.T){
+		"forget one that has just died": func(t *testing.T) {
+			h, storage, holder := start(t, 1)
+			storage.Bookies[0].SetDown(true)
+			expect(t, h, "POST /v1/bookies/"+shortID(holder)+"/forget?confirm=true", http.StatusOK, "forgot bookie "+shortID(holder))
+		},
+		"forget by node just after a wipe": func(t *testing.T) {
+			h, storage, holder := start(t, 1)
+			storage.Bookies[0].SetDown(true)
+			storage.AddBookie(ledgers.BookieInfo{Node: holder.Node, Addr: holder.Addr})
+			expect(t, h, "POST /v1/bookies/1/forget?confirm=true", http.StatusOK, "forgot bookie "+shortID(holder))
+		},
+		"drain onto one that has just died": func(t *testing.T) {
+			h, storage, _ := start(t, 2)
+			storage.Bookies[1].SetDown(true)
+			expect(t, h, "POST /v1/bookies/1/drain", http.StatusConflict, "has 0 up and active")
+		},
+		"drain onto one that has just returned": func(t *testing.T) {
+			h, storage, _ := start(t, 2)
+			storage.Bookies[1].SetDown(true)
+			time.Sleep(10 * time.Second)
+			synctest.Wait()
+			storage.Bookies[1].SetDown(false)
+			expect(t, h, "POST /v1/bookies/1/drain", http.StatusOK, "draining bookie")
+		},
+	} {
+		t.Run(name, func(t *testing.T) { synctest.Test(t, test) })
+	}
+}

@@ -47,7 +47,7 @@ func (a *api) usageQuery(ctx context.Context, in *usageInput) (query usage.Query
 	case in.Bookie != "" && in.Tenant != "":
 		return query, huma.Error400BadRequest("a bookie is shown with all that hold it: leave out either the tenant or the bookie")
 	case in.Bookie != "":
-		b, err := a.findBookie(in.Bookie, func(b ledgers.BookieStatus) bool { return b.State != ledgers.BookieForgotten && !b.Replaced })
+		b, err := findBookie(a.Ledgers.Bookies(), in.Bookie, func(b ledgers.BookieStatus) bool { return b.State != ledgers.BookieForgotten && !b.Replaced })
 		if err == nil && (b.State == ledgers.BookieForgotten || b.Replaced) {
 			err = huma.Error409Conflict(describeBookie(b) + " is forgotten or replaced, so what it holds is unknown")
 		}
