@@ -50,6 +50,12 @@ func TestChaos(t *testing.T) {
 	t.Parallel() // As the only such test, it runs alone and last.
 	seed, duration := chaosSettings(t)
 	schedule := rand.New(rand.NewPCG(seed, 0))
+	stage := "the start"
+	t.Cleanup(func() { // It runs last, and so is not buried under the servers' logs.
+		if t.Failed() {
+			t.Logf("CHAOS_SEED=%d failed in %s; the cause is above the servers' logs", seed, stage)
+		}
+	})
 
 	r := startRun(t, schedule)
 	t.Logf("times count from %s", r.clients.began.UTC().Format(time.RFC3339Nano))
@@ -59,11 +65,15 @@ func TestChaos(t *testing.T) {
 			if done = t.Failed() || count >= len(faults) && r.clients.now() >= duration; done {
 				break
 			}
+			stage = fmt.Sprintf("fault %d, %s", count+1, faults[i].name)
 			r.suffer(faults[i], rand.New(rand.NewPCG(seed, schedule.Uint64())))
 			if count++; count%len(faults) == 0 {
 				r.requireActivity(before)
 			}
 		}
+	}
+	if !t.Failed() {
+		stage = "the final checks"
 	}
 	r.queues.stopProducing() // The groups catch up meanwhile.
 	r.requireArchived()
