@@ -105,7 +105,8 @@ func (c *conn) rebind(clientID string) error {
 		}
 	}
 	b.scope = &scope{
-		server: c.server, namespace: namespace, listener: c.listener, clientID: clientID, clientHost: "/" + host, login: c.login.identity,
+		server: c.server, namespace: namespace, listener: c.listener, protocol: c.protocol(),
+		clientID: clientID, clientHost: "/" + host, login: c.login.identity,
 	}
 	return nil
 }

@@ -102,7 +102,7 @@ func brokerConfigs(s *scope) []tenancy.TopicConfig {
 	if self.Rack != "" {
 		add("broker.rack", tenancy.TypeString, self.Rack)
 	}
-	add("advertised.listeners", tenancy.TypeList, "PLAINTEXT://"+self.Listeners[s.listener])
+	add("advertised.listeners", tenancy.TypeList, s.protocol+"://"+self.Listeners[s.listener])
 	add("auto.create.topics.enable", tenancy.TypeBoolean, strconv.FormatBool(policy.AutoCreateTopics))
 	add("num.partitions", tenancy.TypeInt, strconv.Itoa(int(policy.DefaultPartitions)))
 	add("default.replication.factor", tenancy.TypeInt, strconv.Itoa(reportedReplicas))

@@ -61,6 +61,18 @@ func (l *login) routing() tenancy.Login {
 	}
 }
 
+// protocol is Kafka's name for what the connection's listener requires.
+func (c *conn) protocol() string {
+	name := "PLAINTEXT"
+	if _, secure := c.socket.(*tls.Conn); secure {
+		name = "SSL"
+	}
+	if c.login.required {
+		return "SASL_" + name
+	}
+	return name
+}
+
 // shakeHands completes TLS, if the listener has it, and logs in by the client's certificate, if it has one.
 func (c *conn) shakeHands() error {
 	secure, ok := c.socket.(*tls.Conn)

@@ -319,6 +319,17 @@ func TestTLSAndClientCertificates(t *testing.T) {
 
 	served := dial(alice)
 	served.createTopic("orders", 1)
+	withoutTLS := b.dialListener(t, authListener, "app")
+	wantCode(t, withoutTLS.authenticate(plainAs("alice", "secret")).ErrorCode, nil)
+	for c, want := range map[*rawClient]string{served: "SASL_SSL://", withoutTLS: "SASL_PLAINTEXT://", b.dial(t, "app"): "PLAINTEXT://"} {
+		described := call[*kmsg.DescribeConfigsResponse](c, &kmsg.DescribeConfigsRequest{Version: 4, Resources: []kmsg.DescribeConfigsRequestResource{
+			{ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: "1", ConfigNames: []string{"advertised.listeners"}},
+		}}).Resources[0]
+		wantCode(t, described.ErrorCode, nil)
+		if got := *described.Configs[0].Value; !strings.HasPrefix(got, want) {
+			t.Errorf("advertised.listeners is %s, want it to begin %s", got, want)
+		}
+	}
 	b.wantIn(dial(nobody), "")
 	b.wantIn(dial(authority.Client(certs.Node, "2")), "")
 	c := dial(nobody)

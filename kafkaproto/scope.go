@@ -22,6 +22,7 @@ type scope struct {
 	server     *Server
 	namespace  *tenancy.Namespace
 	listener   string
+	protocol   string // The listener's security.protocol.
 	clientID   string
 	clientHost string           // As Kafka writes it: "/127.0.0.1".
 	login      *access.Identity // Nil where no login is required.
