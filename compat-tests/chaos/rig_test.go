@@ -1,7 +1,6 @@
 package chaos
 
 import (
-	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
@@ -191,16 +190,7 @@ func (r *rig) replace(node *harness.Node, lost bookieStatus) {
 }
 
 func metricsOf(ctx context.Context, node *harness.Node) (map[string]float64, error) {
-	values := map[string]float64{}
-	return values, get(ctx, node, "/metrics", func(body io.Reader) error {
-		lines := bufio.NewScanner(body)
-		for lines.Scan() {
-			if name, value, _ := strings.Cut(lines.Text(), " "); strings.HasPrefix(name, "terrace_") && !strings.Contains(name, "_bucket{") {
-				values[name], _ = strconv.ParseFloat(value, 64)
-			}
-		}
-		return lines.Err()
-	})
+	return node.Metrics(ctx, &http.Client{Timeout: httpTimeout})
 }
 
 // nodesWith counts the nodes on which a gauge has a value.

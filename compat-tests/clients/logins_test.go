@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -131,11 +130,11 @@ func (g gate) deletion(t *testing.T, cluster *harness.Cluster) {
 	}
 	operator := cluster.Certs.HTTPClient(t, cluster.Certs.OperatorDir())
 	const ended = `terrace_kafka_connections_closed_total{reason="login revoked"}`
-	var before []string
+	var before []float64
 	for _, node := range cluster.Nodes {
-		value, err := metric(t.Context(), operator, node, ended)
+		metrics, err := node.Metrics(t.Context(), operator)
 		harness.Check(t, "reading metrics", err)
-		before = append(before, value)
+		before = append(before, metrics[ended])
 	}
 	cluster.Admin(t, "user", "delete", "acme/alice")
 	for i, node := range cluster.Nodes {
@@ -146,27 +145,10 @@ func (g gate) deletion(t *testing.T, cluster *harness.Cluster) {
 	}
 }
 
-// metric returns the value of one series, or "" if the node has none yet.
-func metric(ctx context.Context, client *http.Client, node *harness.Node, series string) (string, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, node.URL()+"/metrics", nil)
-	if err != nil {
-		return "", err
-	}
-	response, err := client.Do(request)
-	if err != nil {
-		return "", err
-	}
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	_, rest, _ := strings.Cut(string(text), "\n"+series+" ")
-	value, _, _ := strings.Cut(rest, "\n")
-	return value, err
-}
-
-func metricMoved(ctx context.Context, client *http.Client, node *harness.Node, series, before string) error {
-	value, err := metric(ctx, client, node, series)
-	if err == nil && (value == before || value == "") {
-		return fmt.Errorf("%s is still %q", series, before)
+func metricMoved(ctx context.Context, client *http.Client, node *harness.Node, series string, before float64) error {
+	metrics, err := node.Metrics(ctx, client)
+	if err == nil && metrics[series] <= before {
+		return fmt.Errorf("%s is still %v", series, before)
 	}
 	return err
 }
@@ -195,7 +177,7 @@ func renewal(t *testing.T, cluster *harness.Cluster, addr string, clients map[st
 	const renewals = "terrace_kafka_reauthentications_total"
 	for name, client := range clients {
 		t.Run(name, func(t *testing.T) {
-			before, err := metric(t.Context(), operator, cluster.Nodes[0], renewals)
+			before, err := cluster.Nodes[0].Metrics(t.Context(), operator)
 			harness.Check(t, "reading metrics", err)
 			until, enough, err := os.Pipe()
 			harness.Check(t, "making a pipe", err)
@@ -204,13 +186,13 @@ func renewal(t *testing.T, cluster *harness.Cluster, addr string, clients map[st
 			t.Cleanup(watcher.Wait)
 			watcher.Go(func() { // The client fails by its own timeout if this never writes.
 				defer enough.Close()
-				for t.Context().Err() == nil && metricMoved(t.Context(), operator, cluster.Nodes[0], renewals, before) != nil {
+				for t.Context().Err() == nil && metricMoved(t.Context(), operator, cluster.Nodes[0], renewals, before[renewals]) != nil {
 					time.Sleep(50 * time.Millisecond)
 				}
 				fmt.Fprintln(enough)
 			})
 			expectLogins(t, client, gate{seeds: []string{addr}}, until, everyLogin[1])
-			harness.Check(t, "renewing a login", metricMoved(t.Context(), operator, cluster.Nodes[0], renewals, before))
+			harness.Check(t, "renewing a login", metricMoved(t.Context(), operator, cluster.Nodes[0], renewals, before[renewals]))
 		})
 	}
 }
