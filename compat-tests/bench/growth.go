@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"net/http"
 
 	"github.com/terrace/terrace/compat-tests/harness"
 	"github.com/terrace/terrace/internal/load"
@@ -9,7 +10,7 @@ import (
 
 const (
 	growthFactor = 10
-	// A client has a connection to each of the three brokers, and one for metadata.
+	// A client has at least a connection to each of the three brokers, and one for metadata.
 	usualClients     = 1000 / (clusterNodes + 1)
 	growthPartitions = 1000
 
@@ -19,6 +20,8 @@ const (
 	grownCost     = "at ten times, CPU µs a record"
 	costRatio     = "cost, x usual"
 	sameRateRatio = "cost, x usual at the same rate"
+
+	grownConnections = "at ten times, open connections"
 )
 
 var growthRows = []row{
@@ -62,7 +65,23 @@ func (b *bench) morePartitions(t harness.T, w workload) figures {
 }
 
 func (b *bench) moreConnections(t harness.T, w workload) figures {
-	measured, _ := b.growth(t, w, func(_ *bench, w *workload, factor int) { w.steady = crowd(factor*usualClients, 0) })
+	var open float64
+	measured, _ := b.growth(t, w, func(own *bench, w *workload, factor int) {
+		w.steady = func(ctx context.Context, target load.Target, timing load.Timing) (figures, error) {
+			mark := timing.Mark
+			timing.Mark = func() {
+				mark()
+				open = 0
+				for _, node := range own.clusters[terrace].(*harness.Cluster).Nodes {
+					metrics, err := node.Metrics(ctx, http.DefaultClient)
+					harness.Check(t, "counting connections", err)
+					open += metrics["terrace_kafka_connections"]
+				}
+			}
+			return crowd(factor*usualClients, 0)(ctx, target, timing)
+		}
+	})
+	measured[grownConnections] = open
 	return measured
 }
 

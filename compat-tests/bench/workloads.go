@@ -79,7 +79,7 @@ var workloads = []workload{
 	{name: "memory-overload", partitions: usualPartitions, own: overload(2), rows: memoryRows},
 	{name: "memory-stall", partitions: usualPartitions, own: overload(3), rows: memoryRows},
 	{name: "growth-partitions", own: (*bench).morePartitions, rows: append(slices.Clip(growthRows), row{sameRateRatio, nil})},
-	{name: "growth-connections", partitions: usualPartitions, own: (*bench).moreConnections, rows: growthRows},
+	{name: "growth-connections", partitions: usualPartitions, own: (*bench).moreConnections, rows: append(slices.Clip(growthRows), row{grownConnections, nil})},
 	{name: "growth-bytes", partitions: usualPartitions, own: (*bench).moreBytes, rows: growthRows},
 	{name: "scale", own: (*bench).scale, rows: []row{
 		{createSeconds, nil}, {writeSeconds, nil}, {idleCores, nil}, {peakResident, &target{atMost: true, ceiling: 1024}},
