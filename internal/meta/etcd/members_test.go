@@ -6,6 +6,9 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"go.etcd.io/etcd/server/v3/etcdserver/api"
+	etcdmembership "go.etcd.io/etcd/server/v3/etcdserver/api/membership"
+	"go.etcd.io/etcd/server/v3/storage/schema"
 	"google.golang.org/grpc"
 )
 
@@ -42,4 +45,22 @@ func TestJoinGoesOnWhenAnUnansweredAttemptWasApplied(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestJoinRightAfterTheClusterWasFounded(t *testing.T) {
+	t.Parallel()
+	first, ctx := start(t, optionsFor(t, 1)), patiently(t)
+	must(t, first.awaitVersion(ctx))
+	// Now it is as if etcd had missed its own election, and were yet to decide on a version.
+	tx := first.etcd.Backend().BatchTx()
+	tx.LockOutsideApply()
+	tx.UnsafeDelete(schema.Cluster, schema.ClusterClusterVersionKeyName)
+	tx.Unlock()
+	first.etcd.Backend().ForceCommit()
+	first.etcd.Cluster().(*etcdmembership.RaftCluster).Recover(api.UpdateCapability)
+
+	must(t, first.Listen(ctx, freeAddr(t)))
+	joined, err := Join(ctx, first.Store(), anyPort, optionsFor(t, 2))
+	must(t, err)
+	joined.Close()
 }

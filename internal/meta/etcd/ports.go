@@ -26,6 +26,7 @@ const (
 	freePortTries = 32
 	// peerHeaderTimeout also bounds a handshake, on either port.
 	peerHeaderTimeout = 10 * time.Second
+	versionPoll       = 5 * time.Millisecond
 )
 
 // ports are a member's two listeners, and the servers on them.
@@ -82,8 +83,12 @@ func (s *Server) openPorts(addr string) (_ string, err error) {
 	return addr, nil
 }
 
-// announce tells etcd the member's address, if it has another, or another scheme, on record.
+// announce makes the member one that others can join. It tells etcd the member's address, if it has another, or
+// another scheme, on record.
 func (s *Server) announce(ctx context.Context, addr string) error {
+	if err := s.awaitVersion(ctx); err != nil {
+		return err
+	}
 	self := s.etcd.Cluster().Member(s.etcd.MemberID())
 	urls := s.options.memberURLs(addr).StringSlice()
 	if self == nil || slices.Equal(self.PeerURLs, urls) {
@@ -93,6 +98,17 @@ func (s *Server) announce(ctx context.Context, addr string) error {
 	update.PeerURLs = urls
 	if _, err := s.etcd.UpdateMember(ctx, update); err != nil {
 		return fmt.Errorf("recording the etcd member's address %s: %w", addr, err)
+	}
+	return nil
+}
+
+// awaitVersion waits until the cluster has decided on its version, before which etcd refuses to start a new member.
+// That follows the first election, or takes some seconds if the member won it before etcd was watching.
+func (s *Server) awaitVersion(ctx context.Context) error {
+	for s.etcd.ClusterVersion() == nil {
+		if !pause(ctx, versionPoll) {
+			return fmt.Errorf("waiting for etcd to decide on its version: %w", ctx.Err())
+		}
 	}
 	return nil
 }
