@@ -89,7 +89,7 @@ func (r *rig) others(node *harness.Node) []*harness.Node {
 	return slices.DeleteFunc(slices.Clone(r.Nodes), func(other *harness.Node) bool { return other == node })
 }
 
-func get(ctx context.Context, node *harness.Node, path string, read func(io.Reader) error) error {
+func getJSON(ctx context.Context, node *harness.Node, path string, into any) error {
 	ctx, cancel := context.WithTimeout(ctx, httpTimeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, node.URL()+path, nil)
@@ -106,11 +106,7 @@ func get(ctx context.Context, node *harness.Node, path string, read func(io.Read
 		body, _ := io.ReadAll(response.Body)
 		return fmt.Errorf("%s answers %s: %s", node.Name, response.Status, body)
 	}
-	return read(response.Body)
-}
-
-func getJSON(ctx context.Context, node *harness.Node, path string, into any) error {
-	return get(ctx, node, path, func(body io.Reader) error { return json.NewDecoder(body).Decode(into) })
+	return json.NewDecoder(response.Body).Decode(into)
 }
 
 // status is what `terrace cluster status` shows.

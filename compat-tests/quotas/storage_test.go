@@ -193,14 +193,14 @@ func (n *neighbours) wantUnharmed(t *testing.T, c *harness.Cluster) {
 		return nil
 	})
 	for _, node := range c.Nodes {
-		metrics, err := fetchFrom(t.Context(), node, "/metrics")
+		metrics, err := node.Metrics(t.Context(), http.DefaultClient)
 		harness.Check(t, "reading metrics", err)
-		for line := range strings.Lines(string(metrics)) {
-			if strings.HasPrefix(line, "terrace_usage_refused_batches_total") && strings.Contains(line, `tenant="quiet-`) {
-				t.Errorf("node %d refused a neighbour: %s", node.ID, line)
+		for series, value := range metrics {
+			if strings.HasPrefix(series, "terrace_usage_refused_batches_total") && strings.Contains(series, `tenant="quiet-`) {
+				t.Errorf("node %d refused a neighbour: %s %v", node.ID, series, value)
 			}
 		}
-		if !strings.Contains(string(metrics), "\nterrace_bookie_read_only 0\n") || strings.Contains(node.Log(), "bookie is read-only") {
+		if readOnly, found := metrics["terrace_bookie_read_only"]; !found || readOnly != 0 || strings.Contains(node.Log(), "bookie is read-only") {
 			t.Errorf("node %d has seen a bookie run out of space", node.ID)
 		}
 	}
