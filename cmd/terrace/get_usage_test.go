@@ -3,6 +3,9 @@ package main
 import (
 	"context"
 	"errors"
+	"io"
+	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/terrace/terrace/internal/admin"
@@ -41,4 +44,34 @@ func TestGetShowsUsageAgainstEachQuota(t *testing.T) {
 		}
 		o.ok("namespace get public/default"+server, "usage is not known: it has yet to be measured", "retention.time")
 	})
+}
+
+func TestUsageShowsWhatTheMetadataQuotaHolds(t *testing.T) {
+	s := newServed(t, 1)
+	startServed(s)
+	s.admin("tenant create acme")
+	s.admin("namespace create acme/prod")
+	s.admin("namespace create acme/dev")
+	s.produce("acme/prod/app", 0, 1)
+
+	s.admin("namespace set acme/prod quota.metadata=10")
+	s.awaitAdmin("namespace get acme/prod", "held (namespace acme/prod has ")
+	s.awaitAdmin("namespace get acme/dev", " ok\n")
+	s.awaitAdmin("tenant get acme", " ok\n")
+	s.awaitAdmin("usage", "held")
+
+	response, err := http.Get("http://" + s.addrs.HTTP + "/metrics")
+	mustSucceed(t, err)
+	defer response.Body.Close()
+	metrics, err := io.ReadAll(response.Body)
+	mustSucceed(t, err)
+	if want := `terrace_usage_state{namespace="prod",state="held",tenant="acme"} 1`; !strings.Contains(string(metrics), want) {
+		t.Errorf("the metrics lack %s", want)
+	}
+
+	s.admin("namespace unset acme/prod quota.metadata")
+	s.awaitAdmin("namespace get acme/prod", " ok\n")
+	s.admin("tenant set acme quota.metadata=10")
+	s.awaitAdmin("namespace get acme/dev", "held (tenant acme has ")
+	s.awaitAdmin("tenant get acme", "held (tenant acme has ")
 }

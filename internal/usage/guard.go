@@ -70,6 +70,8 @@ type Options struct {
 type Rates interface {
 	Usage(tenancy.NamespaceID) tenancy.Quotas
 	TenantUsage(tenant string) tenancy.Quotas
+	// Overgrown gives a tenant's namespaces that quota.metadata holds, each with the reason.
+	Overgrown(tenant string) map[tenancy.NamespaceID]string
 }
 
 // Guard is one broker's part in keeping storage within the quotas and the disks.

@@ -62,8 +62,10 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 	var tenants, namespaces []Usage
-	for _, tenant := range p.tenants {
-		tenants = append(tenants, m.guard.tenantUsage(tenant, true))
+	overgrown := map[string]reasons{}
+	for name, tenant := range p.tenants {
+		overgrown[name] = m.guard.overgrown(name)
+		tenants = append(tenants, m.guard.tenantUsage(tenant, overgrown[name], true))
 	}
 	for i, chosen := range notable(tenants) {
 		if chosen {
@@ -71,7 +73,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 	for _, a := range p.accounts {
-		namespaces = append(namespaces, m.guard.namespaceUsage(a, true))
+		namespaces = append(namespaces, m.guard.namespaceUsage(a, overgrown[a.namespace.Tenant], true))
 	}
 	omitted := 0.0
 	for i, chosen := range notable(namespaces) {

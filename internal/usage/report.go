@@ -105,10 +105,11 @@ func (g *Guard) Report(ctx context.Context, query Query) (Report, error) {
 		if tenant == nil {
 			continue
 		}
-		report.Tenants = append(report.Tenants, g.tenantUsage(tenant, wanted == tenancy.Scope{Tenant: name}))
+		overgrown := g.overgrown(name)
+		report.Tenants = append(report.Tenants, g.tenantUsage(tenant, overgrown, wanted == tenancy.Scope{Tenant: name}))
 		for _, a := range tenant.accounts {
 			if wanted.Namespace == "" || wanted.Namespace == a.namespace.Name {
-				report.Namespaces = append(report.Namespaces, g.namespaceUsage(a, wanted.Namespace != ""))
+				report.Namespaces = append(report.Namespaces, g.namespaceUsage(a, overgrown, wanted.Namespace != ""))
 			}
 		}
 	}
@@ -146,13 +147,25 @@ func (p *plan) describe(d *disk, withHolders bool) Disk {
 	return described
 }
 
-func (g *Guard) namespaceUsage(a *account, withRates bool) Usage {
+// reasons says, by namespace, why writes are held.
+type reasons = map[tenancy.NamespaceID]string
+
+func (g *Guard) overgrown(tenant string) reasons {
+	if g.options.Rates == nil {
+		return nil
+	}
+	return g.options.Rates.Overgrown(tenant)
+}
+
+func (g *Guard) namespaceUsage(a *account, overgrown reasons, withRates bool) Usage {
 	u := a.describe(a.namespace.String())
 	switch met := a.verdict.met(); {
 	case a.namespace.Policy.Paused:
 		u.State, u.Reason = StatePaused, errPaused.Error()
 	case met != nil:
 		u.State, u.Reason = met.state(), met.Error()
+	case overgrown[a.namespace.ID] != "":
+		u.State, u.Reason = StateHeld, overgrown[a.namespace.ID]
 	case a.slowed:
 		u.State = StateSlowed
 	}
@@ -168,11 +181,13 @@ func (g *Guard) namespaceUsage(a *account, withRates bool) Usage {
 }
 
 // tenantUsage gives a state other than ok only where it holds for the whole tenant.
-func (g *Guard) tenantUsage(tenant *scope, withRates bool) Usage {
+func (g *Guard) tenantUsage(tenant *scope, overgrown reasons, withRates bool) Usage {
 	first := tenant.accounts[0].namespace
 	u := tenant.describe(first.Tenant)
 	if met := tenant.metByAll(); met != nil {
 		u.State, u.Reason = met.state(), met.Error()
+	} else if !slices.ContainsFunc(tenant.accounts, func(a *account) bool { return overgrown[a.namespace.ID] == "" }) {
+		u.State, u.Reason = StateHeld, overgrown[first.ID]
 	}
 	if !slices.ContainsFunc(tenant.accounts, func(a *account) bool { return !a.namespace.Policy.Paused }) {
 		u.State, u.Reason = StatePaused, errPaused.Error()

@@ -70,27 +70,43 @@ func (s *Service) AdmitMetadata(id tenancy.NamespaceID, addedBytes int64) error 
 	return check("tenant", namespace.Tenant, s.metadataBytes(others, s.namespacesOf(namespace.Tenant)...), namespace.Policy.TenantQuotas.MetadataBytes)
 }
 
-// checkChains decides which namespaces have too much metadata to be written to.
-func (s *Service) checkChains(writing map[*account]*tenancy.Namespace, others map[int32]UsageReport) {
-	reason := func(kind string, name any, used, limit int64) *string {
-		if used*100/overgrownPercent <= limit {
-			return nil
+// Overgrown returns those of a tenant's namespaces that have too much metadata to be written to, each with the reason.
+func (s *Service) Overgrown(tenant string) map[tenancy.NamespaceID]string {
+	return s.overgrown(tenant, s.options.Usage.Others())
+}
+
+func (s *Service) overgrown(tenant string, others map[int32]UsageReport) map[tenancy.NamespaceID]string {
+	reasons := map[tenancy.NamespaceID]string{}
+	check := func(id tenancy.NamespaceID, kind string, name any, used, limit int64) {
+		if used*100/overgrownPercent > limit {
+			reasons[id] = fmt.Sprintf("%s %s has %d bytes of metadata, far past its %s of %s: delete topics, or shorten their retention",
+				kind, name, used, metadataQuota, humanize.IBytes(uint64(limit)))
 		}
-		return new(fmt.Sprintf("%s %s has %d bytes of metadata, far past its %s of %s: delete topics, or shorten their retention",
-			kind, name, used, metadataQuota, humanize.IBytes(uint64(limit))))
 	}
-	tenants := map[string]*string{}
+	namespaces, total := s.options.Tenancy.NamespacesOf(tenant), int64(0)
+	for _, namespace := range namespaces {
+		used := s.metadataBytes(others, namespace.ID)
+		total += used
+		check(namespace.ID, "namespace", namespace, used, namespace.Policy.Quotas.MetadataBytes)
+	}
+	for _, namespace := range namespaces {
+		check(namespace.ID, "tenant", tenant, total, namespace.Policy.TenantQuotas.MetadataBytes)
+	}
+	return reasons
+}
+
+// checkChains holds or releases the accounts that write.
+func (s *Service) checkChains(writing map[*account]*tenancy.Namespace, others map[int32]UsageReport) {
+	tenants := map[string]map[tenancy.NamespaceID]string{}
 	for a, namespace := range writing {
-		why, known := tenants[namespace.Tenant]
-		if !known {
-			used := s.metadataBytes(others, s.namespacesOf(namespace.Tenant)...)
-			why = reason("tenant", namespace.Tenant, used, namespace.Policy.TenantQuotas.MetadataBytes)
-			tenants[namespace.Tenant] = why
+		if tenants[namespace.Tenant] == nil {
+			tenants[namespace.Tenant] = s.overgrown(namespace.Tenant, others)
 		}
-		if why == nil {
-			why = reason("namespace", namespace, s.metadataBytes(others, namespace.ID), namespace.Policy.Quotas.MetadataBytes)
+		if why, held := tenants[namespace.Tenant][namespace.ID]; held {
+			a.overgrown.Store(&why)
+		} else {
+			a.overgrown.Store(nil)
 		}
-		a.overgrown.Store(why)
 	}
 }
 
