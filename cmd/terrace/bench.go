@@ -90,7 +90,7 @@ takes, so mind its disks.`,
 	flags.IntVar(&plan.target.Partitions, "partitions", 24, "the partitions of each topic")
 	flags.Int16Var(&plan.replicas, "replicas", -1, "their replication factor; -1 is the server's default")
 	flags.StringArrayVar(&plan.configs, "topic-config", nil, "`KEY=VALUE` for each topic, repeated")
-	flags.DurationVar(&plan.duration, "duration", 10*time.Second, "the measured time of each workload")
+	flags.Var(newTimeFlag(&plan.duration, "10s"), "duration", "the measured time of each workload")
 	flags.IntVar(&plan.rate, "rate", 1000, "the records a second of latency")
 	return cmd
 }

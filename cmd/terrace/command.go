@@ -19,10 +19,7 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 			if len(args) == 0 {
 				return cmd.Help()
 			}
-			if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
-				return usageError(cmd, "unknown command %q (did you mean %s?)", args[0], strings.Join(similar, " or "))
-			}
-			return usageError(cmd, "unknown command %q", args[0])
+			return unknownCommand(cmd, args[0])
 		},
 	}
 	cmd.AddCommand(commands...)
@@ -34,6 +31,13 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	}
 	cmd.Example = strings.Join(examples, "\n")
 	return cmd
+}
+
+func unknownCommand(parent *cobra.Command, name string) error {
+	if similar := parent.SuggestionsFor(name); len(similar) > 0 {
+		return usageError(parent, "unknown command %q (did you mean %s?)", name, strings.Join(similar, " or "))
+	}
+	return usageError(parent, "unknown command %q", name)
 }
 
 // addSection adds commands, which the parent's help page lists under a title.

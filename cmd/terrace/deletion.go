@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	defaultDeletionTimeout = 10 * time.Minute
+	defaultDeletionTimeout = "10m"
 	// Each look may list buckets, so looks grow rarer.
 	firstDeletionPoll = 250 * time.Millisecond
 	lastDeletionPoll  = 5 * time.Second
@@ -50,7 +50,7 @@ func (l policyLevel) deleteCommand(short string) *cobra.Command {
 		},
 	})
 	cmd.Flags().BoolVar(&wait, "wait", false, "wait until the data is removed, and report what is gone and what remains")
-	cmd.Flags().DurationVar(&timeout, "timeout", defaultDeletionTimeout, "how long --wait waits")
+	cmd.Flags().Var(newTimeFlag(&timeout, defaultDeletionTimeout), "timeout", "how long --wait waits")
 	return cmd
 }
 

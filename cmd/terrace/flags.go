@@ -48,6 +48,31 @@ func (f *sizeFlag) Set(text string) error {
 	return err
 }
 
+// timeFlag is a length of time, typed as a policy's is.
+type timeFlag struct {
+	value *time.Duration
+	typed string
+}
+
+func newTimeFlag(value *time.Duration, byDefault string) *timeFlag {
+	f := &timeFlag{value: value}
+	if err := f.Set(byDefault); err != nil {
+		panic(err)
+	}
+	return f
+}
+
+func (f *timeFlag) Type() string   { return "duration" }
+func (f *timeFlag) String() string { return f.typed }
+
+func (f *timeFlag) Set(text string) (err error) {
+	if *f.value, err = tenancy.ParseTime(text); *f.value == tenancy.Unlimited {
+		return errors.New("give a time that ends, such as 365d")
+	}
+	f.typed = text
+	return err
+}
+
 const momentForms = "2026-03-01T12:00:00Z, 2026-03-01 in UTC, Unix milliseconds, or an age such as 15m or 7d"
 
 // parseMoment returns the zero time for a flag that was not given.

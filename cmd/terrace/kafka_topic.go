@@ -42,7 +42,7 @@ func (k *kafkaTopic) addFlags(cmd *cobra.Command, partitionUsage string) {
 	flags := cmd.Flags()
 	flags.Int32VarP(&k.partition, "partition", "p", -1, partitionUsage)
 	flags.StringVar(&k.clientID, "client-id", "", "the client `ID`, for a topic that is given with no namespace (default "+cliClientID+")")
-	flags.DurationVar(&k.timeout, "timeout", 30*time.Second, "how long to wait for a broker that does not answer")
+	flags.Var(newTimeFlag(&k.timeout, "30s"), "timeout", "how long to wait for a broker that does not answer")
 	addKafkaFlags(cmd)
 }
 
@@ -126,7 +126,7 @@ func (k *kafkaTopic) explain(err error) error {
 		remedy = "a topic's name has letters, digits, '.', '_' and '-'"
 	case errors.Is(err, kerr.MessageTooLarge):
 		remedy = "raise --max-batch, and the topic's max.message.bytes"
-	case errors.Is(err, kgo.ErrRecordTimeout), errors.Is(err, kerr.PolicyViolation):
+	case errors.Is(err, kerr.PolicyViolation):
 		remedy = "`terrace usage` shows whether a quota holds the namespace back"
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("no answer within %v: check that %s is a Kafka address, and with `terrace doctor` what its node advertises",

@@ -11,8 +11,6 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
-
-	"github.com/terrace/terrace/internal/admin"
 )
 
 func main() {
@@ -56,7 +54,7 @@ func newRootCommand() *cobra.Command {
   terrace namespace create acme/prod retention.time=30d
   terrace produce acme/prod/orders hello
   terrace consume acme/prod/orders`
-	root.Version = admin.Version()
+	addVersionFlag(root)
 	root.PersistentPreRunE = refuseEmptyAim
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, "%v", err) })
@@ -68,6 +66,13 @@ func newRootCommand() *cobra.Command {
 	root.InitDefaultHelpCmd()
 	if help, _, err := root.Find([]string{"help"}); err == nil {
 		help.Example = "  terrace help namespace set"
+		help.Args = func(_ *cobra.Command, args []string) error {
+			cmd, rest, err := root.Find(args)
+			if err == nil && len(rest) > 0 && cmd.HasSubCommands() {
+				return unknownCommand(cmd, rest[0])
+			}
+			return err
+		}
 	}
 	return root
 }

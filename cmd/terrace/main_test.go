@@ -12,8 +12,11 @@ func TestMistakesNameTheCauseAndTheRemedy(t *testing.T) {
 	operate(t, 1, 1, func(o *operator) {
 		o.serve("127.0.0.9:80", http.NotFoundHandler())
 		for line, want := range map[string]string{
-			"tennant list":                                      "did you mean tenant?",
-			"tenant craete x":                                   "did you mean create?",
+			"tennant list":       "did you mean tenant?",
+			"tenant craete x":    "did you mean create?",
+			"help tennant":       "did you mean tenant?",
+			"help tenant craete": "did you mean create?",
+			"tenant delete acme --wait --timeout unlimited": "a time that ends",
 			"tenant create":                                     "the form is `terrace tenant create TENANT",
 			"tenant get a b":                                    `"b" is one argument too many`,
 			"tenant list --bogus":                               "see `terrace tenant list --help`",
@@ -60,6 +63,14 @@ func TestMistakesNameTheCauseAndTheRemedy(t *testing.T) {
 			o.fails(line, want)
 		}
 	})
+}
+
+func TestTheVersionFlagIsTheCommand(t *testing.T) {
+	for _, output := range []string{"table", "json"} {
+		if got, want := mustRunOffline(t, "--version", "-o", output), mustRunOffline(t, "version", "-o", output); got != want {
+			t.Errorf("--version prints %q, and version %q", got, want)
+		}
+	}
 }
 
 func TestServerComesFromTheFlagThenTheVariable(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
@@ -75,8 +76,7 @@ Each VALUE is a record. With none, standard input is read as --input says:
 
 func produceAll(cmd *cobra.Command, topic *kafkaTopic, records iter.Seq2[*kgo.Record, error], batchBytes int) (produced, error) {
 	options := []kgo.Opt{
-		kgo.DefaultProduceTopic(topic.name), kgo.RecordDeliveryTimeout(topic.timeout),
-		kgo.ProducerBatchMaxBytes(int32(batchBytes)), kgo.MaxBufferedBytes(bufferedBatches * batchBytes),
+		kgo.DefaultProduceTopic(topic.name), kgo.ProducerBatchMaxBytes(int32(batchBytes)), kgo.MaxBufferedBytes(bufferedBatches * batchBytes),
 	}
 	if topic.partition >= 0 {
 		options = append(options, kgo.RecordPartitioner(kgo.ManualPartitioner()))
@@ -99,6 +99,7 @@ func produceAll(cmd *cobra.Command, topic *kafkaTopic, records iter.Seq2[*kgo.Re
 		}
 		acks.add(record)
 	}
+	go func() { fail(acks.watch(ctx, client, topic.timeout)) }()
 	if isTerminal(cmd.InOrStdin()) && cmd.Flags().NArg() == 1 {
 		note(cmd, "type the records, and end with Ctrl-D")
 	} else {
@@ -153,6 +154,27 @@ func (a *acknowledgements) add(record *kgo.Record) {
 	}
 	r.LastOffset = record.Offset
 	a.ranges[record.Partition] = r
+}
+
+// watch returns once records have waited for that long, and none was acknowledged. The client's own
+// timeout would not do: it counts from a record's timestamp, which the input may give.
+func (a *acknowledgements) watch(ctx context.Context, client *kgo.Client, patience time.Duration) error {
+	seen, since := 0, time.Now()
+	for time.Since(since) < patience {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(patience / 10):
+		}
+		idle := client.BufferedProduceRecords() == 0
+		a.mu.Lock()
+		if idle || a.records != seen {
+			seen, since = a.records, time.Now()
+		}
+		a.mu.Unlock()
+	}
+	return fmt.Errorf("no record was acknowledged for %v: `terrace usage` shows whether the namespace is held back, "+
+		"and `terrace cluster status` whether a node is down", patience)
 }
 
 func (a *acknowledgements) total(topic *kafkaTopic) produced {

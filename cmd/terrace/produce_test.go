@@ -54,7 +54,7 @@ func TestFirstTry(t *testing.T) {
 	s.admin("tenant create acme")
 	s.admin("namespace create acme/prod offload.store=local")
 	for _, part := range []func(terminal){
-		checkStarts, checkBinaryRecords, checkGroups, checkTransactions, checkKafkaMistakes, checkCompletion, checkJSONEverywhere,
+		checkStarts, checkProduceTimeout, checkBinaryRecords, checkGroups, checkTransactions, checkKafkaMistakes, checkCompletion, checkJSONEverywhere,
 	} {
 		part(terminal{s})
 	}
@@ -83,6 +83,17 @@ func checkStarts(c terminal) {
 	c.prints("consume acme/wide/orders -p 1", "")
 	c.prints("consume acme/wide/orders -p -1", "two\n")
 	c.prints("consume orders --client-id acme/wide/mine", "two\n")
+}
+
+func checkProduceTimeout(c terminal) {
+	const old = `{"value": "old", "timestamp": 1700000000000}`
+	c.admin("namespace create acme/halted retention.time=unlimited")
+	c.pipe(old, "produce acme/halted/orders --input json --timeout 1d")
+	c.prints("consume acme/halted/orders --format %v@%d", "old@1700000000000")
+
+	c.admin("namespace pause acme/halted")
+	ahead := `{"value": "v", "timestamp": ` + strconv.FormatInt(time.Now().Add(30*time.Minute).UnixMilli(), 10) + `}`
+	c.refuses(ahead, "produce acme/halted/orders --input json --timeout 3s", "no record was acknowledged for 3s")
 }
 
 func checkBinaryRecords(c terminal) {
