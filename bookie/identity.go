@@ -24,8 +24,9 @@ const (
 	// journalIndex marks the journal directory. Ledger directories count from zero.
 	journalIndex = -1
 	// wipeRemedy ends each message that refuses a bookie's directories.
-	wipeRemedy = "restore what is missing, or empty all of this bookie's directories to start it " +
-		"under a new identity, whose ledgers are then copied from other bookies"
+	wipeRemedy = "restore what is missing, or move a directory's files to the path that now names it. " +
+		"Emptying all of this bookie's directories starts it under a new identity, and loses every record " +
+		"that no other bookie or store holds: on a single node, all that is not offloaded"
 )
 
 type identity struct {
@@ -73,7 +74,7 @@ type surveyedDir struct {
 	used bool
 }
 
-func surveyDir(disk vfs.FS, dir string, cluster uuid.UUID) (surveyedDir, error) {
+func surveyDir(disk vfs.FS, dir string) (surveyedDir, error) {
 	found := surveyedDir{path: dir}
 	path := filepath.Join(dir, identityName)
 	data, err := vfs.ReadFile(disk, path)
@@ -81,9 +82,6 @@ func surveyDir(disk vfs.FS, dir string, cluster uuid.UUID) (surveyedDir, error) 
 		i, err := parseIdentity(data)
 		if err != nil {
 			return found, fmt.Errorf("%s: %w", path, err)
-		}
-		if i.Cluster != cluster {
-			return found, fmt.Errorf("%s belongs to cluster %s, but this is cluster %s: use another directory", dir, i.Cluster, cluster)
 		}
 		found.identity = &i
 	} else if !errors.Is(err, fs.ErrNotExist) {
@@ -134,9 +132,12 @@ func (b *Bookie) claimDirs(options Options) ([]string, error) {
 			return nil, err
 		}
 		b.locks = append(b.locks, lock)
-		surveyed, err := surveyDir(b.disk, dir, options.Cluster)
+		surveyed, err := surveyDir(b.disk, dir)
 		if err != nil {
 			return nil, err
+		}
+		if i := surveyed.identity; i != nil && i.Cluster != options.Cluster {
+			return nil, fmt.Errorf("%s belongs to cluster %s, but this is cluster %s: use another directory", dir, i.Cluster, options.Cluster)
 		}
 		found, used = append(found, surveyed), used || surveyed.used
 	}
@@ -175,32 +176,60 @@ func (b *Bookie) format(options Options) error {
 	return vfs.WriteFile(b.disk, filepath.Join(options.LedgerDirs[0], catalogName), snapshot)
 }
 
-// recognise checks that the directories are all of one bookie's, and enrols new ones.
-func (b *Bookie) recognise(journalDir surveyedDir, ledgerDirs []surveyedDir) ([]string, error) {
-	if journalDir.identity == nil || journalDir.identity.Index != journalIndex {
-		return nil, fmt.Errorf("%s is not the journal directory that belongs with this bookie's data: %s", journalDir.path, wipeRemedy)
+// CheckDirs returns the error with which Open would refuse directories that do not belong together.
+// It changes nothing and takes no lock, so the bookie may be running.
+func CheckDirs(disk vfs.FS, journalDir string, ledgerDirs []string) error {
+	var found []surveyedDir
+	used := false
+	for _, dir := range append([]string{journalDir}, ledgerDirs...) {
+		surveyed, err := surveyDir(disk, dir)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		found, used = append(found, surveyed), used || surveyed.used
 	}
-	b.identity = *journalDir.identity
+	if !used {
+		return nil
+	}
+	_, _, err := arrange(found[0], found[1:])
+	return err
+}
+
+// arrange checks that the directories are all of one bookie's. It returns its ledger directories in
+// the order of their indexes, and the new ones.
+func arrange(journalDir surveyedDir, ledgerDirs []surveyedDir) (ordered, added []string, err error) {
+	own := journalDir.identity
+	if own == nil || own.Index != journalIndex {
+		return nil, nil, fmt.Errorf("%s is not the journal directory that belongs with this bookie's data: %s", journalDir.path, wipeRemedy)
+	}
 	known := map[int]string{}
-	var added []string
 	for _, dir := range ledgerDirs {
 		switch i := dir.identity; {
 		case i == nil && !dir.used:
 			added = append(added, dir.path)
-		case i == nil || i.Bookie != b.identity.Bookie || i.Secret != b.identity.Secret || i.Index < 0 || known[i.Index] != "":
-			return nil, fmt.Errorf("%s is not a ledger directory of bookie %s, whose journal is in %s: %s",
-				dir.path, b.identity.Bookie, journalDir.path, wipeRemedy)
+		case i == nil || i.Bookie != own.Bookie || i.Secret != own.Secret || i.Index < 0 || known[i.Index] != "":
+			return nil, nil, fmt.Errorf("%s is not a ledger directory of bookie %s, whose journal is in %s: %s",
+				dir.path, own.Bookie, journalDir.path, wipeRemedy)
 		default:
 			known[i.Index] = dir.path
 		}
 	}
-	var ordered []string
-	for index := range max(len(known), b.identity.LedgerDirs, 1) {
+	for index := range max(len(known), own.LedgerDirs, 1) {
 		if known[index] == "" {
-			return nil, fmt.Errorf("ledger directory number %d of bookie %s is missing or was emptied: %s", index+1, b.identity.Bookie, wipeRemedy)
+			return nil, nil, fmt.Errorf("ledger directory number %d of bookie %s is missing or was emptied: %s", index+1, own.Bookie, wipeRemedy)
 		}
 		ordered = append(ordered, known[index])
 	}
+	return ordered, added, nil
+}
+
+// recognise takes the identity of the directories, and enrols new ones.
+func (b *Bookie) recognise(journalDir surveyedDir, ledgerDirs []surveyedDir) ([]string, error) {
+	ordered, added, err := arrange(journalDir, ledgerDirs)
+	if err != nil {
+		return nil, err
+	}
+	b.identity = *journalDir.identity
 	for _, dir := range added {
 		if err := writeIdentity(b.disk, dir, b.identity, len(ordered), 0); err != nil {
 			return nil, err

@@ -31,7 +31,7 @@ func newDoctorCommand() *cobra.Command {
 
 Give it the node's flags, variables or --config, and run it as the node's user. The node may be
 running or stopped, and its directories are left as they are. Stores and namespaces are checked
-through the node if it runs, or through the one that --server names.
+through the node if it runs, or through the one that --server or TERRACE_SERVER names.
 
 The exit status is 1 after a failure and, with --strict, after a warning or a skipped check.`,
 		Example: `  terrace doctor

@@ -97,3 +97,28 @@ func TestDoctorWithTheNodeNewRunningAndStopped(t *testing.T) {
 	s.stop()
 	examineStopped()
 }
+
+func TestMovingADirectory(t *testing.T) {
+	t.Setenv(serverVariable, "")
+	s, elsewhere := newServed(t, 1), t.TempDir()
+	startServed(s)
+	s.admin("namespace set public/default offload.store=local")
+	lines := s.produce("app", 0, 3)
+	d, _ := s.examine()
+	d.expect(t, doctor.OK, "stores", "store local took a write")
+	s.stop()
+
+	d, _ = s.examine("--node-id", "7")
+	d.expect(t, doctor.Failure, "directories", "belongs to node 1")
+	for flag, name := range map[string]string{"--journal-dir": "journal", "--ledger-dir": "ledgers"} {
+		s.args = append(s.args, flag, filepath.Join(elsewhere, name))
+		d, _ = s.examine()
+		d.expect(t, doctor.Failure, "directories", "move a directory's files")
+		mustSucceed(t, os.Rename(filepath.Join(s.dataDir(), name), filepath.Join(elsewhere, name)))
+		if d, status := s.examine(); status != 0 {
+			t.Errorf("after %s has moved: %+v", name, d)
+		}
+	}
+	startServed(s)
+	s.consume("app", "readers", lines)
+}

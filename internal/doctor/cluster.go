@@ -59,11 +59,13 @@ func (e *exam) stores(call API, nodes int) {
 	}
 	for _, store := range stores {
 		if store.Name == offload.LocalStore {
-			if nodes > 1 && len(store.UsedBy) > 0 {
+			if len(store.UsedBy) == 0 { // A try would make its directory.
+				continue
+			}
+			if nodes > 1 {
 				e.report(Warning, "Make a bucket a store with `terrace store create`, and name that in offload.store.",
 					"the store local is a single copy on one node's disk, and is named by %s", some(store.UsedBy))
 			}
-			continue
 		}
 		var outcome admin.Outcome
 		if err := call(http.MethodPost, "/v1/stores/"+store.Name+"/check", &outcome); err != nil {

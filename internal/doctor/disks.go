@@ -26,6 +26,8 @@ const (
 	slowTail   = 50 * time.Millisecond
 	// lowFreePercent of a file system is where its space is reported.
 	lowFreePercent = 10
+
+	howToMove = "To move a directory, stop the node, move all of its files, and then change the flag."
 )
 
 // nearest returns the path or, if a node has yet to make it, the closest thing above it that exists.
@@ -46,12 +48,13 @@ func (e *exam) directories(context.Context) {
 	if e.node.Roles.Bookie {
 		dirs = append(append(dirs, e.node.JournalDir), e.node.LedgerDirs...)
 	}
-	measured := map[uint64]bool{}
+	measured, usable := map[uint64]bool{}, true
 	for _, dir := range dirs {
 		existing := nearest(dir)
 		volume, err := e.Machine.Disk.Volume(existing)
 		if err = errors.Join(writable(existing), err); err != nil {
 			e.report(Failure, "Make it a directory that the node's user owns, and run the doctor as that user.", "%s cannot be written: %v", dir, err)
+			usable = false
 			continue
 		}
 		if measured[volume.Device] {
@@ -68,6 +71,9 @@ func (e *exam) directories(context.Context) {
 			e.report(Warning, "Put it on a volume with a local file system, such as ext4 or XFS.",
 				"%s is on %s, where records may not outlast a restart", dir, kind)
 		}
+	}
+	if err := e.node.CheckDirs(e.Machine.Disk); err != nil && usable {
+		e.report(Failure, "Correct that, since `terrace serve` would refuse it. "+howToMove, "%v", err)
 	}
 }
 
@@ -99,7 +105,7 @@ func (e *exam) fsync(ctx context.Context) {
 	median, tail := times[len(times)/2], times[len(times)*99/100]
 	detail := fmt.Sprintf("%d syncs of 4 KiB on the disk of %s: median %v, p99 %v", len(times), dir, brief(median), brief(tail))
 	if median >= slowMedian || tail >= slowTail {
-		e.report(Warning, "Acknowledgements wait for this. Put "+flag+" on an SSD that nothing else writes to.", "%s", detail)
+		e.report(Warning, "Acknowledgements wait for this. Put "+flag+" on an SSD that nothing else writes to. "+howToMove, "%s", detail)
 		return
 	}
 	e.ok("%s", detail)
@@ -144,7 +150,7 @@ func (e *exam) devices(context.Context) {
 		case !known || !found:
 			e.report(Skipped, "Mend the directories first.", "the devices of %s and %s are not known", e.node.JournalDir, dir)
 		case disk == journal:
-			e.report(Warning, "For production, put --journal-dir on a device of its own, so that reads and flushes do not delay its syncs.",
+			e.report(Warning, "For production, put --journal-dir on a device of its own, so that reads and flushes do not delay its syncs. "+howToMove,
 				"the journal, %s, and the ledgers in %s share a device", e.node.JournalDir, dir)
 		}
 	}

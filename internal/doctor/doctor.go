@@ -1,7 +1,7 @@
 // Package doctor examines a node's configuration, its machine and its cluster, and says what to do
 // about each fault.
 //
-// It works whether the node runs or not. It opens none of the node's files, takes no lock, binds no
+// It works whether the node runs or not. It changes none of the node's files, takes no lock, binds no
 // port and makes no directory: its one write on this machine is to a file whose name it has
 // already removed. Nothing that it does is durable, and any number of examinations may run at once.
 package doctor

@@ -212,7 +212,10 @@ var illnesses = []struct {
 	{"failure stores", "terrace store get cold", func(p *patient) { delete(p.replies, "/v1/stores/cold/check") }},
 	{"warning stores", "single copy", func(p *patient) {
 		p.replies["/v1/cluster"], p.replies["/v1/stores"] = `{"nodes": [{}, {}]}`, `[{"name": "local", "used_by": ["acme"]}]`
+		p.replies["/v1/stores/local/check"] = `{"message": "fine"}`
 	}},
+	{"failure stores", "store local", func(p *patient) { p.replies["/v1/stores"] = `[{"name": "local", "used_by": ["acme"]}]` }},
+	{"", "", func(p *patient) { p.replies["/v1/stores"] = `[{"name": "local"}]` }},
 	{"warning namespaces", "space of acme/prod", func(p *patient) { p.quotas(-1, -1, -1) }},
 	{"warning namespaces", "growth of acme/prod", func(p *patient) {
 		p.replies["/v1/namespaces/acme/prod"] = `{"policies": [{"key": "retention.time", "value": "unlimited"}]}`

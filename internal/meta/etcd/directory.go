@@ -44,11 +44,11 @@ type membership struct {
 
 // admits checks that the options describe the member that the directory holds.
 func (m membership) admits(options ServerOptions) error {
+	if err := m.belongsTo(options.Dir, options.Node); err != nil {
+		return err
+	}
 	given := options.Founders.String()
 	switch {
-	case m.Node != options.Node:
-		return fmt.Errorf("%s belongs to node %d, and this is node %d: correct --node-id or --data-dir",
-			options.Dir, m.Node, options.Node)
 	case m.Removed:
 		return fmt.Errorf("%w: it was removed", ErrNotMember)
 	case m.Founders == given, m.Founders == "" && m.Addr != "" && m.Addr == options.Founders[m.Node]:
@@ -59,6 +59,22 @@ func (m membership) admits(options ServerOptions) error {
 	}
 	return fmt.Errorf("%s belongs to a node that was not founded with --meta-cluster: start without that, "+
 		"and grow with --join and `terrace meta add`, or use an empty directory", options.Dir)
+}
+
+func (m membership) belongsTo(dir string, node int32) error {
+	if m.Node != node {
+		return fmt.Errorf("%s belongs to node %d, and this is node %d: correct --node-id or --data-dir", dir, m.Node, node)
+	}
+	return nil
+}
+
+// CheckDir fails if the directory holds another node's member. It changes nothing.
+func CheckDir(dir string, node int32) error {
+	m, found, err := readMembership(dir)
+	if err != nil || !found || m.Removed {
+		return err
+	}
+	return m.belongsTo(dir, node)
 }
 
 // HasMember reports whether the directory holds a member that Start can bring back.
