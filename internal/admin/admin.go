@@ -136,6 +136,9 @@ func (h *Handler) ready() error {
 
 func (h *Handler) serveAPI(w http.ResponseWriter, r *http.Request) {
 	if api := h.api.Load(); api != nil {
+		if _, pattern := api.Handler(r); pattern == "" {
+			w = unrouted{w}
+		}
 		api.ServeHTTP(w, r)
 	} else if err := h.ready(); err != nil {
 		refuse(w, http.StatusServiceUnavailable, fmt.Sprintf("this node is not ready (%v): try again, or call another with --server", err))

@@ -113,6 +113,12 @@ func TestBadRequests(t *testing.T) {
 		expect(t, h, "DELETE /v1/tenants/public?confirmed=true", http.StatusUnprocessableEntity, "confirmed")
 		expect(t, h, "GET /v1/namespaces/public%2Fdefault/x", http.StatusBadRequest, "cannot be the name")
 		expect(t, h, "GET /v1/tenants/acme", http.StatusNotFound, "does not exist")
+		for line, status := range map[string]int{"GET /v1/nope": http.StatusNotFound, "PUT /v1/tenants": http.StatusMethodNotAllowed} {
+			var problem struct{ Status int }
+			if err := json.Unmarshal([]byte(expect(t, h, line, status, "no such route")), &problem); err != nil || problem.Status != status {
+				t.Errorf("%s gives no ErrorModel: %+v, %v", line, problem, err)
+			}
+		}
 		for _, line := range []string{"GET /v1/meta/members", "PUT /v1/meta/members/2", "GET /v1/meta/backup"} {
 			expect(t, h, line, http.StatusConflict, "external etcd")
 		}
@@ -147,6 +153,9 @@ func TestOpenAPIDescribesEveryOperation(t *testing.T) {
 					t.Errorf("%s has the key %s, which is not in snake case", name, key)
 				}
 			}
+		}
+		if ledger, _ := document.Components.Schemas["SegmentDescription"].Properties["ledger"].(map[string]any); ledger["type"] != "string" {
+			t.Errorf("a ledger's ID is sent as a string, and described as %v", ledger)
 		}
 		if len(ids) == 0 || len(document.Components.Schemas) == 0 {
 			t.Error("the document has no operations, or no schemas")

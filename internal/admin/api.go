@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"reflect"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 	"github.com/rs/zerolog"
 
+	"github.com/terrace/terrace/internal/partition"
 	"github.com/terrace/terrace/tenancy"
 	"github.com/terrace/terrace/tenancy/access"
 )
@@ -44,6 +46,7 @@ func newAPI(backend Backend, open *sessions, log zerolog.Logger) *http.ServeMux 
 	config.DocsPath = "" // That page would load scripts from another site.
 	config.SchemasPath, config.CreateHooks = "", nil
 	config.RejectUnknownQueryParameters = true
+	config.Components.Schemas.RegisterTypeAlias(reflect.TypeFor[partition.LedgerText](), reflect.TypeFor[string]())
 
 	mux := http.NewServeMux()
 	a := &api{Backend: backend, huma: humago.New(mux, config), log: log}

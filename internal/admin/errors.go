@@ -68,6 +68,15 @@ func refuse(w http.ResponseWriter, status int, detail string) {
 	_ = json.NewEncoder(w).Encode(huma.NewError(status, detail)) // The client has gone.
 }
 
+// unrouted puts a mux's own 404 or 405 in the API's form.
+type unrouted struct{ http.ResponseWriter }
+
+func (w unrouted) WriteHeader(status int) {
+	refuse(w.ResponseWriter, status, "this node's release has no such route: /v1/openapi.json lists its paths and methods")
+}
+
+func (unrouted) Write(text []byte) (int, error) { return len(text), nil }
+
 func unconfirmed(format string, args ...any) error {
 	return huma.NewError(StatusUnconfirmed, fmt.Sprintf(format, args...))
 }

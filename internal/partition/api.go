@@ -122,17 +122,20 @@ type Description struct {
 	ArchiveStart int64                `json:"archive_start_offset"`
 }
 
+// LedgerText is a ledger's ID that goes into JSON as a string, since JavaScript would round the number.
+type LedgerText uint64
+
 // SegmentDescription is the offsets in [BaseOffset, EndOffset) and where they are.
 type SegmentDescription struct {
-	BaseOffset int64  `json:"base_offset"`
-	EndOffset  int64  `json:"end_offset"`
-	Bytes      int64  `json:"bytes"`
-	MaxTimeMs  int64  `json:"max_time_ms"`
-	Tier       Tier   `json:"tier"`
-	Ledger     uint64 `json:"ledger,omitempty,string"`
-	Store      string `json:"store,omitempty"`
-	Object     string `json:"object,omitempty"`
-	DroppedMs  int64  `json:"dropped_ms,omitempty"`
+	BaseOffset int64      `json:"base_offset"`
+	EndOffset  int64      `json:"end_offset"`
+	Bytes      int64      `json:"bytes"`
+	MaxTimeMs  int64      `json:"max_time_ms"`
+	Tier       Tier       `json:"tier"`
+	Ledger     LedgerText `json:"ledger,omitempty,string" doc:"In decimal. Only the operator is shown it"`
+	Store      string     `json:"store,omitempty"`
+	Object     string     `json:"object,omitempty"`
+	DroppedMs  int64      `json:"dropped_ms,omitempty"`
 }
 
 // Offloaded is the work that a requested offload did.

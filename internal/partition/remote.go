@@ -214,6 +214,6 @@ func (m *Manager) describe(ctx context.Context, request ownerRequest) (ownerRepl
 func (s segment) describe(tier Tier) SegmentDescription {
 	return SegmentDescription{
 		BaseOffset: s.Base, EndOffset: s.End, Bytes: s.Bytes, MaxTimeMs: s.MaxTimeMs, Tier: tier,
-		Ledger: uint64(s.Ledger), Store: s.Object.Store, Object: s.Object.Stem, DroppedMs: s.DroppedMs,
+		Ledger: LedgerText(s.Ledger), Store: s.Object.Store, Object: s.Object.Stem, DroppedMs: s.DroppedMs,
 	}
 }
