@@ -29,7 +29,7 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 	lookups := counter("terrace_offload_cache_lookups_total", "Blocks and indexes that cold reads asked for.", "result")
 	return &metrics{
 		segments:        counter("terrace_offload_uploaded_segments_total", "Segments uploaded in full.", "store"),
-		uploadedBytes:   counter("terrace_offload_uploaded_bytes_total", "Bytes of batches in those segments.", "store"),
+		uploadedBytes:   counter("terrace_offload_uploaded_bytes_total", "Bytes of batches in the segments that were uploaded in full.", "store"),
 		downloadedBytes: counter("terrace_offload_downloaded_bytes_total", "Bytes read from a store.", "store"),
 		swept:           counter("terrace_offload_swept_total", "Abandoned uploads and dead segments that sweeps removed.", "store"),
 		errors:          counter("terrace_offload_errors_total", "Failed uploads, downloads and deletes, and of the downloads those that met damage.", "store", "operation"),

@@ -22,8 +22,6 @@ func newMetrics(registerer prometheus.Registerer, v *view) metrics {
 	gauge("terrace_cluster_brokers", "Brokers that serve clients.", func(s *state) int { return len(s.brokers) })
 	gauge("terrace_cluster_topics", "Topics in all namespaces, with deleted ones that still have data.",
 		func(s *state) int { return len(s.topics) })
-	gauge("terrace_cluster_owned_partitions", "Partitions that this broker owns.",
-		func(s *state) int { return s.load[v.self.Node] })
 	gauge("terrace_cluster_stranded_partitions", "Partitions that no broker serves. It stays above 0 while a pool has no broker.",
 		(*state).stranded)
 	gauge("terrace_cluster_controller", "1 if this node is the controller, else 0.", func(s *state) int {

@@ -24,7 +24,7 @@ func gauge(name, help string) *prometheus.Desc {
 var (
 	backlogRecords = gauge("backlog_records", "Records of this broker's partitions that the remote has not confirmed.")
 	backlogBytes   = gauge("backlog_bytes", "Bytes of this broker's partitions that the remote has not confirmed.")
-	backlogSeconds = gauge("backlog_seconds", "The age of the oldest of those records.")
+	backlogSeconds = gauge("backlog_seconds", "The age of the oldest record of this broker's partitions that the remote has not confirmed.")
 	openStreams    = gauge("streams", "This broker's connections that carry records, either way.")
 	linksDown      = gauge("link_down", "1 while the remote cannot be reached or refuses the namespace. Only the controller reports it.")
 )
