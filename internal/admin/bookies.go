@@ -35,9 +35,9 @@ type Bookie struct {
 	Up            bool   `json:"up"`
 	Replaced      bool   `json:"replaced,omitempty" doc:"Another identity answers in its place, as after a wipe"`
 	ReadOnly      string `json:"read_only,omitempty" doc:"Why it refuses writes"`
-	UsedBytes     int64  `json:"used_bytes"`
-	FreeBytes     int64  `json:"free_bytes"`
-	CapacityBytes int64  `json:"capacity_bytes"`
+	UsedBytes     int64  `json:"used_bytes" doc:"In ledgers"`
+	FreeBytes     int64  `json:"free_bytes" doc:"As in the usage report"`
+	CapacityBytes int64  `json:"capacity_bytes" doc:"As in the usage report. While no broker gives one, a local store on its disk is left out"`
 	Ledgers       int    `json:"ledgers" doc:"Those that depend on it, or -1 if unknown. A drain is done at 0"`
 }
 
@@ -80,6 +80,7 @@ func (a *api) addBookies() {
 }
 
 func (a *api) storage(ctx context.Context) Storage {
+	report := a.usageIfAny(ctx)
 	ctx, cancel := context.WithTimeout(ctx, auditTimeout)
 	defer cancel()
 	health, err := ledgers.Health{}, errMetaAway
@@ -99,6 +100,9 @@ func (a *api) storage(ctx context.Context) Storage {
 		}
 		if err != nil {
 			held = -1
+		}
+		if disk, measured := report.Disk(b.ID); measured {
+			b.Status.CapacityBytes, b.Status.FreeBytes = disk.CapacityBytes, disk.FreeBytes
 		}
 		storage.Bookies = append(storage.Bookies, Bookie{
 			ID: b.ID.String(), Node: b.Node, Addr: b.Addr, Rack: b.Rack, Pool: b.Pool, State: string(b.State),

@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"net/http"
+	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -10,6 +11,9 @@ import (
 	"github.com/terrace/terrace/ledgers"
 	"github.com/terrace/terrace/tenancy"
 )
+
+// usagePatience bounds the wait for figures that an answer can do without.
+const usagePatience = 2 * time.Second
 
 // Usage is what the API needs of a *usage.Guard.
 type Usage interface {
@@ -82,4 +86,14 @@ func (a *api) usageOrWarning(ctx context.Context, scope tenancy.Scope) (*usage.U
 		return nil, []string{"usage is not known: " + err.Error()}
 	}
 	return used, nil
+}
+
+// usageIfAny is the whole cluster's report, which is empty if no broker gives it in time.
+func (a *api) usageIfAny(ctx context.Context) (report usage.Report) {
+	if a.Usage != nil {
+		ctx, cancel := context.WithTimeout(ctx, usagePatience)
+		defer cancel()
+		report, _ = a.Usage.Report(ctx, usage.Query{})
+	}
+	return report
 }

@@ -72,7 +72,8 @@ func (d *disk) shareOf(tenant *scope) float64 {
 // countArchive makes the local store a part of its bookie's disk.
 func (w *world) countArchive() {
 	for i := range w.disks {
-		if d := &w.disks[i]; w.archive != nil && d.id == w.archive.Bookie && d.capacityBytes > 0 {
+		// Where the store has taken all the room, the bookie is read-only and has no capacity of its own.
+		if d := &w.disks[i]; w.archive != nil && d.id == w.archive.Bookie && (d.capacityBytes > 0 || d.readOnly) {
 			d.shrunkBytes = max(0, w.archive.CapacityBytes-d.capacityBytes)
 			d.archived = make(map[tenancy.NamespaceID]int64, len(w.archive.Bytes))
 			for id, bytes := range w.archive.Bytes {
@@ -202,6 +203,8 @@ func weighDisks(w *world, p *plan) {
 		for _, a := range p.accounts {
 			if d.archived != nil {
 				d.oweArchive(a)
+				a.archiveBytes = d.archived[a.namespace.ID]
+				a.tenant.archiveBytes += a.archiveBytes
 			}
 			if bytes := d.heldBy(a.namespace.ID); bytes > 0 {
 				t := d.tenants[a.tenant]

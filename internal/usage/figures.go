@@ -100,6 +100,8 @@ type scope struct {
 	burstBytes int64
 	// pendingBytes awaits the bookies: on this broker, and as much again on each of the others.
 	pendingBytes int64
+	// archiveBytes is in the local store or bound for it, where that shares a disk.
+	archiveBytes int64
 	// doubtful means that some partition may be counted twice.
 	doubtful bool
 }

@@ -46,6 +46,7 @@ type Usage struct {
 	Name         string  `json:"name" doc:"tenant/namespace, or a tenant"`
 	HotBytes     int64   `json:"hot_bytes" doc:"On bookies, before replication"`
 	StoredBytes  int64   `json:"stored_bytes" doc:"In both tiers"`
+	ArchiveBytes int64   `json:"archive_bytes,omitempty" doc:"In the local store or bound for it, where that shares a bookie's disk"`
 	BacklogBytes int64   `json:"backlog_bytes"`
 	State        State   `json:"state" enum:"ok,slowed,held,rejected,paused"`
 	Reason       string  `json:"reason,omitempty" doc:"What a refused producer is told"`
@@ -65,8 +66,8 @@ type Disk struct {
 	Node          int32    `json:"node"`
 	Pool          string   `json:"pool,omitempty"`
 	Up            bool     `json:"up" doc:"If not, the figures are the last that it gave"`
-	CapacityBytes int64    `json:"capacity_bytes" doc:"Without its journal and its reserve"`
-	FreeBytes     int64    `json:"free_bytes"`
+	CapacityBytes int64    `json:"capacity_bytes" doc:"What ledgers and a local store on the same disk may take, without the journal and the reserve"`
+	FreeBytes     int64    `json:"free_bytes" doc:"What is left of that, less what is bound for that store"`
 	Holders       []Holder `json:"holders,omitempty" doc:"Largest first, for a bookie that was asked for"`
 }
 
@@ -75,6 +76,16 @@ type Report struct {
 	Namespaces []Usage `json:"namespaces"`
 	Tenants    []Usage `json:"tenants"`
 	Disks      []Disk  `json:"bookies,omitempty" doc:"Only in a report on the whole cluster"`
+}
+
+// Disk finds a bookie that has been measured. Its own Status knows nothing of the local store.
+func (r Report) Disk(id bookie.ID) (Disk, bool) {
+	for _, d := range r.Disks {
+		if d.ID == id.String() && d.CapacityBytes > 0 {
+			return d, true
+		}
+	}
+	return Disk{}, false
 }
 
 // Query says what to report on.
@@ -240,7 +251,7 @@ func newQuota(key, unit string, used, limit int64) Quota {
 }
 
 func (s *scope) describe(name string) Usage {
-	u := Usage{Name: name, HotBytes: s.used[hot], StoredBytes: s.used[stored], BacklogBytes: s.used[backlog], State: StateOK}
+	u := Usage{Name: name, HotBytes: s.used[hot], StoredBytes: s.used[stored], ArchiveBytes: s.archiveBytes, BacklogBytes: s.used[backlog], State: StateOK}
 	for q := hot; q < disks; q++ {
 		u.Quotas = append(u.Quotas, newQuota(q.String(), "bytes", s.used[q], s.limit[q]))
 	}
