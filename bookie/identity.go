@@ -137,7 +137,8 @@ func (b *Bookie) claimDirs(options Options) ([]string, error) {
 			return nil, err
 		}
 		if i := surveyed.identity; i != nil && i.Cluster != options.Cluster {
-			return nil, fmt.Errorf("%s belongs to cluster %s, but this is cluster %s: use another directory", dir, i.Cluster, options.Cluster)
+			return nil, fmt.Errorf("%s belongs to cluster %s, but this is cluster %s: start the node with that cluster's metadata, "+
+				"or give up the records there and use another directory", dir, i.Cluster, options.Cluster)
 		}
 		found, used = append(found, surveyed), used || surveyed.used
 	}
@@ -176,23 +177,21 @@ func (b *Bookie) format(options Options) error {
 	return vfs.WriteFile(b.disk, filepath.Join(options.LedgerDirs[0], catalogName), snapshot)
 }
 
-// CheckDirs returns the error with which Open would refuse directories that do not belong together.
-// It changes nothing and takes no lock, so the bookie may be running.
-func CheckDirs(disk vfs.FS, journalDir string, ledgerDirs []string) error {
+// CheckDirs reports whether the directories hold a bookie, and fails as Open would if they do not belong
+// together. It changes nothing and takes no lock, so the bookie may be running.
+func CheckDirs(disk vfs.FS, journalDir string, ledgerDirs []string) (used bool, err error) {
 	var found []surveyedDir
-	used := false
 	for _, dir := range append([]string{journalDir}, ledgerDirs...) {
 		surveyed, err := surveyDir(disk, dir)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
+			return false, err
 		}
 		found, used = append(found, surveyed), used || surveyed.used
 	}
-	if !used {
-		return nil
+	if used {
+		_, _, err = arrange(found[0], found[1:])
 	}
-	_, _, err := arrange(found[0], found[1:])
-	return err
+	return used, err
 }
 
 // arrange checks that the directories are all of one bookie's. It returns its ledger directories in

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/terrace/terrace/internal/admin"
@@ -19,6 +20,9 @@ const (
 	// stallLimit ends a wait in which no ledger has moved.
 	stallLimit = 10 * time.Minute
 )
+
+// lostPatience is how long ledgers may lack every copy before a wait ends. An open one does until it is recovered.
+var lostPatience = 30 * time.Second
 
 func newBookieCommand() *cobra.Command {
 	list := &cobra.Command{
@@ -86,6 +90,10 @@ func awaitCopies(cmd *cobra.Command, id string) error {
 			} else if b.Ledgers != left {
 				left, moved = b.Ledgers, time.Now()
 				note(cmd, "ledgers left to copy: %d", left)
+			}
+			if l := storage.Ledgers; l.Unavailable >= left && l.Unavailable == l.UnderReplicated && time.Since(moved) > lostPatience {
+				return fmt.Errorf("there is nothing to copy from for %s: bring back any bookie that is down, "+
+					"or see \"Records have lost every copy\" in docs/operations.md", english.Plural(left, "ledger", ""))
 			}
 		}
 		if time.Since(moved) > stallLimit {

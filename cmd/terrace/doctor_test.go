@@ -110,10 +110,22 @@ func TestMovingADirectory(t *testing.T) {
 
 	d, _ = s.examine("--node-id", "7")
 	d.expect(t, doctor.Failure, "directories", "belongs to node 1")
+	refused := func(text string, flags ...string) {
+		t.Helper()
+		d, _ := s.examine(flags...)
+		d.expect(t, doctor.Failure, "directories", text)
+		if _, stderr, status := runOffline(t, slices.Concat(s.args, flags)...); status != 1 || !strings.Contains(stderr, text) {
+			t.Errorf("serve %s: exit status %d, and no %q in %s", flags, status, text, stderr)
+		}
+	}
+	refused("this node had a bookie", "--journal-dir", elsewhere+"/journal", "--ledger-dir", elsewhere+"/ledgers")
+	mustSucceed(t, os.Rename(s.dataDir()+"/meta", elsewhere+"/meta"))
+	refused("lacks the metadata")
+	mustSucceed(t, os.Rename(elsewhere+"/meta", s.dataDir()+"/meta"))
+
 	for flag, name := range map[string]string{"--journal-dir": "journal", "--ledger-dir": "ledgers"} {
 		s.args = append(s.args, flag, filepath.Join(elsewhere, name))
-		d, _ = s.examine()
-		d.expect(t, doctor.Failure, "directories", "move a directory's files")
+		refused("move a directory's files")
 		mustSucceed(t, os.Rename(filepath.Join(s.dataDir(), name), filepath.Join(elsewhere, name)))
 		if d, status := s.examine(); status != 0 {
 			t.Errorf("after %s has moved: %+v", name, d)

@@ -1,12 +1,19 @@
 package main
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/terrace/terrace/internal/admin"
 )
 
 func TestServeTwoTenantsThroughBothTiers(t *testing.T) {
@@ -101,11 +108,43 @@ func TestServeRefusesAnotherClustersData(t *testing.T) {
 	for want, args := range map[string][]string{
 		"another cluster":        slices.Concat(other.args, []string{"--join", one.addrs.Peer}),
 		"address already in use": slices.Concat(other.args, []string{"--kafka-addr", one.addrs.Kafka}),
-		"another process":        slices.Concat(other.args, []string{"--data-dir", one.dataDir()}),
+		"another process":        slices.Concat(other.args, []string{"--data-dir", one.dataDir(), "--node-id", "1"}),
+		"belongs to node 1":      slices.Concat(other.args, []string{"--data-dir", one.dataDir()}),
 		"cluster":                slices.Concat(newServed(t, 3).args, []string{"--journal-dir", filepath.Join(other.dataDir(), "journal")}),
 	} {
 		if _, stderr, status := runOffline(t, args...); status == 0 || !strings.Contains(stderr, want) {
 			t.Errorf("%s: got status %d and %q, want %q", args, status, stderr, want)
 		}
 	}
+}
+
+func TestASingleNodeThatHasLostItsRecords(t *testing.T) {
+	defer func(original time.Duration) { lostPatience = original }(lostPatience)
+	lostPatience = time.Second
+	s := newServed(t, 1)
+	startServed(s)
+	s.produce("app", 0, 3)
+	s.stop() // The next owner seals the ledger.
+	startServed(s)
+	s.produce("app", 3, 4)
+	var storage admin.Storage
+	mustSucceed(t, json.Unmarshal([]byte(s.admin("bookie list -o json")), &storage))
+	s.stop()
+	for _, name := range []string{"journal", "ledgers", "had-a-bookie"} {
+		mustSucceed(t, os.RemoveAll(filepath.Join(s.dataDir(), name)))
+	}
+
+	startServed(s)
+	forget := []string{"bookie", "forget", storage.Bookies[0].ID, "--yes", "--server", s.addrs.HTTP}
+	if _, stderr, status := runOffline(t, forget...); status != 1 || !strings.Contains(stderr, "nothing to copy from") {
+		t.Errorf("forget ended with the status %d: %s", status, stderr)
+	}
+	client, ctx, done := s.kafka("app")
+	defer done()
+	var lost kadm.Offsets
+	lost.AddOffset("orders", 0, -1, -1)
+	deleted, err := kadm.NewClient(client).DeleteRecords(ctx, lost)
+	mustSucceed(t, errors.Join(err, deleted.Error()))
+	s.consume("app", "readers", s.produce("app", 4, 6))
+	s.awaitAdmin("bookie list", " 0 unavailable")
 }

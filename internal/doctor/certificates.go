@@ -26,7 +26,8 @@ func (e *exam) certificates(ctx context.Context) {
 	}
 	keyring, err := certs.Open(dir, certs.Options{Log: zerolog.Nop()})
 	if err != nil {
-		e.report(Failure, "Copy this node's directory from `terrace certs init`, `issue` or `renew` to --certs-dir.", "%v", err)
+		e.report(Failure, "Copy this node's directory from `terrace certs init`, `issue` or `renew` to --certs-dir. "+
+			"TERRACE_CERTS_DIR sets that too, and wins over --config.", "%v", err)
 		return
 	}
 	for _, expiry := range keyring.Expiries() {

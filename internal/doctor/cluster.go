@@ -63,7 +63,8 @@ func (e *exam) stores(call API, nodes int) {
 				continue
 			}
 			if nodes > 1 {
-				e.report(Warning, "Make a bucket a store with `terrace store create`, and name that in offload.store.",
+				e.report(Warning, "Make a bucket a store with `terrace store create`, and name that in offload.store. "+
+					"Segments that are in local stay there until retention drops them, so keep that node's disk.",
 					"the store local is a single copy on one node's disk, and is named by %s", some(store.UsedBy))
 			}
 		}

@@ -1,6 +1,6 @@
 // Package node starts and stops the roles of one process, and is the only place where the other
-// packages are wired together. All that it stores itself is which node has the local store, and a
-// mark on a node that another cluster has claimed.
+// packages are wired together. All that it stores itself is which node has the local store, and
+// marks on a node that has had a bookie, or that another cluster has claimed.
 package node
 
 import (
@@ -20,6 +20,7 @@ import (
 	"github.com/terrace/terrace/internal/cluster"
 	"github.com/terrace/terrace/internal/meta"
 	"github.com/terrace/terrace/internal/peer"
+	"github.com/terrace/terrace/internal/vfs"
 )
 
 // handoverTimeout bounds the wait for other brokers to take this one's partitions.
@@ -61,6 +62,9 @@ type Node struct {
 // still coming up.
 func Start(ctx context.Context, config Config, log zerolog.Logger) (*Node, error) {
 	if err := config.complete(); err != nil {
+		return nil, err
+	}
+	if err := config.CheckDirs(vfs.OS{}); err != nil {
 		return nil, err
 	}
 	n := &Node{

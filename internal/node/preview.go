@@ -1,13 +1,5 @@
 package node
 
-import (
-	"errors"
-
-	"github.com/terrace/terrace/bookie"
-	"github.com/terrace/terrace/internal/meta/etcd"
-	"github.com/terrace/terrace/internal/vfs"
-)
-
 // Preview is what a node would make of its configuration.
 type Preview struct {
 	// Config has its directories filled in.
@@ -50,15 +42,4 @@ func (c Config) Preview() (Preview, error) {
 		}
 	}
 	return p, err
-}
-
-// CheckDirs fails if the directories are another node's, or do not belong together. It changes nothing.
-func (p Preview) CheckDirs(disk vfs.FS) (err error) {
-	if p.Roles.Meta {
-		err = etcd.CheckDir(p.MetaDir, p.NodeID)
-	}
-	if p.Roles.Bookie {
-		err = errors.Join(err, bookie.CheckDirs(disk, p.JournalDir, p.LedgerDirs))
-	}
-	return err
 }

@@ -127,7 +127,7 @@ func (n *Node) openBookie(metrics prometheus.Registerer) (*bookie.Bookie, error)
 		n.log.Warn().Msg("the journal and the ledgers share a device: --journal-dir on a device of its own gives steadier latency")
 	}
 	bookie.Register(n.peers, b.ID(), b, bookie.ServerOptions{AddBytes: n.memory.inbound})
-	return b, nil
+	return b, n.config.markBookie()
 }
 
 // openServices opens what every node has, whatever its roles, since each serves the API.

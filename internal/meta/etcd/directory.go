@@ -68,13 +68,13 @@ func (m membership) belongsTo(dir string, node int32) error {
 	return nil
 }
 
-// CheckDir fails if the directory holds another node's member. It changes nothing.
-func CheckDir(dir string, node int32) error {
-	m, found, err := readMembership(dir)
-	if err != nil || !found || m.Removed {
-		return err
+// CheckDir reports whether the directory holds a member, and fails if that is another node's. It changes nothing.
+func CheckDir(dir string, node int32) (used bool, err error) {
+	m, used, err := readMembership(dir)
+	if err != nil || !used || m.Removed {
+		return used, err
 	}
-	return m.belongsTo(dir, node)
+	return true, m.belongsTo(dir, node)
 }
 
 // HasMember reports whether the directory holds a member that Start can bring back.
