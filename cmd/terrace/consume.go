@@ -6,8 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -25,9 +24,10 @@ type consumer struct {
 	count  int
 	follow bool
 
-	// ends has the offset at which each partition that is still being read is done. It is nil if none ever is.
-	ends    map[int32]int64
-	printed int
+	// unread has what is left of each partition that is still being read. It is nil if none has an end.
+	unread   map[int32]*offsetRange
+	printed  int
+	lastCame time.Time
 }
 
 func newConsumeCommand() *cobra.Command {
@@ -86,6 +86,7 @@ func (c *consumer) run(cmd *cobra.Command) error {
 	}
 	defer client.Close()
 	out := bufio.NewWriter(cmd.OutOrStdout())
+	c.lastCame = time.Now()
 	for err == nil && !c.finished() && cmd.Context().Err() == nil {
 		err = c.poll(cmd, client, out, write)
 	}
@@ -96,7 +97,7 @@ func (c *consumer) run(cmd *cobra.Command) error {
 			err = errors.Join(err, fmt.Errorf("the group may get these records again, since its commit failed: %w", c.topic.explain(failure)))
 		}
 	}
-	if err == nil && c.ends != nil && !c.finished() {
+	if err == nil && c.unread != nil && !c.finished() {
 		return errors.New("interrupted before the end")
 	}
 	return err
@@ -113,33 +114,35 @@ func (c *consumer) printer(cmd *cobra.Command) (recordPrinter, error) {
 }
 
 func (c *consumer) finished() bool {
-	return c.ends != nil && len(c.ends) == 0 || c.count > 0 && c.printed >= c.count
+	return c.unread != nil && len(c.unread) == 0 || c.count > 0 && c.printed >= c.count
 }
 
 // poll prints what one fetch brings, and only then lets a group commit it.
 func (c *consumer) poll(cmd *cobra.Command, client *kgo.Client, out *bufio.Writer, write recordPrinter) error {
-	ctx, cancel := context.WithTimeout(cmd.Context(), c.topic.timeout)
+	ctx, cancel := context.WithTimeout(cmd.Context(), quietPause)
 	defer cancel()
 	fetches := client.PollRecords(ctx, maxPollRecords)
 	var handled []*kgo.Record
 	for record := range fetches.RecordsAll() {
-		end, reading := c.ends[record.Partition]
+		left, reading := c.unread[record.Partition]
 		if c.count > 0 && c.printed >= c.count {
 			break
 		}
-		if handled = append(handled, record); !record.Attrs.IsControl() && (c.ends == nil || reading && record.Offset < end) {
+		if handled = append(handled, record); !record.Attrs.IsControl() && (c.unread == nil || reading && record.Offset < left.end) {
 			if err := write(out, record); err != nil {
 				return err
 			}
 			c.printed++
 		}
-		if reading && record.Offset >= end-1 {
-			delete(c.ends, record.Partition)
-			client.PauseFetchPartitions(map[string][]int32{record.Topic: {record.Partition}})
+		if reading {
+			c.advance(client, record.Partition, record.Offset+1)
 		}
 	}
 	if err := out.Flush(); err != nil {
 		return err
+	}
+	if len(handled) > 0 {
+		c.lastCame = time.Now()
 	}
 	client.MarkCommitRecords(handled...)
 	for _, failure := range fetches.Errors() {
@@ -149,9 +152,8 @@ func (c *consumer) poll(cmd *cobra.Command, client *kgo.Client, out *bufio.Write
 			note(cmd, "warning: %v", failure.Err)
 		case !errors.Is(failure.Err, ctx.Err()):
 			return c.topic.explain(failure.Err)
-		case cmd.Context().Err() == nil && c.ends != nil:
-			return fmt.Errorf("nothing came for %v, before the end of the partitions %v: their broker or store is away, "+
-				"or their last records were aborted or compacted", c.topic.timeout, slices.Sorted(maps.Keys(c.ends)))
+		case cmd.Context().Err() == nil && c.unread != nil:
+			return c.passGaps(cmd.Context(), client)
 		}
 	}
 	return nil

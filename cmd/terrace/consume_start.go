@@ -39,7 +39,7 @@ func (s *consumeStart) within(first, end int64) int64 {
 	return min(max(first, s.offset), end)
 }
 
-// source finds the topic, and returns the options that read it from the start. It sets c.ends.
+// source finds the topic, and returns the options that read it from the start. It sets c.unread.
 func (c *consumer) source(ctx context.Context) ([]kgo.Opt, error) {
 	client, err := c.topic.newClient()
 	if err != nil {
@@ -57,15 +57,15 @@ func (c *consumer) source(ctx context.Context) ([]kgo.Opt, error) {
 		return c.asMember(starts), nil
 	}
 	if !c.follow && !c.start.end {
-		c.ends = map[int32]int64{}
+		c.unread = map[int32]*offsetRange{}
 	}
 	offsets := map[int32]kgo.Offset{}
 	for partition, start := range starts {
-		if c.ends != nil {
+		if c.unread != nil {
 			if start >= ends[partition] {
 				continue
 			}
-			c.ends[partition] = ends[partition]
+			c.unread[partition] = &offsetRange{start, ends[partition]}
 		}
 		offsets[partition] = kgo.NewOffset().At(start)
 	}

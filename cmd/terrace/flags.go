@@ -66,11 +66,11 @@ func (f *timeFlag) Type() string   { return "duration" }
 func (f *timeFlag) String() string { return f.typed }
 
 func (f *timeFlag) Set(text string) (err error) {
-	if *f.value, err = tenancy.ParseTime(text); *f.value == tenancy.Unlimited {
-		return errors.New("give a time that ends, such as 365d")
+	if *f.value, err = tenancy.ParseTime(text); err != nil || *f.value == tenancy.Unlimited {
+		return errors.New("give a time that ends, such as 90s or 7d")
 	}
 	f.typed = text
-	return err
+	return nil
 }
 
 const momentForms = "2026-03-01T12:00:00Z, 2026-03-01 in UTC, Unix milliseconds, or an age such as 15m or 7d"

@@ -31,7 +31,8 @@ const (
 // kafkaTopic is the topic that produce or consume works on.
 type kafkaTopic struct {
 	name, clientID string
-	partition      int32 // -1 for all.
+	id             [16]byte // Set by find.
+	partition      int32    // -1 for all.
 	timeout        time.Duration
 
 	seeds   []string
@@ -94,6 +95,7 @@ func (k *kafkaTopic) find(ctx context.Context, client *kgo.Client, create bool) 
 		if looks++; err != nil && (!kerr.IsRetriable(err) || errors.Is(err, kerr.UnknownTopicOrPartition) && (!create || looks >= creationLooks)) {
 			return 0, backoff.Permanent(err)
 		}
+		k.id = response.Topics[0].TopicID
 		return len(response.Topics[0].Partitions), err
 	}, backoff.WithBackOff(backoff.NewConstantBackOff(metadataPause)))
 	switch {
@@ -117,7 +119,7 @@ func (k *kafkaTopic) explain(err error) error {
 	case errors.Is(err, context.Canceled):
 		return errors.New("interrupted")
 	case errors.Is(err, kerr.UnknownTopicOrPartition):
-		return fmt.Errorf("there is no topic %s: `terrace topic list` shows a namespace's topics", k.name)
+		return fmt.Errorf("there is no topic %s: `terrace topic list TENANT/NAMESPACE` shows a namespace's topics", k.name)
 	case errors.Is(err, kerr.TopicAuthorizationFailed), errors.Is(err, kerr.GroupAuthorizationFailed), errors.Is(err, kerr.ClusterAuthorizationFailed):
 		remedy = "`terrace route test " + k.clientID + "` says whether the namespace exists, and a user needs a role in it"
 	case errors.Is(err, kerr.SaslAuthenticationFailed):
@@ -127,7 +129,9 @@ func (k *kafkaTopic) explain(err error) error {
 	case errors.Is(err, kerr.MessageTooLarge):
 		remedy = "raise --max-batch, and the topic's max.message.bytes"
 	case errors.Is(err, kerr.PolicyViolation):
-		remedy = "`terrace usage` shows whether a quota holds the namespace back"
+		remedy = "the namespace is at a quota (`terrace usage`), a passive copy (`terrace geo status`), or restored read-only"
+	case errors.Is(err, kerr.InvalidRecord):
+		remedy = "a compacted topic needs a key, and schemas.validate needs records that a registered schema encodes"
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("no answer within %v: check that %s is a Kafka address, and with `terrace doctor` what its node advertises",
 			k.timeout, strings.Join(k.seeds, ","))

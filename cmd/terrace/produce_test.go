@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -54,7 +55,7 @@ func TestFirstTry(t *testing.T) {
 	s.admin("tenant create acme")
 	s.admin("namespace create acme/prod offload.store=local")
 	for _, part := range []func(terminal){
-		checkStarts, checkProduceTimeout, checkBinaryRecords, checkGroups, checkTransactions, checkKafkaMistakes, checkCompletion, checkJSONEverywhere,
+		checkStarts, checkProduceTimeout, checkBinaryRecords, checkGroups, checkTransactions, checkEmptyEnds, checkKafkaMistakes, checkCompletion, checkJSONEverywhere,
 	} {
 		part(terminal{s})
 	}
@@ -142,6 +143,34 @@ func checkTransactions(c terminal) {
 	}
 	c.prints("consume acme/prod/payments --follow --count 2", "plain\npaid\n")
 	c.prints("consume acme/prod/payments", "plain\npaid\n")
+}
+
+// checkEmptyEnds reads topics whose last offsets hold nothing that a client returns.
+func checkEmptyEnds(c terminal) {
+	client, ctx, done := c.kafka("acme/prod/app")
+	defer done()
+	_, err := kadm.NewClient(client).CreateTopic(ctx, 1, -1, map[string]*string{
+		"cleanup.policy": new("compact"), "min.cleanable.dirty.ratio": new("0"), "delete.retention.ms": new("0"),
+	}, "stock")
+	mustSucceed(c.t, err)
+	c.refuses("", "produce acme/prod/stock keyless", "a compacted topic needs a key")
+	c.pipe(`{"key": "a", "value": "1"}`+"\n"+`{"key": "b", "value": null}`, "produce acme/prod/stock --input json")
+	c.admin("offload run acme/prod/stock") // It seals the ledger.
+	awaitTrue(c.t, "the tombstone to go", func() bool { return c.pipe("", "consume acme/prod/stock --format %k") == "a" })
+
+	// The abort's marker lies behind a transaction that stays open.
+	c.pipe("", "produce acme/prod/refunds plain")
+	var writers []*kgo.Client
+	for _, id := range []string{"aborted", "open"} {
+		writer, _, done := c.kafka("acme/prod/till", kgo.TransactionalID(id), kgo.DefaultProduceTopic("refunds"))
+		defer done()
+		mustSucceed(c.t, writer.BeginTransaction())
+		mustSucceed(c.t, writer.ProduceSync(ctx, kgo.StringRecord(id)).FirstErr())
+		writers = append(writers, writer)
+	}
+	mustSucceed(c.t, writers[0].EndTransaction(ctx, kgo.TryAbort))
+	c.prints("consume acme/prod/refunds", "plain\n")
+	mustSucceed(c.t, writers[1].EndTransaction(ctx, kgo.TryAbort))
 }
 
 func checkKafkaMistakes(c terminal) {
