@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -168,7 +169,11 @@ func expired(segments []partition.SegmentDescription, settings tenancy.TopicSett
 	}
 	for i, s := range segments {
 		remaining -= s.Bytes
-		tooOld := settings.RetentionTime != tenancy.Unlimited && now.UnixMilli()-s.MaxTimeMs >= settings.RetentionTime.Milliseconds()
+		newestMs := s.MaxTimeMs
+		if newestMs < 0 { // Retention then goes by when it was sealed.
+			newestMs = cmp.Or(s.SealedMs, now.UnixMilli())
+		}
+		tooOld := settings.RetentionTime != tenancy.Unlimited && now.UnixMilli()-newestMs >= settings.RetentionTime.Milliseconds()
 		if !tooOld && remaining < settings.RetentionBytes {
 			return segments[:i]
 		}

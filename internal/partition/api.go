@@ -130,7 +130,8 @@ type SegmentDescription struct {
 	BaseOffset int64      `json:"base_offset"`
 	EndOffset  int64      `json:"end_offset"`
 	Bytes      int64      `json:"bytes"`
-	MaxTimeMs  int64      `json:"max_time_ms"`
+	MaxTimeMs  int64      `json:"max_time_ms" doc:"-1 if no record has a time"`
+	SealedMs   int64      `json:"sealed_ms,omitempty"`
 	Tier       Tier       `json:"tier"`
 	Ledger     LedgerText `json:"ledger,omitempty,string" doc:"In decimal. Only the operator is shown it"`
 	Store      string     `json:"store,omitempty"`

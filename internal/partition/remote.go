@@ -213,7 +213,7 @@ func (m *Manager) describe(ctx context.Context, request ownerRequest) (ownerRepl
 
 func (s segment) describe(tier Tier) SegmentDescription {
 	return SegmentDescription{
-		BaseOffset: s.Base, EndOffset: s.End, Bytes: s.Bytes, MaxTimeMs: s.MaxTimeMs, Tier: tier,
+		BaseOffset: s.Base, EndOffset: s.End, Bytes: s.Bytes, MaxTimeMs: s.MaxTimeMs, SealedMs: s.SealedMs, Tier: tier,
 		Ledger: LedgerText(s.Ledger), Store: s.Object.Store, Object: s.Object.Stem, DroppedMs: s.DroppedMs,
 	}
 }
