@@ -24,15 +24,19 @@ func (s *Service) mayChange(ctx context.Context, store, key string) error {
 }
 
 // change runs a write or a delete of one key, if the guard lets it.
-func (s *Service) change(ctx context.Context, store, class, key string, do func(objectstore.Driver) error) error {
+func (s *Service) change(ctx context.Context, operation, store, class, key string, do func(objectstore.Driver) error) error {
 	st, err := s.storeNamed(ctx, store)
 	if err != nil {
 		return err
 	}
-	if err := s.mayChange(ctx, store, key); err != nil {
-		return err
+	if err = s.mayChange(ctx, store, key); err == nil {
+		err = st.useClass(ctx, class, do)
 	}
-	return st.useClass(ctx, class, do)
+	// To leave another cluster's archive alone is no failure.
+	if err != nil && !errors.Is(err, ErrForeign) {
+		s.countFailure(ctx, store, operation)
+	}
+	return err
 }
 
 // Put writes an object that is no part of a segment.
@@ -40,7 +44,7 @@ func (s *Service) Put(ctx context.Context, terms Terms, store, key string, data 
 	if err := terms.pace(ctx, len(data)); err != nil {
 		return err
 	}
-	return s.change(ctx, store, terms.StorageClass, key, func(d objectstore.Driver) error { return d.Put(ctx, key, data) })
+	return s.change(ctx, "upload", store, terms.StorageClass, key, func(d objectstore.Driver) error { return d.Put(ctx, key, data) })
 }
 
 // Bucket returns a store as a driver, which follows changes of its description and needs no Close.
@@ -97,7 +101,7 @@ func (b bucket) Put(ctx context.Context, key string, data []byte) error {
 }
 
 func (b bucket) Begin(ctx context.Context, key string) (upload objectstore.Upload, err error) {
-	err = b.service.change(ctx, b.name, "", key, func(d objectstore.Driver) (err error) {
+	err = b.service.change(ctx, "upload", b.name, "", key, func(d objectstore.Driver) (err error) {
 		upload, err = d.Begin(ctx, key)
 		return err
 	})
@@ -105,11 +109,11 @@ func (b bucket) Begin(ctx context.Context, key string) (upload objectstore.Uploa
 }
 
 func (b bucket) Abort(ctx context.Context, key string) error {
-	return b.service.change(ctx, b.name, "", key, func(d objectstore.Driver) error { return d.Abort(ctx, key) })
+	return b.service.change(ctx, "delete", b.name, "", key, func(d objectstore.Driver) error { return d.Abort(ctx, key) })
 }
 
 func (b bucket) Delete(ctx context.Context, key string) error {
-	return b.service.change(ctx, b.name, "", key, func(d objectstore.Driver) error { return d.Delete(ctx, key) })
+	return b.service.change(ctx, "delete", b.name, "", key, func(d objectstore.Driver) error { return d.Delete(ctx, key) })
 }
 
 func (bucket) Close() {}

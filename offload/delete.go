@@ -10,15 +10,11 @@ import (
 // Delete removes a segment, or whatever an unfinished upload of it left. The manifest goes
 // first, so that no reader finds half a segment. Deleting again is harmless.
 func (s *Service) Delete(ctx context.Context, object Object) error {
-	st, _, err := s.storeOf(ctx, object)
-	if err != nil {
+	if _, _, err := s.storeOf(ctx, object); err != nil {
 		return err
 	}
 	s.cache.forget(object)
-	if err := s.mayChange(ctx, object.Store, object.Stem+format.ManifestExt); err != nil {
-		return err
-	}
-	err = st.use(ctx, func(driver objectstore.Driver) error {
+	return s.change(ctx, "delete", object.Store, "", object.Stem+format.ManifestExt, func(driver objectstore.Driver) error {
 		for _, ext := range []string{format.ManifestExt, format.IndexExt, format.LogExt} {
 			if err := driver.Delete(ctx, object.Stem+ext); err != nil {
 				return err
@@ -26,8 +22,4 @@ func (s *Service) Delete(ctx context.Context, object Object) error {
 		}
 		return driver.Abort(ctx, object.Stem+format.LogExt)
 	})
-	if err != nil {
-		s.countFailure(ctx, object, "delete")
-	}
-	return err
 }

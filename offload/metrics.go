@@ -44,8 +44,8 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 	}
 }
 
-func (s *Service) countFailure(ctx context.Context, object Object, operation string) {
+func (s *Service) countFailure(ctx context.Context, store, operation string) {
 	if !errors.Is(ctx.Err(), context.Canceled) {
-		s.metrics.errors.WithLabelValues(object.Store, operation).Inc()
+		s.metrics.errors.WithLabelValues(store, operation).Inc()
 	}
 }

@@ -143,9 +143,9 @@ func (r *reader) download(ctx context.Context, ext string, offset, length int64,
 		return nil
 	})
 	if err != nil {
-		r.service.countFailure(ctx, r.object, "download")
+		r.service.countFailure(ctx, r.object.Store, "download")
 		if errors.Is(err, ErrDamaged) {
-			r.service.countFailure(ctx, r.object, "damage")
+			r.service.countFailure(ctx, r.object.Store, "damage")
 			if r.service.damage.isNews(key) {
 				r.service.options.Log.Error().Err(err).Msg("archived records cannot be read; `terrace archive verify` lists all damage")
 			}

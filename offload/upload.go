@@ -22,6 +22,7 @@ func (s *Service) Upload(ctx context.Context, terms Terms, object Object, info S
 		return Manifest{}, fmt.Errorf("%s cannot hold %+v up to offset %d", object.Stem, info.Name, info.EndOffset)
 	}
 	if err := s.mayChange(ctx, object.Store, object.Stem+format.LogExt); err != nil {
+		s.countFailure(ctx, object.Store, "upload")
 		return Manifest{}, err
 	}
 	var manifest Manifest
@@ -35,7 +36,7 @@ func (s *Service) Upload(ctx context.Context, terms Terms, object Object, info S
 		return err
 	})
 	if err != nil {
-		s.countFailure(ctx, object, "upload")
+		s.countFailure(ctx, object.Store, "upload")
 		return Manifest{}, err
 	}
 	s.metrics.segments.WithLabelValues(object.Store).Inc()

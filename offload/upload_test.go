@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus/testutil"
 	"golang.org/x/time/rate"
 
 	"github.com/terrace/terrace/internal/recordbatch"
@@ -187,5 +188,23 @@ func TestGuardIsAskedAgainBeforeTheManifest(t *testing.T) {
 	}
 	if want := []string{"put .log", "put .idx"}; !slices.Equal(m.operations, want) {
 		t.Errorf("the store saw %q", m.operations)
+	}
+}
+
+func TestFailuresOfTheGuardAreCounted(t *testing.T) {
+	s, _ := newService(t, 0)
+	broken := errors.New("the store cannot be listed")
+	s.SetGuard(func(context.Context, string, string) error { return broken })
+	object, err := tryUpload(t.Context(), s, "cold", sourceOf(makeBatches(1, 10)))
+	bucket := s.Bucket("cold")
+	for i, err := range []error{err, s.Delete(t.Context(), object), bucket.Put(t.Context(), "a", nil), bucket.Delete(t.Context(), "a")} {
+		if !errors.Is(err, broken) {
+			t.Errorf("call %d: %v", i, err)
+		}
+	}
+	for _, operation := range []string{"upload", "delete"} {
+		if got := testutil.ToFloat64(s.metrics.errors.WithLabelValues("cold", operation)); got != 2 {
+			t.Errorf("%v failures to %s were counted", got, operation)
+		}
 	}
 }
