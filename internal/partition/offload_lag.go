@@ -1,6 +1,10 @@
 package partition
 
-import "github.com/prometheus/client_golang/prometheus"
+import (
+	"cmp"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
 
 var (
 	offloadLagSeconds = prometheus.NewDesc("terrace_partition_offload_lag_seconds",
@@ -29,20 +33,29 @@ func (l offloadLag) Collect(out chan<- prometheus.Metric) {
 		sum, work := byStore[store], &p.upkeep.archive
 		if busy := work.dueMs.Load() <= now || work.blockedMs.Load() > now; busy && p.isLoaded() {
 			wait := settings.Namespace.Policy.OffloadAfterAge.Milliseconds()
-			for _, s := range p.plan().upload {
-				age := now - s.SealedMs
-				if age >= wait { // Otherwise it is due for its namespace's size, since an unknown time.
-					age -= wait
-				} else {
-					age = 0
-				}
-				sum = lag{max(sum.ms, age), sum.bytes + s.Bytes}
+			due := p.plan().upload
+			p.mu.Lock()
+			for _, s := range due {
+				sinceMs := min(s.SealedMs+wait, cmp.Or(p.upkeep.dueSinceMs[s.End], now))
+				sum = lag{max(sum.ms, now-sinceMs), sum.bytes + s.Bytes}
 			}
+			p.mu.Unlock()
 		}
 		byStore[store] = sum
 	}
 	for store, sum := range byStore {
 		out <- prometheus.MustNewConstMetric(offloadLagSeconds, prometheus.GaugeValue, float64(sum.ms)/1000, store)
 		out <- prometheus.MustNewConstMetric(offloadLagBytes, prometheus.GaugeValue, float64(sum.bytes), store)
+	}
+}
+
+// noteDue remembers when segments fell due, which only for their age follows from the chain. The caller holds p.mu.
+func (p *Partition) noteDue(due []segment) {
+	before, now := p.upkeep.dueSinceMs, nowMs()
+	if p.upkeep.dueSinceMs = nil; len(due) > 0 {
+		p.upkeep.dueSinceMs = make(map[int64]int64, len(due))
+	}
+	for _, s := range due {
+		p.upkeep.dueSinceMs[s.End] = cmp.Or(before[s.End], now)
 	}
 }

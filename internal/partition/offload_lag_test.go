@@ -41,3 +41,19 @@ func TestOffloadLagCountsFromWhenASegmentIsDue(t *testing.T) {
 		})
 	})
 }
+
+func TestOffloadLagCountsSegmentsThatAreDueBySize(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var down atomic.Bool
+		f := withOtherStore(t, nil, func(d objectstore.Driver) objectstore.Driver { return flakyStore{d, &down} })
+		down.Store(true)
+		f.set(policies{"ledger.max-size": "64KiB", "offload.store": "other", "offload.after-age": "unlimited"})
+		f.fill(2)
+		time.Sleep(time.Minute) // Sealed, and not yet due.
+		f.set(policies{"offload.after-size": "1KiB"})
+		time.Sleep(20 * time.Second)
+		if bytes, seconds := f.offloadLag(); bytes == 0 || seconds < 15 || seconds > 25 {
+			t.Errorf("20 s after it was due, the lag is %v bytes and %v s", bytes, seconds)
+		}
+	})
+}

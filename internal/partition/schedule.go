@@ -22,6 +22,8 @@ type upkeep struct {
 	chain, archive chore
 	compaction     chore
 	settings       *Settings // Those that the chain's schedule last saw. Only it uses this.
+	// dueSinceMs is when each segment that awaits its upload, by its End, was found due. Partition.mu guards it.
+	dueSinceMs map[int64]int64
 }
 
 // chore is work that one worker at a time does when it is due. A new one is due at once.

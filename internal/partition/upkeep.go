@@ -87,6 +87,7 @@ func (p *Partition) follow(pl plan) {
 		p.requestSeal(sealAndRest)
 		p.upkeep.chain.schedule(nowMs()) // In case it was declined.
 	}
+	p.noteDue(pl.upload)
 	if len(pl.upload) > 0 || slices.ContainsFunc(p.chain.dead, isObject) {
 		p.upkeep.archive.wake()
 	}
