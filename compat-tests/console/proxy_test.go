@@ -77,7 +77,7 @@ func certificate(t *testing.T, browser context.Context, w *world) {
 }
 
 // staged edits replies to show what a test cannot bring about in seconds: ten bad minutes, a partition of 20,000
-// segments, and markup in a topic's config, where the brokers refuse it.
+// segments, a full local store, and markup in a topic's config, where the brokers refuse it.
 func staged(t *testing.T, browser context.Context, w *world) {
 	origin := w.proxy(t, func(r *http.Response, body []byte) []byte {
 		switch path := r.Request.URL.Path; {
@@ -85,13 +85,15 @@ func staged(t *testing.T, browser context.Context, w *world) {
 			return badMinutes()
 		case strings.HasSuffix(path, "/topics/orders"):
 			return longTopic()
+		case strings.HasSuffix(path, "/usage"):
+			return allInTheLocalStore()
 		}
 		return body
 	})
 	b := openTab(t, browser, origin)
 	run(b, chromedp.Navigate(origin))
 	b.see("The disk of node 1 is 95% full; at this rate node 1 is full in 5 min", "The journal of node 1 takes 400 ms",
-		"The metadata store does not answer")
+		"The metadata store does not answer", "acme/archived", "180 MiB")
 	b.await(`[...document.querySelectorAll(".signal .badge")].map(e => e.textContent).join() === "act,act,ok,act"`)
 	b.inspect("bad-minutes")
 	b.use("Journal latency, lately. The arrow keys read earlier values.", strings.Repeat(kb.ArrowLeft, 20))
@@ -120,6 +122,12 @@ func badMinutes() []byte {
 		samples = append(samples, sample)
 	}
 	return encode(object{"every_seconds": everyMs / 1000, "nodes": []object{{"node": 1, "samples": samples}}, "backlog": []object{}})
+}
+
+func allInTheLocalStore() []byte {
+	quotas := []object{{"key": "quota.hot-storage", "unit": "bytes", "used": 0, "limit": -1}}
+	namespace := object{"name": "acme/archived", "hot_bytes": 0, "archive_bytes": 180 << 20, "state": "ok", "quotas": quotas}
+	return encode(object{"namespaces": []object{namespace}, "tenants": []object{}})
 }
 
 func longTopic() []byte {

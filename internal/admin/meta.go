@@ -30,7 +30,7 @@ type MetaMember struct {
 	Leader  bool   `json:"leader"`
 	Learner bool   `json:"learner" doc:"It is catching up, and has no vote yet"`
 	Up      bool   `json:"up"`
-	Bytes   int64  `json:"bytes" doc:"The size of its database, if it is up"`
+	Bytes   int64  `json:"bytes" doc:"The size of its database as it counts against etcd's quota, if it is up"`
 }
 
 type nodeInput struct {

@@ -21,7 +21,7 @@ func (n *Node) startInspecting(backend *admin.Backend, services kafkaproto.Optio
 func (n *Node) startSignals(backend *admin.Backend, local *bookie.Bookie, journal *signals.Journal) {
 	options := signals.Options{Cluster: n.cluster, Store: backend.Store, Peers: n.peers, Caller: n.caller}
 	if local != nil {
-		options.Bookie, options.Journal = local.Status, journal
+		options.Bookie, options.BookieID, options.Journal = local.Status, local.ID(), journal
 	}
 	if n.config.Roles.Broker {
 		options.Usage = backend.Usage

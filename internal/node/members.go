@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -74,14 +72,12 @@ func (n *Node) enrol(ctx context.Context, _ struct{}) (struct{}, error) {
 }
 
 func (n *Node) memberSize(context.Context, struct{}) (int64, error) {
-	if n.metadata.runningMember() == nil {
+	member := n.metadata.runningMember()
+	if member == nil {
 		return 0, errors.New("no etcd member runs here")
 	}
-	info, err := os.Stat(filepath.Join(n.config.metaDir(), "member", "snap", "db"))
-	if err != nil {
-		return 0, err
-	}
-	return info.Size(), nil
+	size, _ := member.Room()
+	return size, nil
 }
 
 // members manages the embedded etcd for the API.

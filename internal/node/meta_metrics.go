@@ -3,7 +3,7 @@ package node
 import "github.com/prometheus/client_golang/prometheus"
 
 var (
-	metaSizeBytes  = prometheus.NewDesc("terrace_meta_size_bytes", "The size of this etcd member's file.", nil, nil)
+	metaSizeBytes  = prometheus.NewDesc("terrace_meta_size_bytes", "The size of this etcd member's database, as it counts against etcd's quota. Its file may be longer.", nil, nil)
 	metaQuotaBytes = prometheus.NewDesc("terrace_meta_quota_bytes", "The size at which this etcd member refuses writes.", nil, nil)
 )
 

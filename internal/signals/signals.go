@@ -35,18 +35,18 @@ const (
 // Sample is one node at one moment.
 type Sample struct {
 	TimeMs         int64    `json:"time_ms"`
-	Disk           *Space   `json:"disk,omitempty" doc:"Left out on a node that is no bookie"`
+	Disk           *Space   `json:"disk,omitempty" doc:"Left out on a node that is no bookie, or could not measure it"`
 	JournalSeconds *float64 `json:"journal_seconds,omitempty" doc:"The 99th percentile of synced writes since the last sample. Left out if there was none"`
 	MetaSeconds    *float64 `json:"meta_seconds,omitempty" doc:"The time for one read of the metadata store. Left out if it did not answer"`
 }
 
-// Space is a bookie's room for ledgers.
+// Space is a bookie's disk.
 type Space struct {
-	CapacityBytes int64 `json:"capacity_bytes"`
-	FreeBytes     int64 `json:"free_bytes"`
+	CapacityBytes int64 `json:"capacity_bytes" doc:"As in the usage report"`
+	FreeBytes     int64 `json:"free_bytes" doc:"As in the usage report"`
 }
 
-// BacklogSample is what the slowest groups had yet to consume at one moment, in the whole cluster.
+// BacklogSample is what groups and other clusters had yet to take at one moment, in the whole cluster.
 type BacklogSample struct {
 	TimeMs  int64     `json:"time_ms"`
 	Bytes   int64     `json:"bytes"`
@@ -77,9 +77,10 @@ type Options struct {
 	Peers   *peer.Server
 	Caller  cluster.Caller
 	// Bookie and Journal are nil on a node that is no bookie, and Usage on one that is no broker.
-	Bookie  func(context.Context) (bookie.Status, error)
-	Journal *Journal
-	Usage   Usage
+	Bookie   func(context.Context) (bookie.Status, error)
+	BookieID bookie.ID
+	Journal  *Journal
+	Usage    Usage
 }
 
 // A Recorder is one node's history.
@@ -131,12 +132,16 @@ func (r *Recorder) recording() recording {
 
 func (r *Recorder) record(ctx context.Context) {
 	nowMs := time.Now().UnixMilli()
-	sample := Sample{TimeMs: nowMs, Disk: r.measureDisk(ctx), JournalSeconds: r.options.Journal.latency(), MetaSeconds: r.probeMeta(ctx)}
-	backlog, measured := r.measureBacklog(ctx)
+	sample := Sample{TimeMs: nowMs, JournalSeconds: r.options.Journal.latency(), MetaSeconds: r.probeMeta(ctx)}
+	report, err := r.usage(ctx)
+	if err == nil {
+		sample.Disk = r.measureDisk(ctx, report)
+	}
+	backlog := backlogOf(report)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.own.Samples = push(r.own.Samples, sample)
-	if backlog.TimeMs = nowMs; measured {
+	if backlog.TimeMs = nowMs; err == nil && r.options.Usage != nil {
 		r.own.Backlog = push(r.own.Backlog, backlog)
 	}
 }
@@ -148,9 +153,22 @@ func push[T any](ring []T, newest T) []T {
 	return append(ring, newest)
 }
 
-func (r *Recorder) measureDisk(ctx context.Context) *Space {
+// usage is empty on a node that is no broker.
+func (r *Recorder) usage(ctx context.Context) (usage.Report, error) {
+	if r.options.Usage == nil {
+		return usage.Report{}, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return r.options.Usage.Report(ctx, usage.Query{})
+}
+
+func (r *Recorder) measureDisk(ctx context.Context, report usage.Report) *Space {
 	if r.options.Bookie == nil {
 		return nil
+	}
+	if disk, measured := report.Disk(r.options.BookieID); measured {
+		return &Space{CapacityBytes: disk.CapacityBytes, FreeBytes: disk.FreeBytes}
 	}
 	status, err := r.options.Bookie(ctx)
 	if err != nil {
@@ -169,13 +187,7 @@ func (r *Recorder) probeMeta(ctx context.Context) *float64 {
 	return new(time.Since(began).Seconds())
 }
 
-func (r *Recorder) measureBacklog(ctx context.Context) (backlog BacklogSample, measured bool) {
-	if r.options.Usage == nil {
-		return backlog, false
-	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	report, err := r.options.Usage.Report(ctx, usage.Query{})
+func backlogOf(report usage.Report) (backlog BacklogSample) {
 	var all []Waiting
 	for _, namespace := range report.Namespaces {
 		if backlog.Bytes += namespace.BacklogBytes; namespace.BacklogBytes > 0 {
@@ -184,5 +196,5 @@ func (r *Recorder) measureBacklog(ctx context.Context) (backlog BacklogSample, m
 	}
 	slices.SortStableFunc(all, func(a, b Waiting) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	backlog.Largest = slices.Clone(all[:min(len(all), maxLargest)])
-	return backlog, err == nil
+	return backlog
 }

@@ -50,6 +50,7 @@ declare namespace API {
     name: string;
     hot_bytes: number;
     stored_bytes: number;
+    archive_bytes?: number;
     backlog_bytes: number;
     state: string;
     reason?: string;

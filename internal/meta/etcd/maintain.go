@@ -81,8 +81,9 @@ func (s *Server) learning() bool {
 	}
 }
 
-// Room returns the size of the member's file, and the size at which etcd refuses writes.
-func (s *Server) Room() (fileBytes, quotaBytes int64) {
+// Room returns the size that counts against the quota, at which etcd refuses writes. The file is
+// longer, since it grows in steps.
+func (s *Server) Room() (sizeBytes, quotaBytes int64) {
 	return s.etcd.Backend().Size(), s.etcd.Cfg.QuotaBackendBytes
 }
 

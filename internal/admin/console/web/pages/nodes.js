@@ -107,7 +107,7 @@ function metaMembers(view) {
       { name: "State", cell: (m) => (m.up ? badge("ok", "up") : badge("bad", "down")) },
       { name: "Part", cell: (m) => (m.leader ? "leader" : m.learner ? "learner" : "follower") },
       { name: "Address", kind: "minor", cell: (m) => literal(m.addr || "–") },
-      { name: "Database", kind: "number", cell: (m) => (m.up ? bytes(m.bytes) : "–") },
+      { name: "Size against quota", kind: "number", cell: (m) => (m.up ? bytes(m.bytes) : "–") },
     ],
   });
   const load = () =>

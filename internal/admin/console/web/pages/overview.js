@@ -121,6 +121,8 @@ function drawVerdict(into, found) {
 
 function disks() {
   let total = 0;
+  /** @param {API.Usage} usage */
+  const held = (usage) => usage.hot_bytes + (usage.archive_bytes ?? 0);
   /** @type {(rows: API.Usage[]) => HTMLElement} */
   const holders = table({
     title: "Who is using the disks",
@@ -128,9 +130,10 @@ function disks() {
     note: link("#/namespaces", "All namespaces"),
     columns: [
       { name: "Namespace", cell: ({ name }) => link(`#/namespaces/${name}`, name) },
-      { name: "Share of hot storage", kind: "wide", cell: ({ hot_bytes }) => meter(hot_bytes / total, "plain") },
+      { name: "Share", kind: "wide", cell: (usage) => meter(held(usage) / total, "plain") },
       { name: "Hot", kind: "number", cell: ({ hot_bytes }) => bytes(hot_bytes) },
       { name: "Of its quota", kind: "number", cell: hotQuota },
+      { name: "Local store", kind: "number", cell: ({ archive_bytes }) => (archive_bytes ? bytes(archive_bytes) : "–") },
     ],
   });
   /** @type {(rows: API.Disk[]) => HTMLElement} */
@@ -145,8 +148,9 @@ function disks() {
   });
   const element = el("div", { class: "pair" }, holders([]), bookies([]));
   return (/** @type {API.Report} */ report) => {
-    total = report.namespaces.reduce((sum, usage) => sum + usage.hot_bytes, 0);
-    holders(report.namespaces.filter((usage) => usage.hot_bytes > 0).slice(0, maxHolders));
+    total = report.namespaces.reduce((sum, usage) => sum + held(usage), 0);
+    const holding = report.namespaces.filter((usage) => held(usage) > 0);
+    holders(holding.sort((a, b) => held(b) - held(a)).slice(0, maxHolders));
     bookies((report.bookies ?? []).toSorted((a, b) => fillOf(b) - fillOf(a) || a.node - b.node).slice(0, maxHolders));
     return element;
   };
