@@ -106,6 +106,7 @@ func TestRecordsObeyRolesAndACLs(t *testing.T) {
 		expect(t, reader, records("absent"), http.StatusNotFound, "no topic")
 		expect(t, reader, records("orders")+"?partition=1", http.StatusNotFound, "its last is 0")
 		expect(t, reader, records("orders")+"?offset=0&time=2026-01-01T00:00:00Z", http.StatusBadRequest, "not both")
+		expect(t, reader, records("orders")+"?offset=0&before=1", http.StatusBadRequest, "where a page ends")
 		expect(t, reader, records("orders")+"?limit=501", http.StatusUnprocessableEntity, "500")
 	})
 }

@@ -23,8 +23,9 @@ type recordsInput struct {
 	Namespace   string    `path:"namespace"`
 	Topic       string    `path:"topic"`
 	Partition   int32     `query:"partition" minimum:"0"`
-	Offset      int64     `query:"offset" minimum:"-1" default:"-1" doc:"Where to begin. Without it or a time, the newest records"`
+	Offset      int64     `query:"offset" minimum:"-1" default:"-1" doc:"Where to begin. Without it, a time or before, the newest records"`
 	Time        time.Time `query:"time" doc:"Begin at the first record at or after this time, such as 2026-01-31T12:00:00Z"`
+	Before      int64     `query:"before" minimum:"1" doc:"End with the last record before this offset"`
 	Limit       int       `query:"limit" minimum:"1" maximum:"500" default:"50"`
 	Uncommitted bool      `query:"uncommitted" doc:"Include the records of open and aborted transactions"`
 	Raw         bool      `query:"raw" doc:"Do not decode with the namespace's schemas"`
@@ -40,7 +41,7 @@ func (a *api) readRecords(ctx context.Context, in *recordsInput) (inspect.Page, 
 	if err != nil {
 		return inspect.Page{}, err
 	}
-	query := inspect.RecordQuery{Offset: in.Offset, Time: in.Time, Limit: in.Limit, Uncommitted: in.Uncommitted, Raw: in.Raw}
+	query := inspect.RecordQuery{Offset: in.Offset, Time: in.Time, Before: in.Before, Limit: in.Limit, Uncommitted: in.Uncommitted, Raw: in.Raw}
 	query.Host, _, _ = net.SplitHostPort(callOf(ctx).event.Source)
 	if who := callerOf(ctx); who != nil {
 		query.Login = &inspect.Login{Tenant: who.Tenant, Name: who.Name}
@@ -92,6 +93,8 @@ func (a *api) readablePartition(n *tenancy.Namespace, in *recordsInput) (id clus
 		return id, huma.Error404NotFound(fmt.Sprintf("topic %s has no partition %d: its last is %d", topic.Name, in.Partition, topic.Partitions-1))
 	case in.Offset != inspect.Newest && !in.Time.IsZero():
 		return id, huma.Error400BadRequest("give an offset or a time, not both")
+	case in.Before > 0 && (in.Offset != inspect.Newest || !in.Time.IsZero()):
+		return id, huma.Error400BadRequest("before says where a page ends: give no offset or time with it")
 	}
 	return cluster.PartitionID{Topic: topic.ID, Index: in.Partition}, nil
 }

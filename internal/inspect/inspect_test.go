@@ -127,6 +127,9 @@ func TestRecordsAreSoughtAndOnlyCommittedOnesShown(t *testing.T) {
 		r.expect(RecordQuery{Limit: 50, Uncommitted: true}, "0:a 1:b 2:c 3:dABORTED 4:e 7:fUNDECIDED 8:g next 9 of 9")
 		r.expect(RecordQuery{Offset: 1, Limit: 1}, "1:b next 2 of 7")
 		r.expect(RecordQuery{Offset: Newest, Limit: 3}, "4:e next 7 of 7")
+		r.expect(RecordQuery{Before: 5, Limit: 4}, "1:b 2:c 4:e next 5 of 7")
+		r.expect(RecordQuery{Before: 2, Limit: 4}, "0:a 1:b next 2 of 7")
+		r.expect(RecordQuery{Before: 1000, Limit: 6, Uncommitted: true}, "3:dABORTED 4:e 7:fUNDECIDED 8:g next 9 of 9")
 		r.expect(RecordQuery{Offset: 1000, Limit: 3}, "next 7 of 7")
 		r.expect(RecordQuery{Time: began.Add(2 * time.Millisecond), Limit: 1}, "2:c next 3 of 7")
 		r.expect(RecordQuery{Time: began.Add(time.Hour), Limit: 1}, "next 7 of 7")
@@ -177,6 +180,32 @@ func TestAPageOfLargeRecordsFitsACallBetweenNodes(t *testing.T) {
 			t.Errorf("got %d records, up to %d", len(page.Records), page.NextOffset)
 		}
 	})
+}
+
+func TestPagingBackFromTheNewestMissesNothing(t *testing.T) {
+	for _, c := range []struct{ batches, records, bytes int }{{200, 1, 60_000}, {8, 15, 60_000}, {30, 1, 900_000}, {3, 70, 1}} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, nil)
+			for range c.batches {
+				r.append(slices.Repeat([]string{strings.Repeat("x", c.bytes)}, c.records)...)
+			}
+			query := RecordQuery{Offset: Newest, Limit: 50}
+			for next := int64(c.batches * c.records); next > 0; query.Before = next {
+				page := must(r.read(query))
+				if n := len(page.Records); n == 0 || n > query.Limit || (n-1)*min(c.bytes, maxDatumBytes) > maxPageBytes || page.NextOffset != next {
+					t.Fatalf("%+v: before %d are %d records, up to %d", c, next, n, page.NextOffset)
+				}
+				for _, record := range slices.Backward(page.Records) {
+					if next--; record.Offset != next {
+						t.Fatalf("%+v: got offset %d, want %d", c, record.Offset, next)
+					}
+				}
+				if page.FromOffset != next {
+					t.Fatalf("%+v: the page from %d says %d", c, next, page.FromOffset)
+				}
+			}
+		})
+	}
 }
 
 func TestReadsPayTheFetchQuota(t *testing.T) {

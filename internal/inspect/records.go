@@ -39,8 +39,10 @@ type RecordQuery struct {
 	Partition cluster.PartitionID `json:"partition"`
 	Offset    int64               `json:"offset"`
 	// Time, unless it is zero, takes the place of Offset: the first record at or after it.
-	Time  time.Time `json:"time,omitzero"`
-	Limit int       `json:"limit"`
+	Time time.Time `json:"time,omitzero"`
+	// Before, unless it is zero, does so too: the last records before that offset.
+	Before int64 `json:"before,omitempty"`
+	Limit  int   `json:"limit"`
 	// Uncommitted adds the records of transactions that are open or were aborted.
 	Uncommitted bool `json:"uncommitted,omitempty"`
 	// Raw leaves keys and values undecoded.
@@ -61,7 +63,7 @@ type Page struct {
 	Records     []Record `json:"records"`
 	StartOffset int64    `json:"start_offset" doc:"The partition's first"`
 	EndOffset   int64    `json:"end_offset" doc:"The first that cannot be read yet"`
-	FromOffset  int64    `json:"from_offset" doc:"Where this page began"`
+	FromOffset  int64    `json:"from_offset" doc:"Where this page began. Give it as before for the page before"`
 	NextOffset  int64    `json:"next_offset" doc:"Where the next begins. A page may be short, or empty, before the end"`
 }
 
@@ -185,10 +187,11 @@ func (r *reading) fill(ctx context.Context, scanBytes int) error {
 	if err := r.seek(ctx); err != nil {
 		return err
 	}
+	if r.query.Before > 0 || r.query.Offset == Newest && r.query.Time.IsZero() {
+		return r.fillBackwards(ctx, scanBytes)
+	}
 	for r.page.NextOffset < r.page.EndOffset && r.scannedBytes < scanBytes && !r.full() {
-		var aborted []partition.AbortedTxn
-		limit := partition.Limit{Bytes: min(readBytes, scanBytes-r.scannedBytes), AtLeastOne: true, Committed: !r.query.Uncommitted, Aborted: &aborted}
-		batches, offsets, err := r.source.Read(ctx, r.page.NextOffset, limit)
+		batches, err := r.read(ctx, r.page.NextOffset, scanBytes)
 		if err != nil || len(batches) == 0 {
 			return err
 		}
@@ -196,12 +199,33 @@ func (r *reading) fill(ctx context.Context, scanBytes int) error {
 			if r.full() || batch.BaseOffset() >= r.page.EndOffset {
 				return nil
 			}
-			if err := r.add(ctx, batch, transactionOf(batch, aborted, offsets)); err != nil {
+			r.charge(batch)
+			if err := r.add(ctx, batch); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// A markedBatch has the Transaction of its records.
+type markedBatch struct {
+	recordbatch.Batch
+	transaction string
+}
+
+func (r *reading) read(ctx context.Context, offset int64, scanBytes int) (marked []markedBatch, err error) {
+	var aborted []partition.AbortedTxn
+	limit := partition.Limit{Bytes: min(readBytes, scanBytes-r.scannedBytes), AtLeastOne: true, Committed: !r.query.Uncommitted, Aborted: &aborted}
+	batches, offsets, err := r.source.Read(ctx, offset, limit)
+	for _, batch := range batches {
+		marked = append(marked, markedBatch{batch, transactionOf(batch, aborted, offsets)})
+	}
+	return marked, err
+}
+
+func (r *reading) charge(batch markedBatch) {
+	r.scannedBytes, r.scannedRecords = r.scannedBytes+len(batch.Batch), r.scannedRecords+int(batch.RecordCount())
 }
 
 func (r *reading) seek(ctx context.Context) error {
@@ -219,8 +243,10 @@ func (r *reading) seek(ctx context.Context) error {
 		if from = found.Offset; found == partition.NotFound {
 			from = end
 		}
+	} else if r.query.Before > 0 {
+		from = r.query.Before
 	} else if from == Newest {
-		from = end - int64(r.query.Limit)
+		from = end
 	}
 	from = max(offsets.Start, min(from, end))
 	r.page = Page{Records: []Record{}, StartOffset: offsets.Start, EndOffset: end, FromOffset: from, NextOffset: from}
@@ -243,9 +269,20 @@ func transactionOf(batch recordbatch.Batch, aborted []partition.AbortedTxn, offs
 	return ""
 }
 
-func (r *reading) add(ctx context.Context, batch recordbatch.Batch, transaction string) error {
-	r.scannedBytes, r.scannedRecords = r.scannedBytes+len(batch), r.scannedRecords+int(batch.RecordCount())
-	if !batch.IsControl() && (transaction == "" || r.query.Uncommitted) {
+func (r *reading) shows(batch markedBatch) bool {
+	return !batch.IsControl() && (batch.transaction == "" || r.query.Uncommitted)
+}
+
+// show also returns the record's size as JSON.
+func (r *reading) show(ctx context.Context, batch markedBatch, record recordbatch.Record) (shown Record, bytes int) {
+	shown = r.decoder.show(ctx, record)
+	shown.Transaction = batch.transaction
+	encoded, _ := json.Marshal(shown) // It has only strings and numbers.
+	return shown, len(encoded)
+}
+
+func (r *reading) add(ctx context.Context, batch markedBatch) error {
+	if r.shows(batch) {
 		for record, err := range batch.Records() {
 			switch {
 			case err != nil || ctx.Err() != nil:
@@ -255,10 +292,8 @@ func (r *reading) add(ctx context.Context, batch recordbatch.Batch, transaction 
 			case r.full():
 				return nil
 			}
-			shown := r.decoder.show(ctx, record)
-			shown.Transaction = transaction
-			encoded, _ := json.Marshal(shown) // It has only strings and numbers.
-			r.page.Records, r.page.NextOffset, r.pageBytes = append(r.page.Records, shown), record.Offset+1, r.pageBytes+len(encoded)
+			shown, bytes := r.show(ctx, batch, record)
+			r.page.Records, r.page.NextOffset, r.pageBytes = append(r.page.Records, shown), record.Offset+1, r.pageBytes+bytes
 		}
 	}
 	r.page.NextOffset = batch.LastOffset() + 1
