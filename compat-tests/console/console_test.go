@@ -15,13 +15,14 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/terrace/terrace/compat-tests/harness"
 )
 
 const prod = "#/namespaces/acme/prod"
 
-// The subtests share one world, in order: the last three change it.
+// The subtests share one world, in order: the last four change it.
 func TestConsole(t *testing.T) {
 	w := newWorld(t)
 	browser := startChromium(t, w.Certs, w.console)
@@ -57,6 +58,7 @@ func TestConsole(t *testing.T) {
 	t.Run("certificate", func(t *testing.T) { certificate(t, browser, w) })
 	t.Run("staged", func(t *testing.T) { staged(t, browser, w) })
 	t.Run("editing", func(t *testing.T) { editing(asOperator(t), w) })
+	t.Run("large records", func(t *testing.T) { largeRecords(asOperator(t), w) })
 	t.Run("many", func(t *testing.T) { many(asOperator(t), w) })
 	t.Run("trouble", func(t *testing.T) { trouble(asOperator(t), w) })
 }
@@ -129,7 +131,7 @@ func recordBrowser(b *tab) {
 	b.use("Earlier", kb.Enter)
 	b.seeOffsets("20", "69")
 	b.press(kb.Enter) // The focus has stayed on the button.
-	b.seeOffsets("0", "49")
+	b.seeOffsets("0", "19")
 	b.press(kb.Tab + kb.Tab + kb.Enter)
 	b.see(`"id": 9007199254740993, "item": "teapot"`, "decoded with schema")
 	b.inspect("records")
@@ -140,6 +142,9 @@ func recordBrowser(b *tab) {
 	b.await(`location.hash.includes(".000Z")`)
 	b.see()
 	b.seeOffsets("100", "119")
+	inTokyo := firstOrder.In(time.FixedZone("", 9*60*60)).Format(time.RFC3339)
+	b.visit(prod + "/records?topic=orders&raw=false&uncommitted=false&time=" + url.QueryEscape(inTokyo))
+	b.await(`(form => form.time.valueAsNumber === Date.parse($1) && form.decode.checked && !form.uncommitted.checked)(document.querySelector("form.seek"))`, inTokyo)
 	b.visit(prod+"/records?topic=orders&offset=119&raw=true", "order-119 00 00 00")
 	b.seeOffsets("119", "119")
 
@@ -260,6 +265,11 @@ func editing(b *tab, w *world) {
 	if got := w.policy(b.t, "initech/dev", "retention.time"); got != "3d" {
 		b.t.Errorf("the new namespace keeps records for %s", got)
 	}
+	b.visit("#/namespaces/initech/dev/policies")
+	b.use("Edit ledger.max-age", kb.Enter)
+	b.press("2h" + kb.Enter)
+	b.see("2h set here") // Its row has moved to the top.
+	b.await(`document.activeElement.ariaLabel === "Edit ledger.max-age"`)
 	b.visit("#/namespaces/initech/dev")
 	b.use("Pause…", kb.Enter)
 	b.press(kb.Enter)
@@ -310,6 +320,21 @@ func many(b *tab, w *world) {
 	b.visit("#/namespaces/many/team-000/topics/wide", "1–50 of 120")
 	run(b, chromedp.Click(chromedp.CSS(".foot button:last-child")))
 	b.see("51–100 of 120")
+}
+
+// largeRecords pages through records of which only 18 fit a page.
+func largeRecords(b *tab, w *world) {
+	client := w.client(b.t, "acme/prod/shop")
+	harness.CreateTopic(b.t, client, "scans", 1, nil)
+	for range 60 {
+		produce(b.t, client, &kgo.Record{Topic: "scans", Value: []byte(strings.Repeat("x", 60_000))})
+	}
+	b.visit(prod + "/records?topic=scans")
+	b.seeOffsets("42", "59")
+	b.use("Earlier", kb.Enter)
+	b.seeOffsets("24", "41")
+	b.use("Later", kb.Enter)
+	b.seeOffsets("42", "59")
 }
 
 func trouble(b *tab, w *world) {

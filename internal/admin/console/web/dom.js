@@ -41,7 +41,7 @@ function nodesOf(children) {
 
 /**
  * Gives an element new children. Those that it has already stay where they are, and the focus
- * moves to the control that takes the place of the one that had it.
+ * moves to the control that succeeds the one that had it.
  * @param {Element} parent @param {...Child} children
  */
 export function replace(parent, ...children) {
@@ -57,8 +57,24 @@ export function replace(parent, ...children) {
       parent.insertBefore(node, parent.childNodes[i] ?? null);
     }
   }
-  const heir = place < 0 || focused?.isConnected ? undefined : (controls()[place] ?? controls().at(-1));
+  if (!focused || place < 0 || focused.isConnected) {
+    return;
+  }
+  const heir = heirOf(focused, place, controls()) ?? fill(parent, { tabindex: -1 }, []);
   if (heir instanceof HTMLElement) {
     heir.focus({ preventScroll: true });
   }
+}
+
+/**
+ * Rows change places, so a control is known by its name first. One with a label or an address is
+ * about one thing, and its neighbour must not get the key that was meant for it.
+ * @param {Element} old @param {number} place @param {Element[]} controls
+ */
+function heirOf(old, place, controls) {
+  /** @param {Element} control */
+  const subject = (control) => control.ariaLabel ?? control.getAttribute("href");
+  /** @param {Element | undefined} control */
+  const same = (control) => control && (subject(control) ?? control.textContent) === (subject(old) ?? old.textContent);
+  return [controls[place], ...controls].find(same) ?? (subject(old) ? undefined : (controls[place] ?? controls.at(-1)));
 }

@@ -26,7 +26,7 @@ export function recordsPage(view) {
     results.ariaBusy = "true";
     const path = `${pathOf(view)}/topics/${encodeURIComponent(topic)}/records`;
     const content = await get(view, path, { ...wanted, limit: String(pageRecords) }).then(
-      (page) => listing(page, (place) => go({ ...wanted, time: "", ...place, topic })),
+      (page) => listing(page, (place) => go({ ...wanted, offset: "", time: "", before: "", ...place, topic })),
       (error) => el("div", { role: "alert" }, notice("bad", messageOf(error))),
     );
     if (turn === latest) {
@@ -60,20 +60,22 @@ function seekForm(view, asked, go) {
     spellcheck: "false",
   });
   const partition = el("input", { name: "partition", type: "number", min: 0, required: true, value: asked.partition ?? 0 });
-  const places = { newest: "The newest", oldest: "The oldest", offset: "An offset", time: "A time" };
+  const places = { newest: "The newest", oldest: "The oldest", offset: "An offset", time: "A time", before: "Before an offset" };
   const from = el(
     "select",
     { name: "from", change: showInputs },
     ...Object.entries(places).map(([value, name]) => el("option", { value }, name)),
   );
   const offset = el("input", { name: "offset", type: "number", min: 0, required: true, value: asked.offset });
-  const time = el("input", { name: "time", type: "datetime-local", step: 1, required: true, value: asked.time?.slice(0, 19) });
-  const decode = el("input", { name: "decode", type: "checkbox", checked: !asked.raw });
-  const uncommitted = el("input", { name: "uncommitted", type: "checkbox", checked: Boolean(asked.uncommitted) });
+  const time = el("input", { name: "time", type: "datetime-local", step: 1, required: true, value: inUTC(asked.time) });
+  const before = el("input", { name: "before", type: "number", min: 1, required: true, value: asked.before });
+  const decode = el("input", { name: "decode", type: "checkbox", checked: !isTrue(asked.raw) });
+  const uncommitted = el("input", { name: "uncommitted", type: "checkbox", checked: isTrue(asked.uncommitted) });
   const seek = el("div");
   const inputs = new Map([
     ["offset", field("Offset", offset)],
     ["time", field("Time, UTC", time)],
+    ["before", field("Offset", before)],
   ]);
 
   function showInputs() {
@@ -88,12 +90,13 @@ function seekForm(view, asked, go) {
       partition: String(partition.valueAsNumber),
       offset: { oldest: "0", offset: String(offset.valueAsNumber) }[from.value] ?? "",
       time: from.value === "time" ? new Date(time.valueAsNumber).toISOString() : "",
+      before: from.value === "before" ? String(before.valueAsNumber) : "",
       raw: decode.checked ? "" : "true",
       uncommitted: uncommitted.checked ? "true" : "",
     });
   }
 
-  from.value = ["time", "offset"].find((name) => asked[name]) ?? "newest";
+  from.value = ["time", "offset", "before"].find((name) => asked[name]) ?? "newest";
   showInputs();
   const options = el(
     "div",
@@ -104,6 +107,12 @@ function seekForm(view, asked, go) {
   const fields = [field("Topic", topic), field("Partition", partition), field("Begin at", from), seek];
   return el("form", { class: "card seek", submit }, ...fields, el("button", { class: "primary" }, "Read"), options, suggestions(view));
 }
+
+/** As the API reads it. @param {string} [text] */
+const isTrue = (text = "") => /^(1|t|true)$/i.test(text);
+
+/** For an input, which knows no zones. @param {string} [time] */
+const inUTC = (time = "") => new Date(time).toJSON()?.slice(0, 19);
 
 /** Only an admin may list topics. @param {View} view */
 function suggestions(view) {
@@ -124,13 +133,12 @@ function listing({ records, start_offset, end_offset, from_offset, next_offset }
     end_offset > start_offset
       ? `The partition has offsets ${count(start_offset)} to ${count(end_offset - 1)}`
       : "The partition has nothing to read";
-  const earlier = Math.max(start_offset, from_offset - pageRecords);
   const top = el(
     "div",
     { class: "top" },
     el("h2", {}, "Records"),
     el("span", { class: "muted", role: "status" }, held),
-    step("Earlier", from_offset > start_offset, () => turnTo({ offset: String(earlier) })),
+    step("Earlier", from_offset > start_offset, () => turnTo({ before: String(from_offset) })),
     step("Later", next_offset < end_offset, () => turnTo({ offset: String(next_offset) })),
   );
   const names = el(
