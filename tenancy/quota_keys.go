@@ -46,7 +46,7 @@ func sumKeys() []Key {
 			func(q *Quotas) *int64 { return &q.HotBytes }),
 		row("quota.storage", unlimitedText, size, "Bytes in both tiers",
 			func(q *Quotas) *int64 { return &q.StoredBytes }),
-		row("quota.backlog", unlimitedText, size, "Bytes that the slowest group has not consumed",
+		row("quota.backlog", unlimitedText, size, "Bytes that the slowest group has not consumed, or that another cluster has yet to be sent",
 			func(q *Quotas) *int64 { return &q.BacklogBytes }),
 		row("quota.produce-bytes", unlimitedText, size, "Bytes produced a second",
 			func(q *Quotas) *int64 { return &q.ProduceBytes }),

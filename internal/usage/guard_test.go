@@ -180,6 +180,7 @@ func TestBacklogIsWhatTheSlowestGroupHasLeft(t *testing.T) {
 		r.check(r.commit("fast", id, groups.Offset{Offset: end}))
 		_, refusal := r.flood(1, id)
 		r.wantRefusal(refusal, ErrHeld, "quota.backlog")
+		r.wantRefusal(refusal, ErrHeld, "replication")
 
 		r.check(r.commit("slow", id, groups.Offset{Offset: end - 32}))
 		r.eventually("32 records are left", func() bool { return (r.usage().BacklogBytes+recordBytes/4)/recordBytes == 32 })

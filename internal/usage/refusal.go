@@ -46,8 +46,8 @@ func (b bound) remedy() string {
 	return [...]string{
 		"delete records, shorten their retention, offload them, or have the quota raised",
 		"delete records, shorten their retention, or have the quota raised",
-		"let the slowest group catch up, delete unused groups, or have the quota raised",
-		"delete records, shorten their retention, or offload them",
+		"let the slowest group or the replication to another cluster catch up, delete unused groups, or have the quota raised",
+		"delete records, shorten their retention, or offload them to a store on other disks",
 	}[b]
 }
 

@@ -124,7 +124,7 @@ function backlog(history, report) {
     name: "Namespace backlog",
     tone: level === "plain" ? "ok" : level,
     figure: now ? bytes(now.bytes) : "–",
-    detail: largest ? `Largest: ${largest.namespace}, with ${bytes(largest.bytes)}` : now ? "No group is behind" : "Not measured yet",
+    detail: largest ? `Largest: ${largest.namespace}, with ${bytes(largest.bytes)}` : now ? "Nothing is behind" : "Not measured yet",
     series,
     top: roundTop(series, 1024, (most) => 1024 ** Math.floor(Math.log2(most) / 10)),
     format: bytes,
