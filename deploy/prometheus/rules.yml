@@ -20,12 +20,14 @@ groups:
 
       - alert: TerraceDiskFullSoon
         expr: |
-          predict_linear(terrace_bookie_free_bytes[1h], 4 * 3600) < 0
-          and terrace_bookie_free_bytes < terrace_bookie_used_bytes
+          max by (job, node) (
+            terrace_usage_disk_fill_ratio > 0.5
+            and predict_linear(terrace_usage_disk_fill_ratio[1h], 4 * 3600) > 1
+          )
         for: 15m
         labels: {severity: critical}
         annotations:
-          summary: "At this rate the bookie at {{ $labels.instance }} is full within four hours."
+          summary: "At this rate the bookie of node {{ $labels.node }} is full within four hours."
           runbook_url: https://github.com/terrace/terrace/blob/main/docs/alerts.md#terracediskfullsoon
 
       - alert: TerraceBookieReadOnly

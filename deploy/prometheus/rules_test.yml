@@ -35,20 +35,21 @@ tests:
 
   - interval: 1m
     input_series:
+      # The local store has node 1's space, so its ledgers are small. Node 2 fills slowly, and node 3 is nearly empty.
       - {series: 'terrace_bookie_free_bytes{job="terrace",instance="a"}', values: 1000-10x60}
-      - {series: 'terrace_bookie_used_bytes{job="terrace",instance="a"}', values: 2000+10x60}
-      - {series: 'terrace_bookie_free_bytes{job="terrace",instance="b"}', values: 1000-1x60}
-      - {series: 'terrace_bookie_used_bytes{job="terrace",instance="b"}', values: 2000+1x60}
-      - {series: 'terrace_bookie_free_bytes{job="terrace",instance="empty"}', values: 1000-10x60}
-      - {series: 'terrace_bookie_used_bytes{job="terrace",instance="empty"}', values: 0+10x60}
+      - {series: 'terrace_bookie_used_bytes{job="terrace",instance="a"}', values: 10x60}
+      - {series: 'terrace_usage_disk_fill_ratio{job="terrace",instance="a",node="1"}', values: 0.66+0.0034x60}
+      - {series: 'terrace_usage_disk_fill_ratio{job="terrace",instance="b",node="1"}', values: 0.66+0.0034x60}
+      - {series: 'terrace_usage_disk_fill_ratio{job="terrace",instance="a",node="2"}', values: 0.66+0.00034x60}
+      - {series: 'terrace_usage_disk_fill_ratio{job="terrace",instance="a",node="3"}', values: 0+0.01x60}
     alert_rule_test:
       - {alertname: TerraceDiskFullSoon, eval_time: 10m}
       - alertname: TerraceDiskFullSoon
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: critical, job: terrace, instance: a}
+          - exp_labels: {severity: critical, job: terrace, node: "1"}
             exp_annotations:
-              summary: At this rate the bookie at a is full within four hours.
+              summary: At this rate the bookie of node 1 is full within four hours.
               runbook_url: https://github.com/terrace/terrace/blob/main/docs/alerts.md#terracediskfullsoon
 
   - interval: 1m
