@@ -235,7 +235,8 @@ func (r *reading) seek(ctx context.Context) error {
 	}
 	limit := partition.Limit{Committed: !r.query.Uncommitted}
 	from, end := r.query.Offset, limit.End(offsets)
-	if !r.query.Time.IsZero() {
+	switch {
+	case !r.query.Time.IsZero():
 		found, err := r.source.OffsetForTime(ctx, max(0, r.query.Time.UnixMilli()))
 		if err != nil {
 			return err
@@ -243,9 +244,9 @@ func (r *reading) seek(ctx context.Context) error {
 		if from = found.Offset; found == partition.NotFound {
 			from = end
 		}
-	} else if r.query.Before > 0 {
+	case r.query.Before > 0:
 		from = r.query.Before
-	} else if from == Newest {
+	case from == Newest:
 		from = end
 	}
 	from = max(offsets.Start, min(from, end))
